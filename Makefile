@@ -1,0 +1,72 @@
+PREFIX ?= /usr/local
+CLANG ?= clang
+BPFTOOL ?= $(or $(shell command -v bpftool),/usr/sbin/bpftool)
+PYTHON ?= /usr/bin/python3
+CFLAGS ?= -O2 -g
+BUILD ?= build
+VERSION := 0.1.0
+
+Q := $(if $(V),,@)
+say = $(if $(V),,@printf '  %-6s %s\n' $(1) $@)
+MAKEFLAGS += --no-builtin-rules
+.DELETE_ON_ERROR:
+.SECONDARY:
+.PHONY: all deps demo test test-programs test-vm bench lint format install uninstall clean
+
+# Expanded late, so that `make deps demo` asks pkg-config only once it is installed.
+LIBRARIES := libbpf libelf libdw capstone glib-2.0 jansson ncursesw
+LIBRARY_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES)))
+USER_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I. -Iuser \
+	-isystem $(BUILD) $(LIBRARY_FLAGS)
+USER_LIBS = $(shell pkg-config --libs $(LIBRARIES)) -liberty -lm -pthread
+BPF_FLAGS = -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-unused-parameter \
+	-I. -idirafter /usr/include/$(shell $(CC) -print-multiarch) -fdebug-prefix-map=$(CURDIR)=.
+
+SOURCES := $(wildcard user/*/*.c)
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+SKELETON := $(BUILD)/heapsnoop.skel.h
+# What is built waits for `deps` when both are asked for, even under -j.
+AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
+
+all: $(BUILD)/heapsnoop
+
+$(BUILD)/%.bpf.o: %.bpf.c | $(AFTER_DEPS)
+	$(call say,BPF)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CLANG) $(BPF_FLAGS) $(WERROR) -MMD -MP -MT $@ -MF $(@:.o=.d) -c $< -o $@.full
+	$(Q)$(BPFTOOL) gen object $@ $@.full
+
+$(SKELETON): $(BUILD)/bpf/heapsnoop.bpf.o
+	$(call say,SKEL)
+	$(Q)$(BPFTOOL) gen skeleton $< name heapsnoop_bpf > $@
+
+$(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
+
+$(BUILD)/%.o: %.c | $(AFTER_DEPS)
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(USER_FLAGS) $(WERROR) $(CPPFLAGS) $(CFLAGS) -MMD -MP -c $< -o $@
+
+$(BUILD)/heapsnoop: $(OBJECTS)
+	$(call say,LINK)
+	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -o $@
+
+deps:
+	$(Q)scripts/install-deps $(if $(filter test test-vm bench lint,$(MAKECMDGOALS)),test) \
+		$(filter test-vm bench lint,$(MAKECMDGOALS))
+
+install: $(BUILD)/heapsnoop
+	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/heapsnoop"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop" README.md CHANGELOG.md LICENSE
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop/docs" docs/*.md
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop/LICENSES" LICENSES/*
+
+uninstall:
+	rm -rf "$(DESTDIR)$(PREFIX)/bin/heapsnoop" "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop"
+
+clean:
+	rm -rf $(BUILD)
+
+include tests/rules.mk
+
+-include $(shell find $(BUILD) -name '*.d' 2>/dev/null)

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The table of watched processes.
+#pragma once
+
+#include "bpf/base.h"
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, MAX_PROCESSES);
+    __type(key, __u32); // tgid
+    __type(value, struct process_state);
+} processes SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 20);
+} process_ring SEC(".maps");
+
+__u32 last_process_id;
+__u64 host_losses[LOSS_COUNT];
+
+static __always_inline struct process_state *process_find(__u32 tgid)
+{
+    return bpf_map_lookup_elem(&processes, &tgid);
+}
+
+static __always_inline struct process_state *process_current(void)
+{
+    return process_find(bpf_get_current_pid_tgid() >> 32);
+}
+
+static __always_inline void process_drop(struct process_state *state, enum loss loss)
+{
+    atomic_add(&state->dropped[loss], 1);
+    atomic_add(&host_losses[loss], 1);
+}
+
+// Fills all but the id. False for what heapsnoop's PID namespace cannot see.
+static __always_inline bool process_identify(struct task_struct *task,
+                                             struct process_identity *identity)
+{
+    struct task_struct *leader = task->group_leader;
+    struct pid *pid = BPF_CORE_READ(leader, thread_pid);
+    __u32 own_level = BPF_CORE_READ(pid, level);
+    void *numbers = (void *)pid + bpf_core_field_offset(struct pid, numbers);
+
+    identity->pid = 0;
+    for (__u32 level = 0; level <= own_level && level <= MAX_PID_NS_LEVEL; level++) {
+        struct upid *number = numbers + level * bpf_core_type_size(struct upid);
+        identity->ns_pid = BPF_CORE_READ(number, nr);
+        if (BPF_CORE_READ(number, ns, ns.inum) == settings.pid_namespace)
+            identity->pid = identity->ns_pid;
+    }
+    identity->tgid = task->tgid;
+    identity->start_ns = BPF_CORE_READ(leader, start_boottime);
+    identity->borrows_memory = BPF_CORE_READ(task, mm) == BPF_CORE_READ(task, real_parent, mm);
+    BPF_CORE_READ_STR_INTO(&identity->comm, leader, comm);
+    return identity->pid != 0 && !(task->flags & PF_KTHREAD);
+}
+
+// Gives the task's process a new record, in place of any that it had.
+static __always_inline struct process_state *process_create(struct task_struct *task,
+                                                            bool wants_stacks)
+{
+    struct process_state state = {
+        .wants_stacks = wants_stacks,
+        .credit_ns = ALLOWANCE_NS,
+        .alert_below_ns = RESERVE_NS,
+    };
+    if (!process_identify(task, &state.identity))
+        return NULL;
+    state.identity.id = atomic_add(&last_process_id, 1) + 1;
+    state.image = mix(settings.seed, state.identity.id);
+    if (bpf_map_update_elem(&processes, &state.identity.tgid, &state, BPF_ANY)) {
+        atomic_add(&host_losses[LOSS_PROCESS_TABLE_FULL], 1);
+        return NULL;
+    }
+    return process_find(state.identity.tgid);
+}
+
+static __always_inline struct process_event *event_start(enum event_type type)
+{
+    struct process_event *event = bpf_ringbuf_reserve(&process_ring, sizeof(*event), 0);
+    if (!event) {
+        atomic_add(&host_losses[LOSS_PROCESS_EVENT], 1);
+        return NULL;
+    }
+    *event = (struct process_event){.type = type, .time_ns = bpf_ktime_get_ns()};
+    return event;
+}
+
+static __always_inline void process_announce(const struct process_state *state,
+                                             enum event_type type, __u32 parent)
+{
+    struct process_event *event = event_start(type);
+    if (!event)
+        return;
+    event->identity = state->identity;
+    event->parent = parent;
+    __builtin_memcpy(event->dropped, state->dropped, sizeof(event->dropped));
+    bpf_ringbuf_submit(event, 0);
+}
+
+// Has user space look at the process's mappings, once however often it is asked.
+static __always_inline void process_ask_rescan(struct process_state *state)
+{
+    if (!state->rescan_asked && !__sync_lock_test_and_set(&state->rescan_asked, 1))
+        process_announce(state, EVENT_CODE_CHANGED, 0);
+}
+
+// Forgets the rules cached for the process: another library may now lie where one was.
+static __always_inline void process_code_changed(struct process_state *state)
+{
+    state->image = mix(state->image, 1);
+    process_ask_rescan(state);
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Counts one request, by size and by stack, and what it cost to do so.
+#pragma once
+
+#include "bpf/account/budget.h"
+#include "bpf/account/threads.h"
+
+#define SENT_STACKS (1 << 18)
+#define TIMED_ONE_IN 64 // with no budget, the cost is only shown, so a sample will do
+
+// Which stacks' frames user space has. One that is pushed out is merely sent again.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(max_entries, SENT_STACKS);
+    __type(key, __u32);
+    __type(value, __u64);
+} sent_stacks SEC(".maps");
+
+// One run of a program for a watched process.
+struct visit {
+    struct process_state *state;
+    struct thread *thread;
+    __u64 started_ns; // 0 if this one is not timed
+    __u32 window;
+    bool counts;
+};
+
+static __always_inline bool visit_start(struct visit *visit, struct process_state *state)
+{
+    if (state->mode == MODE_OFF && !settings.budget_ppm)
+        return false;
+    visit->started_ns = settings.budget_ppm ? bpf_ktime_get_ns() : 0;
+    visit->state = state;
+    visit->thread = thread_current(state);
+    if (!visit->thread)
+        return false;
+    if (!settings.budget_ppm && ++visit->thread->hits % TIMED_ONE_IN == 0)
+        visit->started_ns = bpf_ktime_get_ns();
+
+    __u32 mode = state->mode;
+    visit->window = mode == MODE_WINDOW ? state->window : 0;
+    visit->counts = mode == MODE_EXACT || mode == MODE_WINDOW;
+
+    __u64 code_pages = bpf_get_current_task_btf()->mm->exec_vm;
+    if (code_pages != state->code_pages) {
+        state->code_pages = code_pages;
+        process_code_changed(state);
+    }
+    return true;
+}
+
+static __always_inline bool visit_open_counter(const struct visit *visit, struct counter *counter)
+{
+    if (!counter_open(counter, visit->state))
+        return false;
+    if (visit->window) {
+        counter->key.window = visit->window;
+        counter->key.lane = bpf_get_current_pid_tgid();
+    }
+    return true;
+}
+
+// `trap_ns` is what the way here and back takes.
+static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
+{
+    struct counter counter;
+
+    if (!visit->started_ns || !visit_open_counter(visit, &counter))
+        return;
+    __u64 weight = settings.budget_ppm ? 1 : TIMED_ONE_IN;
+    __u64 now = bpf_ktime_get_ns();
+    __u64 cost = now - visit->started_ns + trap_ns;
+    counter.key.kind = COUNT_COST;
+    if (!counter_add(&counter, trap_ns ? weight : 0, cost * weight))
+        process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
+    counter_close(&counter);
+    if (!settings.budget_ppm)
+        return;
+
+    // A thread that was running before we came has not been seen by the scheduler's probe.
+    struct running *slot = running_here();
+    if (slot && slot->process != visit->state->identity.id)
+        running_start(slot, visit->state, bpf_get_current_pid_tgid(), visit->started_ns);
+    budget_charge(visit->state, cost, now);
+}
+
+static __always_inline bool stack_send(const struct stack_record *record)
+{
+    __u32 index = record->id % SENT_STACKS;
+    __u64 *sent = bpf_map_lookup_elem(&sent_stacks, &index);
+    __u64 depth = record->depth;
+
+    barrier_var(depth);
+    if (!sent || depth > MAX_FRAMES)
+        return false;
+    if (*sent == record->id)
+        return true;
+    bool filling = bpf_ringbuf_query(&collector_ring, BPF_RB_AVAIL_DATA) >
+                   bpf_ringbuf_query(&collector_ring, BPF_RB_RING_SIZE) / 8;
+    if (bpf_ringbuf_output(&collector_ring, (void *)record,
+                           __builtin_offsetof(struct stack_record, frames) + depth * 8,
+                           filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
+        return false;
+    *sent = record->id;
+    return true;
+}
+
+static __always_inline __u32 log2_floor(__u64 value)
+{
+    __u32 bit = 0;
+#pragma unroll
+    for (__u32 shift = 32; shift; shift /= 2) {
+        // Without branches, which would multiply the verifier's work
+        __u32 step = (-(value >> shift) >> 63) * shift;
+        barrier_var(step);
+        value >>= step;
+        bit += step;
+    }
+    return bit;
+}
+
+static __always_inline bool size_is_wanted(__u64 size)
+{
+    return size >= settings.min_size && size <= settings.max_size;
+}
+
+// `walked` says that the thread's walk holds the request's stack.
+static __always_inline void request_count(const struct visit *visit, __u32 layer, __u64 size,
+                                          bool walked)
+{
+    const struct stack_record *record = &visit->thread->walk.record;
+    bool possible = size < IMPOSSIBLE_SIZE;
+    struct counter counter;
+
+    if (!visit_open_counter(visit, &counter))
+        return;
+    if (!possible)
+        counter_select(&counter, COUNT_OVERSIZE, layer, 0);
+    else if (size <= EXACT_SIZE_LIMIT)
+        counter_select(&counter, COUNT_SIZE, layer, size);
+    else
+        counter_select(&counter, COUNT_SIZE, layer, size_key(size, log2_floor(size - 1)));
+
+    if (!counter_add(&counter, 1, possible ? size : 0)) {
+        process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
+    } else if (walked && possible) {
+        counter_select(&counter, COUNT_STACK, layer, record->id);
+        if (!counter_add_known(&counter, 1, size) &&
+            (count_entries[counter.side & 1] >= COUNT_ENTRIES_STACKS || !stack_send(record) ||
+             !counter_add_new(&counter, 1, size)))
+            process_drop(visit->state, LOSS_STACK_TABLE_FULL);
+        if (record->cut == LOSS_STACK_FILE_PENDING)
+            process_ask_rescan(visit->state);
+    }
+    counter_close(&counter);
+}

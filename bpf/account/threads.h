@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Each thread's working memory. It cannot be per CPU, since the programs can be preempted.
+#pragma once
+
+#include "bpf/account/processes.h"
+#include "bpf/registers.h"
+#include "bpf/stack/walk.h"
+
+// A call that is under way and may yet reach another site.
+struct outer_call {
+    __u64 frame; // its CFA; 0 if there is no such call
+    __u64 caller;
+    __u64 size;
+    __u64 block;
+    __u32 site;
+    __u16 layer;
+    __u16 jumps; // the tail calls that its code has and its arguments allow
+};
+
+struct thread {
+    __u64 hits;
+    __u64 old_break;
+    struct outer_call outer;
+    struct registers registers;
+    struct walk walk;
+};
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, MAX_THREADS);
+    __type(key, __u32);
+    __type(value, struct thread);
+} threads SEC(".maps");
+
+struct thread blank_thread;
+
+static __always_inline struct thread *thread_current(struct process_state *state)
+{
+    __u32 tid = bpf_get_current_pid_tgid();
+    struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
+    if (thread)
+        return thread;
+    bpf_map_update_elem(&threads, &tid, &blank_thread, BPF_NOEXIST);
+    thread = bpf_map_lookup_elem(&threads, &tid);
+    if (!thread)
+        process_drop(state, LOSS_THREAD_TABLE_FULL);
+    return thread;
+}
+
+static __always_inline void thread_forget(__u32 tid)
+{
+    if (bpf_map_lookup_elem(&threads, &tid))
+        bpf_map_delete_elem(&threads, &tid);
+}
+
+_Static_assert(sizeof(struct thread) <= 2048 - 64, "with its hash header it fits a slab object");

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The aggregates. BPF adds to one of two tables while user space empties the other.
+#pragma once
+
+#include <linux/types.h>
+
+#define COUNT_ENTRIES 65536
+#define COUNT_ENTRIES_WAKE (COUNT_ENTRIES / 4)
+#define COUNT_ENTRIES_STACKS (COUNT_ENTRIES * 3 / 4) // the rest is kept for sizes
+#define EXACT_SIZE_LIMIT 1280
+
+enum count_kind {
+    COUNT_SIZE,     // `what` is size_key()
+    COUNT_STACK,    // `what` is the stack's id
+    COUNT_OVERSIZE, // requests that cannot succeed
+    COUNT_COST,     // calls: traps; bytes: nanoseconds that they took
+    COUNT_CPU,      // bytes: nanoseconds that a thread ran in a window
+    COUNT_PERIOD,   // closes a window; bytes: the process's own CPU time since the last one
+};
+
+struct count_key {
+    __u64 what;
+    __u32 process;
+    __u32 window; // 0 while every call is seen
+    __u32 lane;   // the thread in a window; else the CPU, so that threads share no counter
+    __u16 kind;
+    __u16 layer;
+};
+
+struct count {
+    __u64 calls;
+    __u64 bytes;
+};
+
+// One cache line for each CPU: the programs that are using each table now.
+struct count_writers {
+    __u64 active[2];
+    __u64 padding[6];
+};
+
+// Stands for all sizes that share a power of two, a size class in every allocator, and a remainder
+// by 16 (which is what glibc's waste depends on). `top_bit` is log2(size - 1).
+static inline __u64 size_key(__u64 size, __u32 top_bit)
+{
+    if (size <= EXACT_SIZE_LIMIT || (size & (size - 1)) == 0)
+        return size;
+    __u64 middle = ((1ULL << (top_bit - 3)) - 1) & ~15ULL;
+    return ((size - 1) & ~middle) + 1;
+}
+
+_Static_assert(sizeof(struct count_key) == 24, "keys are hashed whole, so they have no padding");

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// A probed instruction: where its arguments are and when a hit counts. The attach cookie is the
+// site's index.
+#pragma once
+
+#include "unwind.h"
+
+#define MAX_SITES 16384
+#define MAX_INNER_CALLS 262144
+#define PYMALLOC_LIMIT 512
+#define IMPOSSIBLE_SIZE (1ULL << 47)
+
+enum layer {
+    LAYER_GLIBC,
+    LAYER_MUSL,
+    LAYER_JEMALLOC,
+    LAYER_TCMALLOC,
+    LAYER_MIMALLOC,
+    LAYER_MALLOC, // some other implementation of malloc
+    LAYER_PYMALLOC,
+    LAYER_MMAP,
+    LAYER_COUNT,
+};
+
+// base + index * scale + constant, or the word at that address
+struct operand {
+    __s32 constant;
+    __u8 base; // enum reg
+    __u8 index;
+    __u8 scale;
+    __u8 loaded;
+};
+
+enum site_flag {
+    SITE_FORWARDS = 1 << 0,    // may pass the request on to another site
+    SITE_RESIZES = 1 << 1,     // `subject` is the old block
+    SITE_ALIGNS = 1 << 2,      // `subject` is the alignment
+    SITE_IF_EQUAL = 1 << 3,    // a guard, which counts only when its compare found equality
+    SITE_IN_CALLER = 1 << 4,   // inlined, so the site's own function is the first frame
+    SITE_STEPPED = 1 << 5,     // the kernel cannot emulate the instruction
+    SITE_JUMPS_TO_PLAIN = 1 << 6,   // has a tail call to a site without SITE_ALIGNS
+    SITE_JUMPS_TO_ALIGNED = 1 << 7, // has one to a site with it
+};
+
+struct site {
+    struct operand size;
+    struct operand count;
+    struct operand subject;
+    struct unwind_rule rule;
+    struct file_place place;
+    __u32 layer;
+    __u32 flags;
+};
