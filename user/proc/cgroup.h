@@ -21,6 +21,7 @@ char *cgroup_of(const struct cgroups *cgroups, int pid);
 char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **error);
 
 // Appends, as ints, the pids in the directory's cgroup and in all below it. False if it has gone.
+// v1 repeats a process whose threads are in several of them.
 bool cgroup_members(const char *directory, GArray *pids);
 
 struct cgroup_memory {

@@ -1,0 +1,329 @@
+#include "proc/cgroup.h"
+
+#include "base/scope.h"
+
+#include <dirent.h>
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+// v1 spells "no limit" as the last page below 2^63.
+#define UNLIMITED (1ULL << 62)
+
+struct mount {
+    char *point;
+    char **options; // v1's name its controllers; NULL for v2
+    char *cgroup;   // one whose directory is known, which locates all the others
+    char *directory;
+};
+
+struct cgroups {
+    char *root;
+    GPtrArray *mounts; // the memory controller's first, then v2's
+};
+
+static const struct memory_files {
+    const char *limit, *usage;
+    const char *cache[2], *unclean[2]; // rows of memory.stat
+} v1_files = {"memory.limit_in_bytes",
+              "memory.usage_in_bytes",
+              {"total_active_file", "total_inactive_file"},
+              {"total_dirty", "total_writeback"}},
+  v2_files = {"memory.max",
+              "memory.current",
+              {"active_file", "inactive_file"},
+              {"file_dirty", "file_writeback"}};
+
+// Empty if the file cannot be read.
+static char **read_lines(const char *directory, const char *name)
+{
+    g_autofree char *path = g_strconcat(directory, "/", name, NULL);
+    g_autofree char *text = NULL;
+    return g_strsplit(g_file_get_contents(path, &text, NULL, NULL) ? text : "", "\n", -1);
+}
+
+// What follows `top` in `path`, or NULL if `path` is neither `top` nor below it.
+static const char *below(const char *path, const char *top)
+{
+    size_t length = g_str_equal(top, "/") ? 0 : strlen(top);
+    return !strncmp(path, top, length) && (!path[length] || path[length] == '/') ? path + length
+                                                                                 : NULL;
+}
+
+// Not counting the ".." that lead out of our cgroup namespace.
+static int depth_of(const char *cgroup)
+{
+    int depth = 0;
+    for (const char *at = cgroup; (at = strchr(at, '/')); at++)
+        depth += at[1] && !below(at, "/..");
+    return depth;
+}
+
+static bool has_controller(const struct mount *mount, const char *controller)
+{
+    return mount->options ? g_strv_contains((const char **)mount->options, controller)
+                          : !*controller;
+}
+
+// The lines of /proc/PID/cgroup are "number:controller,controller:path".
+static char **read_memberships(const struct cgroups *cgroups, int pid)
+{
+    g_autofree char *process = g_strdup_printf("%s/proc/%d", cgroups->root, pid);
+    return read_lines(process, "cgroup");
+}
+
+static const char *path_in(const char *membership)
+{
+    const char *colon = strstr(membership, ":/");
+    return colon ? colon + 1 : NULL;
+}
+
+// The path in the hierarchy that has a controller: "" is v2's.
+static const char *path_under(char **memberships, const char *controller)
+{
+    size_t length = strlen(controller);
+    for (char **line = memberships; *line; line++) {
+        const char *path = path_in(*line);
+        for (const char *at = *line; path && at < path - 1; at++)
+            if (strchr(":,", *at) && !strncmp(at + 1, controller, length) &&
+                strchr(":,", at[1 + length]))
+                return path;
+    }
+    return NULL;
+}
+
+// A hierarchy that was mounted outside our cgroup namespace has a root such as "/../..", which
+// hides the names in between. Our own pid shows which directory at that depth is the namespace's.
+static void locate_namespace(struct mount *mount, char **memberships)
+{
+    const char *own = mount->options ? NULL : path_under(memberships, "");
+    for (char **option = mount->options; option && *option && !own; option++)
+        own = path_under(memberships, *option);
+    if (!own || below(own, "/.."))
+        return;
+
+    g_autoptr(GString) pattern = g_string_new(mount->point);
+    for (const char *at = mount->cgroup; (at = below(at, "/.."));)
+        g_string_append(pattern, "/*");
+    g_autofree char *procs = g_strconcat(own, "/cgroup.procs", NULL);
+    g_autofree char *pid = g_strdup_printf("%d", getpid());
+    glob_t found = {0};
+    glob(pattern->str, GLOB_ONLYDIR, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        g_auto(GStrv) pids = read_lines(found.gl_pathv[i], procs);
+        if (g_strv_contains((const char **)pids, pid)) {
+            g_free(mount->directory);
+            mount->directory = g_strdup(found.gl_pathv[i]);
+            mount->cgroup[1] = '\0';
+            break;
+        }
+    }
+    globfree(&found);
+}
+
+// The line is "id parent device root point options [tags] - type source options".
+static struct mount *parse_mount(const char *root, const char *line)
+{
+    g_auto(GStrv) fields = g_strsplit(line, " ", -1);
+    unsigned count = g_strv_length(fields);
+    if (count < 10)
+        return NULL;
+    bool v1 = g_str_equal(fields[count - 3], "cgroup");
+    if (!v1 && !g_str_equal(fields[count - 3], "cgroup2"))
+        return NULL;
+
+    g_autofree char *point = g_strcompress(fields[4]);
+    struct mount *mount = g_new(struct mount, 1);
+    mount->point = g_strconcat(root, point, NULL);
+    mount->options = v1 ? g_strsplit(fields[count - 1], ",", -1) : NULL;
+    mount->cgroup = g_strcompress(fields[3]);
+    mount->directory = g_strdup(mount->point);
+    return mount;
+}
+
+static void free_mount(void *data)
+{
+    struct mount *mount = data;
+    g_free(mount->point);
+    g_strfreev(mount->options);
+    g_free(mount->cgroup);
+    g_free(mount->directory);
+    g_free(mount);
+}
+
+static int rank_of(const struct mount *mount)
+{
+    return has_controller(mount, "memory") ? 0 : !mount->options ? 1 : 2;
+}
+
+static int compare_mounts(const void *a, const void *b)
+{
+    return rank_of(*(struct mount *const *)a) - rank_of(*(struct mount *const *)b);
+}
+
+struct cgroups *cgroups_open(const char *root)
+{
+    struct cgroups *cgroups = g_new(struct cgroups, 1);
+    *cgroups = (struct cgroups){g_strdup(root), g_ptr_array_new_with_free_func(free_mount)};
+    g_auto(GStrv) lines = read_lines(root, "proc/self/mountinfo");
+    g_auto(GStrv) memberships = read_lines(root, "proc/self/cgroup");
+    for (char **line = lines; *line; line++) {
+        struct mount *mount = parse_mount(root, *line);
+        if (!mount)
+            continue;
+        if (below(mount->cgroup, "/..") && !depth_of(mount->cgroup))
+            locate_namespace(mount, memberships);
+        g_ptr_array_add(cgroups->mounts, mount);
+    }
+    g_ptr_array_sort(cgroups->mounts, compare_mounts);
+    return cgroups;
+}
+
+void cgroups_free(struct cgroups *cgroups)
+{
+    if (!cgroups)
+        return;
+    g_ptr_array_unref(cgroups->mounts);
+    g_free(cgroups->root);
+    g_free(cgroups);
+}
+
+char *cgroup_of(const struct cgroups *cgroups, int pid)
+{
+    g_auto(GStrv) memberships = read_memberships(cgroups, pid);
+    const char *best = path_under(memberships, "memory") ?: path_under(memberships, "");
+    if (best && depth_of(best))
+        return g_strdup(best);
+    for (char **line = memberships; *line; line++) {
+        const char *path = path_in(*line);
+        if (path && (!best || depth_of(path) > depth_of(best)))
+            best = path;
+    }
+    return g_strdup(best);
+}
+
+// NULL if the mount does not reach the cgroup.
+static char *directory_of(const struct mount *mount, const char *cgroup)
+{
+    const char *rest = below(cgroup, mount->cgroup);
+    if (!rest)
+        return NULL;
+    g_autofree char *joined = g_strconcat(mount->directory, rest, NULL);
+    g_autofree char *directory = g_canonicalize_filename(joined, NULL);
+    return below(directory, mount->point) ? g_steal_pointer(&directory) : NULL;
+}
+
+static bool is_cgroup(const char *directory)
+{
+    g_autofree char *procs = g_strconcat(directory, "/cgroup.procs", NULL);
+    return g_file_test(procs, G_FILE_TEST_EXISTS);
+}
+
+char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **error)
+{
+    // An unset shell variable must not select the whole machine.
+    if (!*typed) {
+        (void)fail(error, "the cgroup's path is empty");
+        return NULL;
+    }
+    g_autofree char *absolute = g_canonicalize_filename(typed, NULL);
+    g_autofree char *literal = g_strconcat(cgroups->root, absolute, NULL);
+    if (is_cgroup(literal))
+        return g_steal_pointer(&literal);
+
+    g_autofree char *cgroup = g_build_filename("/", typed, NULL);
+    pointers_each(struct mount, mount, cgroups->mounts) {
+        g_autofree char *directory = directory_of(mount, cgroup);
+        if (directory && is_cgroup(directory))
+            return g_steal_pointer(&directory);
+    }
+    (void)fail(error, "there is no cgroup %s: %s", typed,
+               cgroups->mounts->len ? "give a path as /proc/PID/cgroup shows it, or a directory"
+                                    : "no cgroup file system is mounted");
+    return NULL;
+}
+
+bool cgroup_members(const char *directory, GArray *pids)
+{
+    // A queue, since whoever owns a delegated cgroup chooses how deep it goes.
+    GQueue pending = G_QUEUE_INIT;
+    g_queue_push_tail(&pending, g_strdup(directory));
+    bool exists = false;
+    while (pending.length) {
+        g_autofree char *path = g_queue_pop_head(&pending);
+        DIR *entries = opendir(path);
+        if (!entries)
+            continue;
+        exists = true;
+        for (struct dirent *entry; (entry = readdir(entries));)
+            if (entry->d_type == DT_DIR && !g_str_equal(entry->d_name, ".") &&
+                !g_str_equal(entry->d_name, ".."))
+                g_queue_push_tail(&pending, g_build_filename(path, entry->d_name, NULL));
+        closedir(entries);
+
+        g_auto(GStrv) lines = read_lines(path, "cgroup.procs");
+        for (char **line = lines; *line; line++) {
+            int pid = atoi(*line);
+            if (pid > 0) // 0 stands for a process outside our PID namespace
+                g_array_append_val(pids, pid);
+        }
+    }
+    return exists;
+}
+
+static uint64_t read_number(const char *directory, const char *name, uint64_t otherwise)
+{
+    g_auto(GStrv) lines = read_lines(directory, name);
+    return *lines && g_ascii_isdigit(**lines) ? strtoull(*lines, NULL, 10) : otherwise;
+}
+
+static uint64_t sum_rows(char **lines, const char *const rows[2])
+{
+    uint64_t sum = 0;
+    for (char **line = lines; *line; line++)
+        for (int i = 0; i < 2; i++)
+            if (g_str_has_prefix(*line, rows[i]) && (*line)[strlen(rows[i])] == ' ')
+                sum += strtoull(*line + strlen(rows[i]), NULL, 10);
+    return sum;
+}
+
+static uint64_t less(uint64_t from, uint64_t amount)
+{
+    return from > amount ? from - amount : 0;
+}
+
+static void apply_limit(struct cgroup_memory *memory, const char *directory,
+                        const struct memory_files *files)
+{
+    uint64_t limit = read_number(directory, files->limit, UNLIMITED);
+    if (limit >= UNLIMITED)
+        return;
+    g_auto(GStrv) stat = read_lines(directory, "memory.stat");
+    uint64_t clean = less(sum_rows(stat, files->cache), sum_rows(stat, files->unclean));
+    uint64_t room = less(limit, less(read_number(directory, files->usage, 0), clean));
+    memory->room = MIN(memory->room, room);
+    if (!memory->limit || limit < memory->limit)
+        memory->limit = MAX(limit, 1); // 0 would mean none
+}
+
+struct cgroup_memory cgroup_memory_of(const struct cgroups *cgroups, int pid)
+{
+    struct cgroup_memory memory = {.room = UINT64_MAX};
+    g_auto(GStrv) memberships = read_memberships(cgroups, pid);
+    const char *v1 = path_under(memberships, "memory");
+    const char *cgroup = v1 ?: path_under(memberships, "");
+    if (!cgroup)
+        return memory;
+
+    // A container may have the hierarchy twice, and only the host's mount shows the ancestors.
+    pointers_each(struct mount, mount, cgroups->mounts) {
+        g_autofree char *directory =
+            has_controller(mount, v1 ? "memory" : "") ? directory_of(mount, cgroup) : NULL;
+        if (!directory)
+            continue;
+        for (char *slash; below(directory, mount->point) && (slash = strrchr(directory, '/'));
+             *slash = '\0')
+            apply_limit(&memory, directory, v1 ? &v1_files : &v2_files);
+    }
+    return memory;
+}
