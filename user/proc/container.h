@@ -19,8 +19,10 @@ struct containers *containers_open(const char *root);
 void containers_free(struct containers *containers);
 
 // What a cgroup, as cgroup_of() gives it, belongs to. All NULL if it belongs to nothing.
+// Ask again later: a runtime may write its state after the first process has joined the cgroup.
 struct container container_of(struct containers *containers, const char *cgroup);
 
-// Whether what a user typed means this container: its name, its id or a prefix of four characters
-// or more, a Kubernetes "pod", "namespace/pod" or "pod/container", or a unit without ".service".
+// Whether what a user typed means this container: its name, its id, four or more digits from the
+// start of a 64-digit id, a Kubernetes "pod", "namespace/pod" or "pod/container", or a unit
+// without ".service".
 bool container_matches(const struct container *container, const char *typed);

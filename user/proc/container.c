@@ -1,0 +1,242 @@
+#include "proc/container.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "proc/runtimes.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define ID_LENGTH 64
+#define SHORT_ID_LENGTH 12
+#define SHORTEST_PREFIX 4
+// Names live for ever, and a rootless user chooses them. Kubernetes's reach 381 bytes.
+#define LONGEST_NAME 400
+// A random id never passes to another container, but a container can be renamed.
+#define NAME_LIFETIME (10 * SECOND)
+#define SWEEP_INTERVAL (60 * SECOND)
+// Each level can cost a search, and the owner of a delegated cgroup can add thousands.
+#define MOST_LEVELS 16
+
+struct answer {
+    struct container container;
+    int64_t expires_at;
+};
+
+struct containers {
+    struct runtimes *runtimes;
+    GHashTable *answers; // by cgroup
+    int64_t swept_at;
+};
+
+// A container's cgroup is a prefix, its id and, under the systemd driver, ".scope".
+static const struct shape {
+    const char *prefix, *runtime;
+} shapes[] = {
+    {"docker-", "docker"},
+    {"cri-containerd-", "containerd"},
+    {"*.slice:cri-containerd:", "containerd"}, // the kubelet on systemd, containerd on cgroupfs
+    {"nerdctl-", "containerd"},
+    {"crio-", "cri-o"},
+    {"libpod-", "podman"},
+    {"libpod-payload-", "podman"},
+    {"", "docker"},
+    {"", "containerd"},
+};
+
+// One cgroup on the way from the root to a process's.
+struct level {
+    const char *name, *parent;
+    const char *path; // as runtimes_runc_id() takes it
+    int depth;        // 0 for the first that has a name
+    uid_t user;       // whose slice it is in
+};
+
+static bool is_random_id(const char *text)
+{
+    return strlen(text) == ID_LENGTH && strspn(text, "0123456789abcdef") == ID_LENGTH;
+}
+
+// Whether containerd would take it for an id or a namespace, which makes it safe in a path.
+static bool is_identifier(const char *text)
+{
+    return g_ascii_isalnum(*text) &&
+           !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-")];
+}
+
+static struct container make_container(const char *runtime, const char *id, const char *name)
+{
+    g_autofree char *shown = *name
+                                 ? g_strndup(name, LONGEST_NAME)
+                                 : g_strndup(id, is_random_id(id) ? SHORT_ID_LENGTH : LONGEST_NAME);
+    return (struct container){text_name(id), text_name(shown), text_name(runtime)};
+}
+
+// The id that ends a cgroup's name, and what comes before it. NULL if there is none.
+static char *split_id(const char *name, char **prefix)
+{
+    size_t end = strlen(name) - (g_str_has_suffix(name, ".scope") ? strlen(".scope") : 0);
+    if (end < ID_LENGTH)
+        return NULL;
+    g_autofree char *id = g_strndup(name + end - ID_LENGTH, ID_LENGTH);
+    *prefix = g_strndup(name, end - ID_LENGTH);
+    return is_random_id(id) ? g_steal_pointer(&id) : NULL;
+}
+
+// A container with a name. Where there is an id but no name, `unnamed` gets that instead.
+static struct container by_random_id(struct runtimes *runtimes, const struct level *level,
+                                     struct container *unnamed)
+{
+    g_autofree char *prefix = NULL;
+    g_autofree char *id = split_id(level->name, &prefix);
+    const char *runtime = NULL;
+    for (size_t i = 0; id && i < G_N_ELEMENTS(shapes); i++) {
+        if (fnmatch(shapes[i].prefix, prefix, 0))
+            continue;
+        runtime = shapes[i].runtime;
+        const char *name =
+            runtimes_name(runtimes, (struct runtime_query){runtime, id, "*", level->user});
+        if (name && *name)
+            return make_container(runtime, id, name);
+    }
+    if (!runtime)
+        return (struct container){0};
+
+    // A bare id does not tell its runtime, so guess from where Docker puts its own.
+    if (!*prefix && (g_str_equal(level->parent, "docker") || g_str_equal(level->parent, "..")))
+        runtime = "docker";
+    *unnamed = make_container(runtime, id, "");
+    return (struct container){0};
+}
+
+// runc and ctr take ids from their users, so only their state tells that a cgroup is theirs.
+static struct container by_chosen_id(struct runtimes *runtimes, const struct level *level)
+{
+    const char *id = runtimes_runc_id(runtimes, level->path);
+    if (id)
+        return make_container("runc", id, "");
+
+    bool hidden = g_str_equal(level->parent, "..");
+    if (is_identifier(level->name) &&
+        (hidden || (level->depth == 1 && is_identifier(level->parent)))) {
+        struct runtime_query query = {"containerd", level->name, hidden ? "*" : level->parent,
+                                      NO_USER};
+        const char *name = runtimes_name(runtimes, query);
+        if (name)
+            return make_container("containerd", level->name, name);
+    }
+    return (struct container){0};
+}
+
+// The outermost unit owns everything below it, unless it is a user's own service manager.
+static struct container by_unit(char **names)
+{
+    for (; *names && !g_str_has_suffix(*names, ".scope"); names++)
+        if (g_str_has_suffix(*names, ".service") && !g_str_has_prefix(*names, "user@"))
+            // systemd puts "_" before a name that could clash with a controller's file.
+            return make_container("systemd", *names + (**names == '_'), "");
+    return (struct container){0};
+}
+
+static uid_t user_of(const char *name)
+{
+    bool owned = !fnmatch("user-[0-9]*.slice", name, 0) || !fnmatch("user@[0-9]*.service", name, 0);
+    return owned ? strtoul(name + strlen("user-"), NULL, 10) : NO_USER;
+}
+
+// The innermost container that a runtime has on record. Failing that, the outermost id, since
+// those within it belong to runtimes that the host knows nothing of.
+static struct answer identify(struct runtimes *runtimes, const char *cgroup)
+{
+    g_auto(GStrv) names = g_strsplit(cgroup, "/", -1);
+    g_autoptr(GString) path = g_string_new(NULL);
+    struct level level = {.parent = "", .user = NO_USER};
+    struct container recorded = {0}, outermost = {0};
+    int64_t lifetime = RUNTIMES_RECHECK;
+    for (char **name = names; *name && level.depth < MOST_LEVELS; level.parent = *name++) {
+        if (g_str_equal(*name, ".."))
+            g_string_assign(path, "..");
+        if (g_str_equal(*name, "..") || !**name)
+            continue;
+        level.name = *name;
+        level.path = g_string_append(g_string_append_c(path, '/'), *name)->str;
+
+        struct container unnamed = {0};
+        struct container found = by_random_id(runtimes, &level, &unnamed);
+        // A level below may yet turn out to be a container, but not crun's "container".
+        if (found.id || !g_str_equal(*name, "container"))
+            lifetime = found.id ? NAME_LIFETIME : RUNTIMES_RECHECK;
+        // CRI-O and Podman keep state in /run/runc too, but their prefix tells more.
+        if (!found.id && (!unnamed.id || is_random_id(*name)))
+            found = by_chosen_id(runtimes, &level);
+        recorded = found.id ? found : recorded;
+        outermost = outermost.id ? outermost : unnamed;
+        level.user = level.user == NO_USER ? user_of(*name) : level.user;
+        level.depth++;
+    }
+    struct container best = recorded.id ? recorded : outermost.id ? outermost : by_unit(names);
+    return (struct answer){best, clock_now() + lifetime};
+}
+
+struct container container_of(struct containers *containers, const char *cgroup)
+{
+    if (!cgroup)
+        return (struct container){0};
+    int64_t now = clock_now();
+    if (now >= containers->swept_at + SWEEP_INTERVAL) {
+        g_hash_table_remove_all(containers->answers);
+        runtimes_forget(containers->runtimes, containers->swept_at);
+        containers->swept_at = now;
+    }
+    struct answer *answer = g_hash_table_lookup(containers->answers, cgroup);
+    if (!answer) {
+        answer = g_new0(struct answer, 1);
+        g_hash_table_insert(containers->answers, g_strdup(cgroup), answer);
+    }
+    if (now >= answer->expires_at)
+        *answer = identify(containers->runtimes, cgroup);
+    return answer->container;
+}
+
+struct containers *containers_open(const char *root)
+{
+    struct containers *containers = g_new(struct containers, 1);
+    containers->runtimes = runtimes_open(root);
+    containers->answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    containers->swept_at = clock_now();
+    return containers;
+}
+
+void containers_free(struct containers *containers)
+{
+    if (!containers)
+        return;
+    runtimes_free(containers->runtimes);
+    g_hash_table_unref(containers->answers);
+    g_free(containers);
+}
+
+static bool starts_with_parts(const char *name, const char *parts)
+{
+    return g_str_has_prefix(name, parts) && (!name[strlen(parts)] || name[strlen(parts)] == '/');
+}
+
+bool container_matches(const struct container *container, const char *typed)
+{
+    if (!container->id || !*typed)
+        return false;
+    if (g_str_equal(container->name, typed) || g_str_equal(container->id, typed))
+        return true;
+    // Not for ids that people choose, or "web1" would also mean "web10".
+    if (is_random_id(container->id) && strlen(typed) >= SHORTEST_PREFIX &&
+        g_str_has_prefix(container->id, typed))
+        return true;
+    if (g_str_equal(container->runtime, "systemd")) {
+        g_autofree char *unit = g_strconcat(typed, ".service", NULL);
+        return g_str_equal(container->name, unit);
+    }
+    const char *pod = strchr(container->name, '/');
+    return pod && (starts_with_parts(pod + 1, typed) ||
+                   (strchr(typed, '/') && starts_with_parts(container->name, typed)));
+}
