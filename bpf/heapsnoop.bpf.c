@@ -3,6 +3,5 @@
 #include "bpf/probes/allocators.h"
 #include "bpf/probes/control.h"
 #include "bpf/probes/lifecycle.h"
-#include "bpf/probes/mappings.h"
 
 char licence[] SEC("license") = "Dual BSD/GPL";

@@ -8,12 +8,6 @@
 
 #define REGISTER_SLOTS 32 // a power of two, so that a mask bounds an index
 
-#define SYSCALL_PROGRAM(when, name) SEC(when "/__x64_sys_" name)
-#define SYSCALL_ARG1(regs) ((regs)->di)
-#define SYSCALL_ARG2(regs) ((regs)->si)
-#define SYSCALL_ARG3(regs) ((regs)->dx)
-#define SYSCALL_ARG4(regs) ((regs)->r10)
-
 struct registers {
     __u64 value[REGISTER_SLOTS];
     __u64 pc;

@@ -12,10 +12,12 @@
 enum count_kind {
     COUNT_SIZE,     // `what` is size_key()
     COUNT_STACK,    // `what` is the stack's id
+    COUNT_TOTAL,    // never in the kernel's tables: the sum of the sizes
     COUNT_OVERSIZE, // requests that cannot succeed
     COUNT_COST,     // calls: traps; bytes: nanoseconds that they took
     COUNT_CPU,      // bytes: nanoseconds that a thread ran in a window
-    COUNT_PERIOD,   // closes a window; bytes: the process's own CPU time since the last one
+    COUNT_PERIOD,   // closes a window of `what` ns; since the last, `calls` ns have passed, of
+                    // which the process ran its own code for `bytes`
 };
 
 struct count_key {

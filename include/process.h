@@ -36,6 +36,7 @@ struct process_identity {
 struct process_state {
     struct process_identity identity;
     __u64 image;      // salts the rule cache; changes when code may have moved
+    __u64 image_ns;   // when a pause last changed it
     __u64 code_pages; // as last seen
     __u32 mode;
     __u32 window;
@@ -48,6 +49,8 @@ struct process_state {
     __u64 refilled_ns;
     __u64 spent_ns;
     __u64 cpu_ns;
+    __u64 opened_ns; // the last window
+    __u64 closed_ns;
     __u64 reported_ns; // of cpu_ns - spent_ns, the part that periods have covered
     __u64 dropped[DROP_LIMIT];
 };

@@ -22,6 +22,9 @@ enum layer {
     LAYER_COUNT,
 };
 
+#define LAYER_BIT(layer) (1U << (layer))
+#define LIBC_LAYERS (LAYER_BIT(LAYER_GLIBC) | LAYER_BIT(LAYER_MUSL))
+
 // base + index * scale + constant, or the word at that address
 struct operand {
     __s32 constant;
@@ -40,6 +43,9 @@ enum site_flag {
     SITE_STEPPED = 1 << 5,     // the kernel cannot emulate the instruction
     SITE_JUMPS_TO_PLAIN = 1 << 6,   // has a tail call to a site without SITE_ALIGNS
     SITE_JUMPS_TO_ALIGNED = 1 << 7, // has one to a site with it
+    // In the mmap layer, `size`, `count` and `subject` are mmap's length, protection and flags, or:
+    SITE_MREMAP = 1 << 8, // the new size, the old size and the old address
+    SITE_BRK = 1 << 9,    // the new end of the heap
 };
 
 struct site {

@@ -24,7 +24,6 @@ enum rule_flag {
     RULE_FP_AT_FP = 1 << 1,  // the caller's fp is at fp + fp_offset
     RULE_FP_LOST = 1 << 2,   // the caller's fp is somewhere that we do not follow
     RULE_ALLOCATOR = 1 << 3, // set by BPF: this frame is an allocator's own
-    RULE_LOADER = 1 << 4,    // set by BPF: this frame is the dynamic loader's
 };
 
 // How to get from a frame to its caller's. The return address is just below the CFA.

@@ -4,6 +4,72 @@ $(BUILD)/libheapsnoop.a: $(filter-out $(BUILD)/user/cli/%,$(OBJECTS))
 	$(call say,AR)
 	$(Q)rm -f $@ && $(AR) rcs $@ $^
 
-$(UNIT_TESTS): %: %.o $(BUILD)/libheapsnoop.a
+BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,floor pairs)
+
+$(UNIT_TESTS) $(BUILD)/tests/bench/floor: %: %.o $(BUILD)/libheapsnoop.a
 	$(call say,LINK)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -lcmocka -o $@
+
+# Workloads are built as distributions build: optimised, and with no frame pointers.
+W := $(BUILD)/workloads
+WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -Wextra -pthread
+WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-static chains \
+	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl idle-32 \
+	plugin_one.so plugin_two.so count_hook.so private_stack idle-go python-plain)
+
+# $(call workload,NAME,SOURCE,COMPILER,FLAGS)
+define workload
+$(W)/$(1): tests/workloads/$(2) tests/workloads/workload.h | $(AFTER_DEPS)
+	$$(call say,CC)
+	$(Q)mkdir -p $$(@D)
+	$(Q)$(3) $(WORKLOAD_FLAGS) $$(WERROR) $$< $(4) -o $$@
+endef
+
+# musl's compiler does not look where the kernel's headers are.
+MUSL_CC = musl-gcc -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu
+$(eval $(call workload,family,family.c,$(CC)))
+$(eval $(call workload,family-static,family.c,$(CC),-static))
+$(eval $(call workload,family-musl,family.c,$(MUSL_CC)))
+$(eval $(call workload,family-musl-static,family.c,$(MUSL_CC),-static))
+$(eval $(call workload,chains,chains.c,$(CC),-fPIE -pie))
+$(eval $(call workload,chains-fp,chains.c,$(CC),-fno-omit-frame-pointer))
+$(eval $(call workload,chains-fixed,chains.c,$(CC),-fno-PIE -no-pie))
+$(eval $(call workload,objects,objects.cc,$(CXX),-std=c++17))
+$(eval $(call workload,prefixed,prefixed.c,$(CC),$(W)/libprefixed.a -lm))
+$(eval $(call workload,puppet,puppet.c,$(CC)))
+$(eval $(call workload,puppet-stripped,puppet.c,$(MUSL_CC),-static -s))
+$(eval $(call workload,puppet-musl,puppet.c,$(MUSL_CC)))
+$(eval $(call workload,idle-32,idle32.c,$(CC),-m32 -nostdlib -static))
+$(eval $(call workload,plugin_one.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_one))
+$(eval $(call workload,plugin_two.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_two))
+$(eval $(call workload,count_hook.so,count_hook.c,$(CC),-shared -fPIC))
+$(eval $(call workload,private_stack,private_stack.c,$(CC),-lbpf))
+$(eval $(call workload,python-plain,python_main.c,$(CC),$$$$(pkg-config --libs python3-embed)))
+
+$(W)/prefixed: $(W)/libprefixed.a
+$(W)/libprefixed.a: | $(AFTER_DEPS)
+	$(call say,COPY)
+	$(Q)mkdir -p $(@D)
+	$(Q)objcopy $(foreach name,malloc calloc realloc free memalign aligned_alloc posix_memalign \
+		valloc mallocx rallocx xallocx dallocx sdallocx,--redefine-sym $(name)=je_$(name)) \
+		$$($(CC) -print-file-name=libjemalloc_pic.a) $@
+
+$(W)/idle-go: tests/workloads/idle.go | $(AFTER_DEPS)
+	$(call say,GO)
+	$(Q)CGO_ENABLED=0 GOCACHE=$(abspath $(BUILD))/go-cache go build -o $@ $<
+
+test-programs: $(BUILD)/heapsnoop $(UNIT_TESTS) $(WORKLOADS)
+
+test: test-programs
+	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests $(PYTEST_FLAGS)
+
+$(BUILD)/tests/bench/pairs: tests/bench/pairs.c | $(AFTER_DEPS)
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(WORKLOAD_FLAGS) $(WERROR) -I. $< -o $@
+
+bench: $(BUILD)/heapsnoop $(BENCH_PROGRAMS) $(W)/puppet
+	$(Q)cd tests && HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m bench $(PARTS)
+
+demo: $(BUILD)/heapsnoop $(W)/puppet
+	$(Q)unshare --pid --fork --mount-proc --kill-child scripts/demo $(abspath $(BUILD)) $(PYTHON)

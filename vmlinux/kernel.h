@@ -82,11 +82,9 @@ struct bpf_iter__task_vma {
 
 #pragma clang attribute pop
 
-#define PF_EXITING 0x00000004
 #define PF_KTHREAD 0x00200000
 #define VM_READ 0x00000001
 #define VM_EXEC 0x00000004
 #define PAGE_SHIFT 12
 #define PAGE_SIZE (1UL << PAGE_SHIFT)
 #define MAX_PID_NS_LEVEL 32
-#define MAX_ERRNO 4095

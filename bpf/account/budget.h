@@ -6,6 +6,7 @@
 #include "bpf/account/processes.h"
 
 #define REFILL_EVERY_NS 1000000
+#define IMAGE_LIFE_NS 500000000
 #define YOUNG_NS 2000000000ULL
 #define SHARED_ALLOWANCE_NS (10 * ALLOWANCE_NS)
 #define LEAST_ALLOWANCE_NS 200000
@@ -95,15 +96,15 @@ static __always_inline void running_start(struct running *slot, const struct pro
 
 // Adds an entry that describes the process's current window.
 static __always_inline void window_note(struct process_state *state, enum count_kind kind,
-                                        __u32 lane, __u64 nanoseconds)
+                                        __u32 lane, __u64 what, struct count count)
 {
     struct counter counter;
     if (!counter_open(&counter, state))
         return;
-    counter.key.kind = kind;
+    counter_select(&counter, kind, 0, what);
     counter.key.window = state->window;
     counter.key.lane = lane;
-    if (!counter_add(&counter, 1, nanoseconds))
+    if (!counter_add(&counter, count.calls, count.bytes))
         process_drop(state, LOSS_COUNT_TABLE_FULL);
     counter_close(&counter);
 }
@@ -120,7 +121,7 @@ static __always_inline void running_settle(struct running *slot, struct process_
         return;
     atomic_add(&state->cpu_ns, now - since);
     if (state->mode == MODE_WINDOW)
-        window_note(state, COUNT_CPU, tid, now - since);
+        window_note(state, COUNT_CPU, tid, 0, (struct count){1, now - since});
 }
 
 struct settling {
@@ -136,6 +137,18 @@ static long settle_cpu(__u32 cpu, struct settling *settling)
     return 0;
 }
 
+static __always_inline void period_end(struct process_state *state, enum process_mode old, __u64 now)
+{
+    __u64 own_ns = state->cpu_ns - state->spent_ns;
+    __s64 ran_ns = own_ns - state->reported_ns;
+
+    if (old == MODE_PAUSED || old == MODE_WINDOW)
+        window_note(state, COUNT_PERIOD, 0, old == MODE_WINDOW ? now - state->opened_ns : 0,
+                    (struct count){now - state->closed_ns, ran_ns > 0 ? ran_ns : 0});
+    state->reported_ns = own_ns;
+    state->closed_ns = now;
+}
+
 static __always_inline void budget_set_mode(struct process_state *state, enum process_mode mode)
 {
     enum process_mode old = state->mode;
@@ -146,21 +159,21 @@ static __always_inline void budget_set_mode(struct process_state *state, enum pr
         return;
     }
     bpf_loop(settings.cpus, settle_cpu, &settling, 0);
-    if (mode == MODE_WINDOW)
+    // A period that ends outside a window gets a number of its own too.
+    if (old == MODE_PAUSED) {
         state->window++;
+        state->opened_ns = settling.now;
+    }
+    // While it was paused, it may have put one library in another's place unseen.
+    if (mode != MODE_PAUSED && settling.now - state->image_ns > IMAGE_LIFE_NS) {
+        state->image = mix(state->image, 1);
+        state->image_ns = settling.now;
+    }
     barrier();
     state->mode = mode;
 
-    __u64 own_ns = state->cpu_ns - state->spent_ns;
-    __s64 period_ns = own_ns - state->reported_ns;
-    bool was_sampled = old == MODE_PAUSED || old == MODE_WINDOW;
-    if (was_sampled && mode != MODE_WINDOW && period_ns >= 0)
-        window_note(state, COUNT_PERIOD, 0, period_ns);
-    else if (old == MODE_WINDOW)
-        window_note(state, COUNT_PERIOD, 0, 0);
-    if (!was_sampled || (mode != MODE_WINDOW && period_ns >= 0))
-        state->reported_ns = own_ns;
-
+    if (old != MODE_PAUSED || mode != MODE_WINDOW)
+        period_end(state, old, settling.now);
     bucket_refill(&state->credit_ns, &state->refilled_ns, ALLOWANCE_NS, settling.now);
     if (mode == MODE_EXACT) {
         state->alert_below_ns = RESERVE_NS;

@@ -67,10 +67,10 @@ static __always_inline bool counter_add_known(struct counter *counter, __u64 cal
     // Two calls, since a lookup is inlined only where the map is a constant.
     if (counter->side) {
         count = bpf_map_lookup_elem(&counts_odd, &counter->key);
-        asm volatile("# odd");
+        asm volatile("" : : "i"(1));
     } else {
         count = bpf_map_lookup_elem(&counts_even, &counter->key);
-        asm volatile("# even");
+        asm volatile("" : : "i"(0));
     }
     if (!count)
         return false;

@@ -72,7 +72,7 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
     __u64 now = bpf_ktime_get_ns();
     __u64 cost = now - visit->started_ns + trap_ns;
     counter.key.kind = COUNT_COST;
-    if (!counter_add(&counter, trap_ns ? weight : 0, cost * weight))
+    if (!counter_add(&counter, weight, cost * weight))
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
     counter_close(&counter);
     if (!settings.budget_ppm)

@@ -19,7 +19,6 @@ struct outer_call {
 
 struct thread {
     __u64 hits;
-    __u64 old_break;
     struct outer_call outer;
     struct registers registers;
     struct walk walk;
@@ -33,7 +32,7 @@ struct {
     __type(value, struct thread);
 } threads SEC(".maps");
 
-struct thread blank_thread;
+__u64 blank_thread[sizeof(struct thread) / 8];
 
 static __always_inline struct thread *thread_current(struct process_state *state)
 {
@@ -41,7 +40,7 @@ static __always_inline struct thread *thread_current(struct process_state *state
     struct thread *thread = bpf_map_lookup_elem(&threads, &tid);
     if (thread)
         return thread;
-    bpf_map_update_elem(&threads, &tid, &blank_thread, BPF_NOEXIST);
+    bpf_map_update_elem(&threads, &tid, blank_thread, BPF_NOEXIST);
     thread = bpf_map_lookup_elem(&threads, &tid);
     if (!thread)
         process_drop(state, LOSS_THREAD_TABLE_FULL);

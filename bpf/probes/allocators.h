@@ -3,6 +3,7 @@
 #pragma once
 
 #include "bpf/account/allocation.h"
+#include "bpf/account/mapping.h"
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -26,7 +27,10 @@ int on_allocation(struct pt_regs *ctx)
         return 0;
     if (visit.counts) {
         registers_save(&visit.thread->registers, ctx);
-        allocation_count(&visit, site, index);
+        if (site->layer == LAYER_MMAP)
+            mapping_count(&visit, site);
+        else
+            allocation_count(&visit, site, index);
     }
     visit_end(&visit, (site->flags & SITE_STEPPED ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
                           state->links * trap_costs.link_ns);

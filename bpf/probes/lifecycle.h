@@ -99,17 +99,18 @@ SEC("tp_btf/sched_switch")
 int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next)
 {
     KEEP_TASK_STACK(ctx, on_switch);
-    (void)preempted, (void)previous;
     struct running *slot = running_here();
     if (!slot)
         return 0;
     struct process_state *leaving = slot->process ? process_find(slot->tgid) : NULL;
-    struct process_state *coming = next->tgid ? process_find(next->tgid) : NULL;
-    __u64 now = leaving || coming ? bpf_ktime_get_ns() : 0;
-    if (leaving)
+    __u64 now = 0;
+    if (leaving) {
+        now = bpf_ktime_get_ns();
         running_settle(slot, leaving, now);
+    }
     slot->process = 0;
+    struct process_state *coming = next->tgid ? process_find(next->tgid) : NULL;
     if (coming)
-        running_start(slot, coming, next->pid, now);
+        running_start(slot, coming, next->pid, now ? now : bpf_ktime_get_ns());
     return 0;
 }

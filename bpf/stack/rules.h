@@ -73,7 +73,6 @@ struct search {
 static long note_mapping(struct task_struct *task, struct vm_area_struct *vma,
                          struct search *search)
 {
-    (void)task;
     if (vma->vm_flags & VM_EXEC)
         search->inode = (__u64)BPF_CORE_READ(vma, vm_file, f_inode);
     search->offset = search->address - vma->vm_start + (vma->vm_pgoff << PAGE_SHIFT);
@@ -83,7 +82,6 @@ static long note_mapping(struct task_struct *task, struct vm_area_struct *vma,
 // The helper gives up while another thread changes the mappings, which is over in microseconds.
 static long find_mapping(__u32 attempt, struct search *search)
 {
-    (void)attempt;
     search->status =
         bpf_find_vma(bpf_get_current_task_btf(), search->address, note_mapping, search, 0);
     return search->status != -EBUSY;
@@ -91,7 +89,6 @@ static long find_mapping(__u32 attempt, struct search *search)
 
 static long bisect_rows(__u32 step, struct search *search)
 {
-    (void)step;
     if (search->low >= search->high)
         return 1;
     __u32 middle = (search->low + search->high) / 2;

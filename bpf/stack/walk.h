@@ -14,8 +14,7 @@ struct walk {
     __u64 pc, sp, fp;
     __u64 fp_place; // where the frame pointer is saved, if it has not been read from there yet
     struct located at;
-    __u32 seen_flags; // of all frames' rules
-    __u32 first_flags;
+    __u64 seen_flags; // of all frames' rules
     __u64 stretch_start;
     __u64 stretch_bytes;
     __u64 stretch[STRETCH_WORDS];
@@ -104,8 +103,6 @@ static long walk_step(__u32 step, struct walk **walking)
     record->depth = step + 1;
     record->id = mix(record->id, walk->at.frame);
     walk->seen_flags |= walk->at.rule.flags;
-    if (!step)
-        walk->first_flags = walk->at.rule.flags;
     if (walk->at.rule.kind == RULE_ROOT)
         return 1;
     record->cut = walk_leave_frame(walk);
@@ -121,7 +118,6 @@ static __always_inline void walk_start(struct walk *walk, __u64 image, __u64 pc,
     walk->fp_place = 0;
     walk->stretch_bytes = 0;
     walk->seen_flags = 0;
-    walk->first_flags = 0;
     walk->record.id = settings.seed;
     walk->record.depth = 0;
     walk->record.cut = LOSS_NONE;

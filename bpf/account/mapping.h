@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// Turns a hit on the C library's mmap, mremap or brk into a request. Probes on the system calls
+// themselves would slow every process on the host.
+#pragma once
+
+#include "bpf/account/allocation.h"
+
+#include <linux/mman.h>
+
+static long note_anonymous(struct task_struct *task, struct vm_area_struct *vma, __u64 *anonymous)
+{
+    *anonymous = !BPF_CORE_READ(vma, vm_file);
+    return 0;
+}
+
+// The anonymous memory that the call asks for, or 0.
+static __always_inline __u64 mapping_growth(const struct site *site, const struct registers *registers)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    __u64 size, second, third, anonymous = true;
+
+    if (!operand_read(&site->size, registers, &size) || !operand_read(&site->count, registers, &second) ||
+        !operand_read(&site->subject, registers, &third))
+        return 0;
+    if (site->flags & SITE_BRK)
+        return size > task->mm->brk ? size - task->mm->brk : 0;
+    if (site->flags & SITE_MREMAP) {
+        bpf_find_vma(task, third, note_anonymous, &anonymous, 0);
+        return anonymous && size > second ? size - second : 0;
+    }
+    // A reservation is not memory yet, and is often mapped again piece by piece.
+    return (third & MAP_ANONYMOUS) && (__u32)second != PROT_NONE ? size : 0;
+}
+
+static __always_inline void mapping_count(const struct visit *visit, const struct site *site)
+{
+    struct walk *walk = &visit->thread->walk;
+    __u64 size = mapping_growth(site, &visit->thread->registers);
+
+    if (!size || !size_is_wanted(size))
+        return;
+    walk_from_registers(visit);
+    walk->record.cut = walk_leave_site(walk, site);
+    walk_finish(walk);
+    // An allocator's memory is counted as the blocks that it hands out.
+    if (walk->seen_flags & RULE_ALLOCATOR)
+        return;
+    if (walk->record.cut == LOSS_STACK_MAPS_BUSY || walk->record.cut == LOSS_STACK_FILE_PENDING)
+        process_drop(visit->state, LOSS_MAPPING_UNPLACED);
+    else
+        request_count(visit, LAYER_MMAP, size, visit->state->wants_stacks);
+}

@@ -1,0 +1,14 @@
+"""Runs the parts of the benchmark that are named, or all."""
+
+import importlib
+import platform
+import sys
+
+from bench import figures
+
+PARTS = ["per_call", "budget", "scale"]
+
+print(f"Linux {platform.release()}")
+for part in sys.argv[1:] or PARTS:
+    importlib.import_module(f"bench.{part}").run()
+print(f"\nMissed: {'; '.join(figures.missed)}" if figures.missed else "\nEvery target was met.")

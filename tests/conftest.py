@@ -1,0 +1,28 @@
+import pytest
+
+from harness import IN_GUEST, Host, Namespace
+
+
+@pytest.fixture
+def host():
+    with Host() as started:
+        yield started
+
+
+@pytest.fixture(params=["namespace", pytest.param("whole-host", marks=pytest.mark.guest)])
+def world(request):
+    """A place where heapsnoop may run with no target."""
+    with Namespace() if request.param == "namespace" else Host() as started:
+        yield started
+
+
+def pytest_collection_modifyitems(items):
+    if not IN_GUEST:
+        items[:] = [item for item in items if not item.get_closest_marker("guest")]
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    count = {kind: len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped")}
+    skipped = f", {count['skipped']} skipped" if count["skipped"] else ""
+    print(f"{count['passed']} passed, {count['failed'] + count['error']} failed{skipped}")

@@ -1,0 +1,33 @@
+// Scales what was seen in one process's windows to all of its time. Pure.
+#pragma once
+
+#include "include/counts.h"
+#include "profile/amount.h"
+
+#include <stdint.h>
+
+// An entry of the kernel's counts, with its size already put in a row.
+struct sample {
+    struct count_key key;
+    struct count count;
+    uint64_t usable, slack;
+};
+
+typedef struct estimator Estimator;
+typedef void (*estimate_sink)(const struct count_key *row, const struct tally *tally, void *context);
+
+Estimator *estimator_new(void);
+void estimator_free(Estimator *estimator);
+
+void estimator_add(Estimator *estimator, const struct sample *sample);
+
+// Gives the estimate of each row for the periods that have closed since the last call. `trap_ns` is
+// what one trap costs on this machine, which sets how much the windows disturbed what they saw.
+// Returns the nanoseconds of CPU time that no window can speak for yet.
+double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink, void *context);
+
+// A thread's true time from one call to the next, given the time seen between its traps.
+struct gap {
+    double likely, shortest, longest;
+};
+struct gap estimate_gap(double seen_ns, double trap_ns);

@@ -1,0 +1,13 @@
+#pragma once
+
+enum exit_status {
+    EXIT_DONE = 0,
+    EXIT_FAILED = 1,
+    EXIT_USAGE = 2,
+};
+
+// argv[0] is "heapsnoop COMMAND".
+int command_top(int argc, char **argv);
+int command_hist(int argc, char **argv);
+int command_stacks(int argc, char **argv);
+int command_doctor(int argc, char **argv);

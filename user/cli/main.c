@@ -1,0 +1,56 @@
+#include "base/error.h"
+#include "cli/commands.h"
+
+#include <locale.h>
+#include <stdio.h>
+
+static const struct command {
+    const char *name;
+    int (*run)(int argc, char **argv);
+    const char *answers;
+} commands[] = {
+    {"top", command_top, "who allocates and grows right now"},
+    {"hist", command_hist, "which sizes"},
+    {"stacks", command_stacks, "which code allocates"},
+    {"doctor", command_doctor, "what this kernel and user allow, and the probes for a target"},
+    {0},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: heapsnoop COMMAND [OPTION...] [-- PROGRAM [ARG...]]\n"
+          "Profile the allocations of running processes, with nothing installed in them.\n\n", out);
+    for (const struct command *command = commands; command->name; command++)
+        fprintf(out, "  %-8s %s\n", command->name, command->answers);
+    fputs("\n`heapsnoop COMMAND --help` lists the options. For example:\n"
+          "  sudo heapsnoop top\n"
+          "  sudo heapsnoop hist -p 1234 -d 10s\n"
+          "  sudo heapsnoop stacks --exact -- python3 app.py\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    // Characters alone: figures keep their decimal point everywhere.
+    setlocale(LC_CTYPE, "");
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    if (g_strv_contains((const char *[]){"--help", "-h", "-?", "help", NULL}, argv[1])) {
+        print_usage(stdout);
+        return EXIT_DONE;
+    }
+    if (g_strv_contains((const char *[]){"--version", "-V", NULL}, argv[1])) {
+        puts("heapsnoop " VERSION);
+        return EXIT_DONE;
+    }
+    for (const struct command *command = commands; command->name; command++) {
+        if (g_str_equal(argv[1], command->name)) {
+            g_autofree char *name = g_strconcat("heapsnoop ", command->name, NULL);
+            argv[1] = name;
+            return command->run(argc - 1, argv + 1);
+        }
+    }
+    complain("'%s' is not a command; `heapsnoop --help` lists them", argv[1]);
+    return EXIT_USAGE;
+}

@@ -1,0 +1,258 @@
+#include "cli/options.h"
+
+#include "base/clock.h"
+#include "base/units.h"
+#include "cli/commands.h"
+
+#include <string.h>
+
+#define DEFAULT_BUDGET_PCT 2
+#define LEAST_BUDGET_PCT 0.1
+#define LEAST_INTERVAL (50 * MILLISECOND)
+
+enum {
+    KEY_COMM = 0x100,
+    KEY_CGROUP,
+    KEY_CONTAINER,
+    KEY_USER,
+    KEY_FORMAT,
+    KEY_BUDGET,
+    KEY_EXACT,
+    KEY_MIN_SIZE,
+    KEY_MAX_SIZE,
+    KEY_SORT,
+    KEY_GROUP,
+};
+
+static const char *const format_names[] = {"text", "json", "csv", NULL};
+
+static const struct argp_option common_options[] = {
+    {.doc = "Target (with none, every process; children are followed):", .group = 1},
+    {"pid", 'p', "PID[,PID]", 0, "these processes", 0},
+    {"comm", KEY_COMM, "NAME", 0, "processes with this name, now or later", 0},
+    {"cgroup", KEY_CGROUP, "PATH", 0, "processes in this cgroup or below it", 0},
+    {"container", KEY_CONTAINER, "ID|NAME", 0, "a container, pod or systemd service", 0},
+    {.doc = "Output:", .group = 4},
+    {"format", KEY_FORMAT, "FORMAT", 0, "text, json or csv", 0},
+    {"output", 'o', "FILE", 0, "write to FILE, in the format that its extension names", 0},
+    {NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0},
+    {0},
+};
+
+static const struct argp_option tracing_options[] = {
+    {"user", KEY_USER, "NAME", 0, "run the PROGRAM after -- as this user", 1},
+    {.doc = "Method and time:", .group = 2},
+    {"budget", KEY_BUDGET, "PCT", 0, "slow no process by more than this (default 2%)", 0},
+    {"exact", KEY_EXACT, NULL, 0, "count every call, whatever it costs", 0},
+    {"duration", 'd', "TIME", 0, "stop after this long, such as 10s or 1.5m", 0},
+    {"interval", 'i', "TIME", 0, "report this often", 0},
+    {.doc = "Filters:", .group = 3},
+    {"min-size", KEY_MIN_SIZE, "SIZE", 0, "only requests of at least SIZE, such as 4K", 0},
+    {"max-size", KEY_MAX_SIZE, "SIZE", 0, "only requests of at most SIZE", 0},
+    {"top", 'n', "N", 0, "only the first N processes, or N stacks of each", 0},
+    {"sort", KEY_SORT, "KEY", 0, "bytes (default), calls, rss, growth, cost, pid or name", 0},
+    {"group", KEY_GROUP, "BY", 0, "process (default), comm or container", 0},
+    {0},
+};
+
+int options_choose(struct argp_state *state, const char *option, const char *text, const char *const *names)
+{
+    for (int i = 0; names[i]; i++)
+        if (!g_ascii_strcasecmp(text, names[i]))
+            return i;
+    g_autofree char *choices = g_strjoinv(", ", (char **)names);
+    argp_failure(state, EXIT_USAGE, 0, "%s: '%s' is not one of: %s", option, text, choices);
+    return 0;
+}
+
+static int positive_number(struct argp_state *state, const char *option, const char *text)
+{
+    gint64 number = 0;
+    if (!g_ascii_string_to_signed(text, 10, 1, G_MAXINT, &number, NULL))
+        argp_failure(state, EXIT_USAGE, 0, "%s: '%s' is not a whole number above 0", option, text);
+    return (int)number;
+}
+
+// Spaces too, since that is what `pidof` and `pgrep` print.
+static void add_pids(struct argp_state *state, struct target *target, const char *text)
+{
+    g_auto(GStrv) words = g_strsplit_set(text, ", \t\n", -1);
+
+    target->pids = target->pids ? target->pids : g_array_new(false, false, sizeof(int));
+    unsigned before = target->pids->len;
+    for (char **word = words; *word; word++)
+        if (**word)
+            g_array_append_val(target->pids, (int){positive_number(state, "--pid", *word)});
+    if (target->pids->len == before)
+        argp_failure(state, EXIT_USAGE, 0, "--pid: no pid was given; write one like 1234 or 1234,1240");
+}
+
+static void take_arguments(struct argp_state *state, struct target *target, char *first)
+{
+    if (state->quoted && state->next > state->quoted) {
+        target->command = &state->argv[state->next - 1];
+        state->next = state->argc;
+    } else if (target->pids && g_ascii_isdigit(*first)) {
+        add_pids(state, target, first);
+    } else {
+        argp_failure(state, EXIT_USAGE, 0, "what is '%s'? Write `-p PID` for a process, or `-- PROGRAM` to start one", first);
+    }
+}
+
+static void finish_common(struct argp_state *state, struct options *options)
+{
+    const struct target *target = &options->session.target;
+    const char *extension = options->output ? strrchr(options->output, '.') : NULL;
+
+    if ((target->pids != NULL) + (target->command != NULL) + target_is_open(target) > 1)
+        argp_failure(state, EXIT_USAGE, 0, "give one kind of target: -p, a program after --, or --comm, --cgroup and --container");
+    if (state->quoted && !target->command)
+        argp_failure(state, EXIT_USAGE, 0, "no program follows --; name one, or leave the -- out");
+    for (int i = 0; extension && !options->has_format && format_names[i]; i++)
+        if (!g_ascii_strcasecmp(extension + 1, format_names[i]))
+            options->format = i;
+}
+
+static const char *not_empty(struct argp_state *state, const char *option, const char *text)
+{
+    if (!*text)
+        argp_failure(state, EXIT_USAGE, 0, "%s: the value is empty; give one", option);
+    return text;
+}
+
+static error_t parse_common(int key, char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+    struct target *target = &options->session.target;
+
+    switch (key) {
+    case 'p':
+        add_pids(state, target, text);
+        break;
+    case KEY_COMM:
+        target->comm = not_empty(state, "--comm", text);
+        break;
+    case KEY_CGROUP:
+        target->cgroup = not_empty(state, "--cgroup", text);
+        break;
+    case KEY_CONTAINER:
+        target->container = not_empty(state, "--container", text);
+        break;
+    case KEY_FORMAT:
+        options->format = options_choose(state, "--format", text, format_names);
+        options->has_format = true;
+        break;
+    case 'o':
+        options->output = g_str_equal(text, "-") ? NULL : not_empty(state, "--output", text);
+        break;
+    case 'h':
+        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+        break;
+    case ARGP_KEY_ARG:
+        take_arguments(state, target, text);
+        break;
+    case ARGP_KEY_END:
+        finish_common(state, options);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+static void finish_tracing(struct argp_state *state, struct options *options)
+{
+    struct session_options *session = &options->session;
+    const char *problem = NULL;
+
+    if (options->is_exact && options->has_budget)
+        problem = "--exact has no budget; give one or the other";
+    else if (session->budget_pct < LEAST_BUDGET_PCT || session->budget_pct > 100)
+        problem = "--budget: give a share from 0.1% to 100%, or --exact for no limit";
+    else if (options->interval && options->interval < LEAST_INTERVAL)
+        problem = "--interval: give 50ms or more";
+    else if (session->min_size > session->max_size)
+        problem = "--min-size is above --max-size, so nothing would be counted";
+    else if (session->target.user && !session->target.command)
+        problem = "--user is for a program after --; name one";
+    if (problem)
+        argp_failure(state, EXIT_USAGE, 0, "%s", problem);
+    if (options->is_exact)
+        session->budget_pct = 0;
+}
+
+static error_t parse_tracing(int key, char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+    g_autoptr(GError) error = NULL;
+
+    switch (key) {
+    case KEY_USER:
+        options->session.target.user = text;
+        break;
+    case KEY_BUDGET:
+        options->has_budget = parse_percent(text, &options->session.budget_pct, &error);
+        break;
+    case KEY_EXACT:
+        options->is_exact = true;
+        break;
+    case 'd':
+    case 'i':
+        parse_duration(text, key == 'd' ? &options->duration : &options->interval, &error);
+        break;
+    case KEY_MIN_SIZE:
+    case KEY_MAX_SIZE:
+        parse_size(text, key == KEY_MIN_SIZE ? &options->session.min_size : &options->session.max_size, &error);
+        break;
+    case 'n':
+        options->view.top = positive_number(state, "--top", text);
+        break;
+    case KEY_SORT:
+        options->view.sort = options_choose(state, "--sort", text, sort_names);
+        break;
+    case KEY_GROUP:
+        options->group = options_choose(state, "--group", text, group_names);
+        break;
+    case ARGP_KEY_END:
+        finish_tracing(state, options);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    for (const struct argp_option *option = tracing_options; error && (option->key || option->doc); option++)
+        if (option->key == key)
+            argp_failure(state, EXIT_USAGE, 0, "--%s: %s", option->name, error->message);
+    return 0;
+}
+
+static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+{
+    if (key != ARGP_KEY_INIT)
+        return ARGP_ERR_UNKNOWN;
+    for (int i = 0; state->root_argp->children[0].argp->children[i].argp; i++)
+        state->child_inputs[i] = state->input;
+    return 0;
+}
+
+void options_parse(struct options *options, struct argp own, bool traces, int argc, char **argv)
+{
+    static const struct argp common = {.options = common_options, .parser = parse_common};
+    static const struct argp tracing = {.options = tracing_options, .parser = parse_tracing};
+    static const struct argp_option none[] = {{0}};
+    const struct argp own_options = {.options = own.options ? own.options : none, .parser = own.parser};
+    const struct argp_child children[] = {{.argp = &common}, {.argp = &own_options}, {.argp = traces ? &tracing : NULL}, {0}};
+    const struct argp whole = {.parser = share_input, .args_doc = traces ? "[-- PROGRAM [ARG...]]" : NULL,
+                               .doc = own.doc, .children = children};
+
+    *options = (struct options){
+        .session = {.budget_pct = DEFAULT_BUDGET_PCT, .max_size = UINT64_MAX, .streams = {-1, -1, -1}},
+        .view.is_first = true,
+    };
+    argp_err_exit_status = EXIT_USAGE;
+    argp_parse(&whole, argc, argv, ARGP_IN_ORDER, NULL, options);
+}
+
+void options_clear(struct options *options)
+{
+    g_clear_pointer(&options->session.target.pids, g_array_unref);
+}

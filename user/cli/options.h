@@ -1,0 +1,37 @@
+// The options that the commands share. Bad usage ends the program with a message.
+#pragma once
+
+#include "trace/session.h"
+#include "view/view.h"
+
+#include <argp.h>
+
+enum format {
+    FORMAT_TEXT,
+    FORMAT_JSON,
+    FORMAT_CSV,
+};
+
+struct options {
+    struct session_options session;
+    struct view view;
+    enum group group;
+    enum format format;
+    const char *output; // or NULL
+    int64_t duration, interval; // 0 if not given
+    bool has_format, has_budget, is_exact;
+    bool repair;
+};
+
+// For a command's own options to use.
+#define FIRST_OWN_KEY 0x200
+
+// `own` parses the command's own options, with the struct options as its input. Without `traces`,
+// there are only the options for the target and the output.
+void options_parse(struct options *options, struct argp own, bool traces, int argc, char **argv);
+void options_clear(struct options *options);
+typedef struct options Options;
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)
+
+// The index of `text` among `names`, which end with NULL.
+int options_choose(struct argp_state *state, const char *option, const char *text, const char *const *names);

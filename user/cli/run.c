@@ -1,0 +1,133 @@
+#include "cli/run.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "cli/commands.h"
+#include "view/words.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#define MOST_EARLY_NOTICES 5
+
+// Blocked before there are threads, so that all inherit the mask.
+static int take_signals(void)
+{
+    static const int handled[] = {SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGWINCH};
+    // These would kill or stop us with breakpoints armed.
+    static const int unwanted[] = {SIGPIPE, SIGTTIN, SIGTTOU};
+    struct sigaction on_hangup;
+    sigset_t set;
+
+    sigemptyset(&set);
+    for (size_t i = 0; i < G_N_ELEMENTS(handled); i++)
+        sigaddset(&set, handled[i]);
+    if (!sigaction(SIGHUP, NULL, &on_hangup) && on_hangup.sa_handler != SIG_IGN) // as under nohup
+        sigaddset(&set, SIGHUP);
+    int signals = signalfd(-1, &set, SFD_CLOEXEC);
+    for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
+        sigaddset(&set, unwanted[i]);
+    sigprocmask(SIG_BLOCK, &set, NULL);
+    signal(SIGCHLD, SIG_DFL);
+    return signals;
+}
+
+static void announce(const Run *run)
+{
+    const struct options *options = run->options;
+    g_autoptr(Profile) profile = session_peek(run->session);
+    g_autofree char *method = words_method(profile);
+    g_autoptr(GString) line = g_string_new("Tracing ");
+    int notices = 0;
+
+    if (profile->processes->len == 1) {
+        const struct process *process = profile->processes->pdata[0];
+        g_string_append_printf(line, "%s (pid %d)", process->about.comm, process->about.pid);
+    } else {
+        g_string_append_printf(line, "%u processes", profile->processes->len);
+    }
+    g_string_append_printf(line, ", %s", method);
+    if (options->duration)
+        g_string_append_printf(line, ", for %g s", (double)options->duration / SECOND);
+    fprintf(stderr, "%s; Ctrl-C ends it.\n", line->str);
+
+    // Nobody should wait for a report that is bound to be empty.
+    pointers_each(struct process, process, profile->processes)
+        array_each(struct notice, notice, process->notices)
+            if (!target_is_everything(&options->session.target) && notices++ < MOST_EARLY_NOTICES)
+                complain("%s (pid %d): %s", process->about.comm, process->about.pid, notice->message);
+}
+
+bool run_start(Run *run, const struct options *options, GError **error)
+{
+    *run = (Run){.options = options, .signals = take_signals()};
+    run->session = session_start(&options->session, error);
+    if (!run->session)
+        return false;
+    run->next_tick = options->interval ? clock_now() + options->interval : NEVER;
+    run->end = options->duration ? clock_now() + options->duration : NEVER;
+    announce(run);
+    return true;
+}
+
+void run_clear(Run *run)
+{
+    session_free(g_steal_pointer(&run->session));
+}
+
+static enum happening stop(Run *run)
+{
+    session_stop(run->session);
+    return RUN_OVER;
+}
+
+enum happening run_wait(Run *run, int input)
+{
+    struct pollfd sources[] = {{run->signals, POLLIN, 0}, {session_finished_fd(run->session), POLLIN, 0}, {input, POLLIN, 0}};
+    // The last interval ends with the run, not a moment before it.
+    bool ticks = run->next_tick < run->end - run->options->interval / 10;
+    struct timespec timeout = clock_until(ticks ? run->next_tick : run->end);
+    struct signalfd_siginfo signal;
+
+    while (ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL) < 0)
+        continue;
+    if (sources[0].revents && read(run->signals, &signal, sizeof(signal)) == sizeof(signal)) {
+        if (signal.ssi_signo == SIGWINCH || signal.ssi_signo == SIGTSTP)
+            return signal.ssi_signo == SIGWINCH ? RUN_RESIZED : RUN_SUSPEND;
+        run->was_interrupted = true;
+        return stop(run);
+    }
+    if (sources[1].revents || (sources[2].revents & ~POLLIN) || clock_now() >= run->end)
+        return stop(run);
+    if (!ticks || clock_now() < run->next_tick)
+        return RUN_INPUT;
+    run->next_tick = MAX(run->next_tick, clock_now() - run->options->interval / 2) + run->options->interval;
+    return RUN_TICK;
+}
+
+void run_suspend(Run *run)
+{
+    session_suspend(run->session, true);
+    raise(SIGSTOP);
+    session_suspend(run->session, false);
+}
+
+Profile *run_snapshot(Run *run)
+{
+    Profile *profile = session_snapshot(run->session);
+
+    pointers_each(struct process, process, profile->processes)
+        run->has_measured |= process_is_measured(process);
+    if (!profile->processes->len && !run->has_measured)
+        notices_add(profile->notices, "no_process", "no process has matched the target; `heapsnoop top` lists them");
+    return profile;
+}
+
+int run_exit_status(Run *run)
+{
+    stop(run);
+    int status = session_command_status(run->session);
+    // Ctrl-C at a terminal reaches the command too, which is no failure of its own.
+    return status < 0 || (run->was_interrupted && status == 128 + SIGINT) ? EXIT_DONE : status;
+}

@@ -1,0 +1,36 @@
+// The life of a tracing command: start, wait for what happens, stop, and the exit status.
+#pragma once
+
+#include "cli/options.h"
+
+enum happening {
+    RUN_TICK,    // an interval has passed
+    RUN_INPUT,
+    RUN_RESIZED,
+    RUN_SUSPEND, // Ctrl-Z: put the terminal in order, then call run_suspend()
+    RUN_OVER,
+};
+
+typedef struct run {
+    const struct options *options;
+    Session *session;
+    int signals;
+    int64_t next_tick, end;
+    bool was_interrupted;
+    bool has_measured; // any process at all
+} Run;
+
+// Says "Tracing ..." once the probes are live.
+bool run_start(Run *run, const struct options *options, GError **error);
+void run_clear(Run *run);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
+
+// `input` is a descriptor to wait on as well, or -1. At RUN_OVER the counting has stopped.
+enum happening run_wait(Run *run, int input);
+void run_suspend(Run *run);
+Profile *run_snapshot(Run *run);
+// Stops the counting, if it is still going on.
+int run_exit_status(Run *run);
+
+// report.c: runs a command that prints its results.
+int run_report(struct options *options);

@@ -1,0 +1,144 @@
+#include "cli/commands.h"
+#include "cli/run.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "base/text.h"
+#include "view/terminal.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define LAST_LINE_BYTES 512
+
+// What a launched command prints would tear the screen. It goes to a file, not a pipe, since the
+// command may outlive us.
+struct capture {
+    int fd;
+    char *path;
+    char *last_line;
+};
+
+static bool capture_start(struct capture *capture, struct session_options *session, GError **error)
+{
+    capture->fd = g_file_open_tmp("heapsnoop-output-XXXXXX", &capture->path, error);
+    if (capture->fd < 0)
+        return false;
+    fcntl(capture->fd, F_SETFD, FD_CLOEXEC);
+    session->streams[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    session->streams[STDOUT_FILENO] = capture->fd;
+    session->streams[STDERR_FILENO] = isatty(STDERR_FILENO) ? capture->fd : -1;
+    return true;
+}
+
+static const char *capture_last_line(struct capture *capture)
+{
+    char tail[LAST_LINE_BYTES + 1] = "";
+    struct stat status;
+
+    if (capture->fd < 0 || fstat(capture->fd, &status) ||
+        pread(capture->fd, tail, LAST_LINE_BYTES, MAX(status.st_size - LAST_LINE_BYTES, 0)) <= 0)
+        return NULL;
+    const char *newline = strrchr(g_strchomp(tail), '\n');
+    g_autofree char *line = text_printable(newline ? newline + 1 : tail);
+    g_free(capture->last_line);
+    return capture->last_line = g_strconcat("output: ", line, NULL);
+}
+
+static void capture_end(struct capture *capture, bool is_running)
+{
+    char buffer[65536];
+    ssize_t got;
+
+    for (off_t at = 0; capture->fd >= 0 && !is_running && (got = pread(capture->fd, buffer, sizeof(buffer), at)) > 0; at += got)
+        fwrite(buffer, 1, got, stdout);
+    if (capture->fd >= 0 && is_running)
+        complain("the command is still running, and its output goes on to %s", capture->path);
+    else if (capture->fd >= 0)
+        unlink(capture->path);
+    close_fd(&capture->fd);
+    g_free(capture->path);
+    g_free(capture->last_line);
+}
+
+// False to quit.
+static bool read_keys(struct top *top)
+{
+    for (int key; (key = terminal_key());)
+        if (!top_press(top, key))
+            return false;
+    return true;
+}
+
+static enum happening interact(Run *run, struct top *top, struct capture *capture)
+{
+    for (;;) {
+        g_autoptr(GArray) focus = top_focus(top);
+        session_focus(run->session, focus);
+        top->status = capture_last_line(capture);
+        terminal_draw(top);
+
+        enum happening happening = run_wait(run, STDIN_FILENO);
+        if (happening == RUN_OVER || (happening == RUN_INPUT && !read_keys(top)))
+            return happening;
+        if (happening == RUN_TICK)
+            top_update(top, run_snapshot(run));
+        if (happening == RUN_SUSPEND) {
+            terminal_release();
+            run_suspend(run);
+        }
+        if (happening == RUN_SUSPEND || happening == RUN_RESIZED)
+            terminal_resize();
+    }
+}
+
+static void show(Run *run, struct capture *capture)
+{
+    const struct options *options = run->options;
+    struct top top;
+
+    top_init(&top, options->group, options->view.sort, options->view.top);
+    top_update(&top, session_peek(run->session));
+    terminal_open();
+    enum happening last = interact(run, &top, capture);
+    terminal_release();
+    // The screen is gone, so a run that ends by itself leaves its last frame behind.
+    if (last == RUN_OVER && !run->was_interrupted) {
+        top.is_paused = false;
+        top_update(&top, run_snapshot(run));
+        view_text(stdout, top.rows, &options->view);
+    }
+    top_clear(&top);
+}
+
+static int run_full_screen(struct options *options)
+{
+    g_autoptr(GError) error = NULL;
+    g_auto(Run) run = {0};
+    struct capture capture = {.fd = -1};
+
+    if ((options->session.target.command && !capture_start(&capture, &options->session, &error)) ||
+        !run_start(&run, options, &error)) {
+        complain("%s", error->message);
+        capture_end(&capture, false);
+        return EXIT_FAILED;
+    }
+    show(&run, &capture);
+    int status = run_exit_status(&run);
+    capture_end(&capture, session_command_status(run.session) < 0);
+    return status;
+}
+
+int command_top(int argc, char **argv)
+{
+    g_auto(Options) options = {0};
+    options_parse(&options, (struct argp){.doc = "Show who allocates and grows right now: on the full screen "
+                                                 "at a terminal, else as plain frames."}, true, argc, argv);
+    options.view.subject = SUBJECT_PROCESSES;
+    if (options.format != FORMAT_TEXT)
+        return run_report(&options);
+    options.interval = options.interval ? options.interval : SECOND;
+    return !options.output && terminal_is_capable() ? run_full_screen(&options) : run_report(&options);
+}

@@ -1,0 +1,284 @@
+#include "elf/image.h"
+
+#include "base/scope.h"
+
+#include <string.h>
+
+#define MAX_SEGMENTS 256
+#define MAX_SECTIONS 65536
+#define MAX_DYNAMIC_TAGS 4096
+
+struct relocation {
+    uint64_t address;
+    uint64_t target; // 0 if it lies in another file
+    bool is_got;
+};
+
+struct image {
+    int fd;
+    Elf *elf;
+    uint64_t entry;
+    GArray *segments; // GElf_Phdr
+    GArray *code;
+    GArray *symbols;
+    GArray *relocations;
+};
+
+Image *image_open(int fd, GError **error)
+{
+    g_autoptr(Image) image = g_new0(Image, 1);
+    GElf_Ehdr header;
+    size_t segments, sections;
+
+    elf_version(EV_CURRENT);
+    image->fd = fd;
+    image->segments = g_array_new(false, false, sizeof(GElf_Phdr));
+    image->code = g_array_new(false, false, sizeof(struct range));
+    // libelf allocates for every section at once, and a count of 0 means "see elsewhere".
+    Elf64_Ehdr raw;
+    if (pread(fd, &raw, sizeof(raw), 0) == sizeof(raw) && !memcmp(raw.e_ident, ELFMAG, SELFMAG) &&
+        (raw.e_ident[EI_CLASS] != ELFCLASS64 || raw.e_shnum || !raw.e_shoff))
+        image->elf = elf_begin(fd, ELF_C_READ, NULL);
+    if (!image->elf || !gelf_getehdr(image->elf, &header) || elf_getphdrnum(image->elf, &segments) ||
+        elf_getshdrnum(image->elf, &sections) || segments > MAX_SEGMENTS || sections > MAX_SECTIONS)
+        return (void)fail(error, "not a valid ELF file"), NULL;
+    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64)
+        return (void)fail(error, "a 32-bit or foreign program"), NULL;
+
+    image->entry = header.e_entry;
+    for (int i = 0; i < (int)segments; i++) {
+        GElf_Phdr segment;
+        if (!gelf_getphdr(image->elf, i, &segment) || segment.p_type != PT_LOAD ||
+            segment.p_vaddr + segment.p_filesz < segment.p_vaddr)
+            continue;
+        g_array_append_val(image->segments, segment);
+        struct range range = {segment.p_vaddr, segment.p_vaddr + segment.p_filesz};
+        if (segment.p_flags & PF_X)
+            g_array_append_val(image->code, range);
+    }
+    return g_steal_pointer(&image);
+}
+
+void image_free(Image *image)
+{
+    if (!image)
+        return;
+    g_array_unref(image->segments);
+    g_array_unref(image->code);
+    g_clear_pointer(&image->symbols, g_array_unref);
+    g_clear_pointer(&image->relocations, g_array_unref);
+    elf_end(image->elf);
+    g_free(image);
+}
+
+Elf *image_elf(const Image *image)
+{
+    return image->elf;
+}
+
+uint64_t image_entry(const Image *image)
+{
+    return image->entry;
+}
+
+const GArray *image_code_ranges(const Image *image)
+{
+    return image->code;
+}
+
+static bool is_bounded(Elf_Scn *section, GElf_Shdr *header)
+{
+    return section && gelf_getshdr(section, header) && header->sh_size <= MAX_TABLE_BYTES &&
+           !(header->sh_flags & SHF_COMPRESSED);
+}
+
+static const char *string_at(const Image *image, size_t table, size_t offset)
+{
+    GElf_Shdr header;
+    return is_bounded(elf_getscn(image->elf, table), &header)
+               ? elf_strptr(image->elf, table, offset)
+               : NULL;
+}
+
+Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
+{
+    size_t names;
+    if (elf_getshdrstrndx(image->elf, &names))
+        return NULL;
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(image->elf, section));)
+        if (gelf_getshdr(section, header) &&
+            !g_strcmp0(string_at(image, names, header->sh_name), name))
+            return is_bounded(section, header) ? section : NULL;
+    return NULL;
+}
+
+static Elf_Data *section_data(const Image *image, const char *name, GElf_Shdr *header)
+{
+    Elf_Scn *section = image_section(image, name, header);
+    return section ? elf_getdata(section, NULL) : NULL;
+}
+
+static const GElf_Phdr *segment_at(const Image *image, uint64_t address)
+{
+    array_each(GElf_Phdr, segment, image->segments)
+        if (address - segment->p_vaddr < segment->p_filesz)
+            return segment;
+    return NULL;
+}
+
+bool image_offset_of(const Image *image, uint64_t address, uint64_t *offset)
+{
+    const GElf_Phdr *segment = segment_at(image, address);
+    if (segment)
+        *offset = address - segment->p_vaddr + segment->p_offset;
+    return segment;
+}
+
+size_t image_read(const Image *image, uint64_t address, void *buffer, size_t length)
+{
+    const GElf_Phdr *segment = segment_at(image, address);
+    if (!segment)
+        return 0;
+    uint64_t into = address - segment->p_vaddr;
+    ssize_t got = pread(image->fd, buffer, MIN(length, segment->p_filesz - into),
+                        (off_t)(segment->p_offset + into));
+    return MAX(got, 0);
+}
+
+static void read_symbols(Image *image, const char *table, bool exported)
+{
+    GElf_Shdr header;
+    GElf_Sym entry;
+    Elf_Data *data = section_data(image, table, &header);
+
+    for (int i = 1; data && gelf_getsym(data, i, &entry); i++) {
+        int type = GELF_ST_TYPE(entry.st_info);
+        struct symbol symbol = {
+            .name = string_at(image, header.sh_link, entry.st_name),
+            .address = entry.st_value,
+            .size = entry.st_size,
+            .defined = entry.st_shndx != SHN_UNDEF,
+            .exported = exported,
+            .is_function = type == STT_FUNC,
+        };
+        if (symbol.name && *symbol.name && type != STT_FILE && type != STT_TLS)
+            g_array_append_val(image->symbols, symbol);
+    }
+}
+
+const GArray *image_symbols(Image *image)
+{
+    if (!image->symbols) {
+        image->symbols = g_array_new(false, false, sizeof(struct symbol));
+        read_symbols(image, ".dynsym", true);
+        read_symbols(image, ".symtab", false);
+    }
+    return image->symbols;
+}
+
+static const struct symbol *find_symbol(Image *image, const char *name, bool defined)
+{
+    array_each(struct symbol, symbol, image_symbols(image))
+        if (symbol->defined == defined && symbol->name[0] == name[0] && !strcmp(symbol->name, name))
+            return symbol;
+    return NULL;
+}
+
+const struct symbol *image_find(Image *image, const char *name)
+{
+    return find_symbol(image, name, true);
+}
+
+bool image_imports(Image *image, const char *name)
+{
+    return find_symbol(image, name, false);
+}
+
+static int compare_relocations(const void *left, const void *right)
+{
+    const struct relocation *a = left, *b = right;
+    return COMPARE(a->address, b->address);
+}
+
+static void read_relocations(Image *image, const char *table)
+{
+    GElf_Shdr header;
+    GElf_Rela entry;
+    Elf_Data *symbols = section_data(image, ".dynsym", &header);
+    Elf_Data *data = section_data(image, table, &header);
+
+    for (int i = 0; data && gelf_getrela(data, i, &entry); i++) {
+        uint64_t type = GELF_R_TYPE(entry.r_info);
+        struct relocation relocation = {
+            .address = entry.r_offset,
+            .is_got = type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT,
+        };
+        GElf_Sym symbol;
+        if (type == R_X86_64_RELATIVE)
+            relocation.target = entry.r_addend;
+        else if ((relocation.is_got || type == R_X86_64_64) && symbols &&
+                 gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol) &&
+                 symbol.st_shndx != SHN_UNDEF && GELF_ST_TYPE(symbol.st_info) != STT_GNU_IFUNC)
+            relocation.target = symbol.st_value + entry.r_addend;
+        g_array_append_val(image->relocations, relocation);
+    }
+}
+
+static const struct relocation *relocation_at(Image *image, uint64_t address)
+{
+    if (!image->relocations) {
+        image->relocations = g_array_new(false, false, sizeof(struct relocation));
+        read_relocations(image, ".rela.dyn");
+        read_relocations(image, ".rela.plt");
+        g_array_sort(image->relocations, compare_relocations);
+    }
+    unsigned index;
+    struct relocation wanted = {.address = address};
+    return g_array_binary_search(image->relocations, &wanted, compare_relocations, &index)
+               ? &g_array_index(image->relocations, struct relocation, index)
+               : NULL;
+}
+
+bool image_pointer(Image *image, uint64_t address, uint64_t *target)
+{
+    const struct relocation *relocation = relocation_at(image, address);
+    if (relocation)
+        *target = relocation->target;
+    else if (image_read(image, address, target, sizeof(*target)) != sizeof(*target))
+        return false;
+    return *target != 0;
+}
+
+bool image_got_slot(Image *image, uint64_t address, uint64_t *target)
+{
+    const struct relocation *relocation = relocation_at(image, address);
+    return relocation && relocation->is_got && image_pointer(image, address, target);
+}
+
+GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
+{
+    GPtrArray *strings = g_ptr_array_new();
+    GElf_Shdr header;
+    GElf_Dyn entry;
+    Elf_Data *data = section_data(image, ".dynamic", &header);
+
+    for (int i = 0; data && i < MAX_DYNAMIC_TAGS && gelf_getdyn(data, i, &entry); i++) {
+        const char *value =
+            entry.d_tag == tag ? string_at(image, header.sh_link, entry.d_un.d_val) : NULL;
+        if (value && strnlen(value, PATH_MAX) < PATH_MAX)
+            g_ptr_array_add(strings, (void *)g_intern_string(value));
+    }
+    return strings;
+}
+
+uint64_t image_dynamic_slot(const Image *image, int64_t tag)
+{
+    GElf_Shdr header;
+    GElf_Dyn entry;
+    Elf_Data *data = section_data(image, ".dynamic", &header);
+
+    for (int i = 0; data && i < MAX_DYNAMIC_TAGS && gelf_getdyn(data, i, &entry); i++)
+        if (entry.d_tag == tag)
+            return header.sh_addr + i * sizeof(Elf64_Dyn) + offsetof(Elf64_Dyn, d_un);
+    return 0;
+}

@@ -1,0 +1,70 @@
+// The loaded BPF programs and their maps.
+#pragma once
+
+#include "include/counts.h"
+#include "include/process.h"
+#include "include/site.h"
+#include "kernel/uprobes.h"
+
+#include <bpf/libbpf.h>
+
+typedef struct kernel Kernel;
+
+enum ring {
+    RING_PROCESSES, // struct process_event
+    RING_ALERTS,    // struct budget_alert
+    RING_STACKS,    // struct stack_record, or nothing: "empty the counts"
+};
+
+// kernel.c
+
+// Completes the settings that describe heapsnoop itself and this machine.
+Kernel *kernel_open(struct settings settings, GError **error);
+void kernel_free(Kernel *kernel);
+
+Uprobes *kernel_uprobes(const Kernel *kernel);
+const struct process_identity *kernel_self(const Kernel *kernel);
+// Free with ring_buffer__free().
+struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_sample_fn handle,
+                                void *context);
+void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs);
+// Across the run.
+uint64_t kernel_losses(const Kernel *kernel, enum loss loss);
+
+// processes.c: each is false, or empty, once the process has gone
+
+bool kernel_enrol(Kernel *kernel, int pid, struct process_identity *identity);
+// As struct code_mapping.
+GArray *kernel_list_code(Kernel *kernel, int pid);
+// The inode that a mapping of this file would have, or 0.
+uint64_t kernel_inode_of(Kernel *kernel, int fd);
+// `result` may be NULL.
+bool kernel_steer(Kernel *kernel, const struct process_identity *identity, enum command_type type,
+                  uint32_t argument, struct command *result);
+// After an exec it is false too, but gives the state of the program that took over.
+bool kernel_read_process(Kernel *kernel, const struct process_identity *identity,
+                         struct process_state *state);
+
+// tables.c: for one thread at a time
+
+bool kernel_add_site(Kernel *kernel, const struct site *site, uint64_t *cookie);
+void kernel_remove_site(Kernel *kernel, uint64_t cookie);
+// `inner_calls` holds uint32_t and `rows` struct unwind_row. Either may be NULL. The record is
+// stored even if there was no room for them.
+bool kernel_put_file(Kernel *kernel, uint64_t inode, struct file_record *record,
+                     const GArray *inner_calls, const GArray *rows);
+void kernel_remove_file(Kernel *kernel, uint64_t inode, const struct file_record *record,
+                        const GArray *inner_calls);
+
+// counts.c: for one thread at a time
+
+struct count_batch {
+    const struct count_key *keys;
+    const struct count *counts;
+    unsigned length;
+};
+
+// All that was counted since the last call, which also ends the life of the last batch.
+struct count_batch kernel_take_counts(Kernel *kernel);
+// From now on each stack's frames are sent again.
+void kernel_forget_stacks(Kernel *kernel);

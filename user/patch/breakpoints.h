@@ -1,0 +1,33 @@
+// Pauses and resumes one address space's probes by writing single bytes of its code. This is the
+// only code that writes to a target.
+//
+// Pausing writes the file's own byte, which is always safe. A breakpoint that the kernel does not
+// own kills the process, so the caller must forget a file's sites before the link on them closes.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef struct breakpoints Breakpoints;
+
+// Bound to the address space that the process has now, whatever later becomes of the pid.
+Breakpoints *breakpoints_open(int pid);
+void breakpoints_free(Breakpoints *breakpoints);
+
+enum site_state {
+    SITE_ARMED,
+    SITE_PAUSED,
+    SITE_ALTERED, // neither, or unreadable; it is left alone
+};
+
+// What the site's byte is now.
+enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t address, uint8_t original);
+// Takes charge of a site. It will be resumed only if `owned`: our link covers it, and the kernel was
+// seen to install it here or in the address space that this one was forked from.
+void breakpoints_add(Breakpoints *breakpoints, uint32_t file, uint64_t address, uint8_t original,
+                     bool owned);
+void breakpoints_forget(Breakpoints *breakpoints, uint32_t file);
+
+// False if a write failed.
+bool breakpoints_pause(Breakpoints *breakpoints);
+bool breakpoints_resume(Breakpoints *breakpoints);

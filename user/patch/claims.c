@@ -1,0 +1,52 @@
+// Claims are byte-range locks. Every eventfd on a host has the same anonymous inode, whatever its
+// namespaces, which no path in a file system has.
+#include "patch/claims.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/eventfd.h>
+
+#define FIRST_BYTE (0x68656170LL << 24) // "heap"
+#define BYTES_FOR_EACH_CLAIM (1LL << 32)
+
+static struct flock byte_for(enum claim claim, uint32_t tgid, short type)
+{
+    return (struct flock){
+        .l_type = type, .l_start = FIRST_BYTE + claim * BYTES_FOR_EACH_CLAIM + tgid, .l_len = 1};
+}
+
+int claims_open(void)
+{
+    int claims = eventfd(0, EFD_CLOEXEC);
+    claim_take(claims, CLAIM_PRESENT, 0);
+    return claims;
+}
+
+bool claim_take(int claims, enum claim claim, uint32_t tgid)
+{
+    struct flock lock = byte_for(claim, tgid, claim == CLAIM_WRITING ? F_WRLCK : F_RDLCK);
+    return !fcntl(claims, F_OFD_SETLK, &lock) || errno != EAGAIN;
+}
+
+void claim_release(int claims, enum claim claim, uint32_t tgid)
+{
+    struct flock lock = byte_for(claim, tgid, F_UNLCK);
+    fcntl(claims, F_OFD_SETLK, &lock);
+}
+
+static bool is_locked(int claims, struct flock lock)
+{
+    return !fcntl(claims, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
+}
+
+bool claim_held_by_other(int claims, enum claim claim, uint32_t tgid)
+{
+    return is_locked(claims, byte_for(claim, tgid, F_WRLCK));
+}
+
+bool claim_any_by_other(int claims, enum claim claim)
+{
+    struct flock lock = byte_for(claim, 0, F_WRLCK);
+    lock.l_len = BYTES_FOR_EACH_CLAIM;
+    return is_locked(claims, lock);
+}

@@ -1,0 +1,23 @@
+// All tracers of a process share its breakpoint bytes, so instances of heapsnoop tell each other
+// what they are doing with them. Claims are host-wide, across namespaces, and end with their holder.
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum claim {
+    CLAIM_PRESENT, // for tgid 0: an instance is running
+    CLAIM_ARMED,   // "I count every call, so do not pause"
+    CLAIM_HOT,     // "this process is over my budget"
+    CLAIM_WRITING, // exclusive: "the bytes are mine for now"
+};
+
+// A descriptor, or -1.
+int claims_open(void);
+
+// False only for an exclusive claim that another instance holds.
+bool claim_take(int claims, enum claim claim, uint32_t tgid);
+void claim_release(int claims, enum claim claim, uint32_t tgid);
+bool claim_held_by_other(int claims, enum claim claim, uint32_t tgid);
+// For any process at all.
+bool claim_any_by_other(int claims, enum claim claim);

@@ -1,0 +1,307 @@
+// Plans malloc and its relatives, in whichever implementation a file holds.
+#include "plan/flow.h"
+#include "plan/planner.h"
+
+#include "base/scope.h"
+
+#include <string.h>
+
+#define MAX_PREFIX 32
+#define MAX_OVERFLOW_SEARCH 16
+
+enum role {
+    ALLOCATES,
+    MAPS_ONLY,      // not probed, but any memory that it maps is the allocator's
+    OVERFLOWS_ONLY, // goes on to realloc, perhaps in another file, unless the size overflows
+};
+
+struct function {
+    const char *name;
+    struct signature signature;
+    enum role role;
+};
+
+static const struct function c_functions[] = {
+    {"malloc", {.size = 1}, ALLOCATES},
+    {"calloc", {.count = 1, .size = 2}, ALLOCATES},
+    {"realloc", {.block = 1, .size = 2}, ALLOCATES},
+    {"memalign", {.alignment = 1, .size = 2}, ALLOCATES},
+    {"aligned_alloc", {.alignment = 1, .size = 2}, ALLOCATES},
+    {"posix_memalign", {.alignment = 2, .size = 3}, ALLOCATES},
+    {"valloc", {.size = 1, .page_aligned = true}, ALLOCATES},
+    {"pvalloc", {.size = 1, .page_aligned = true}, ALLOCATES},
+    {"free", {0}, MAPS_ONLY},
+    {0},
+};
+
+static const struct function cxx_functions[] = {
+    {"_Znwm", {.size = 1}, ALLOCATES},
+    {"_Znam", {.size = 1}, ALLOCATES},
+    {"_ZnwmRKSt9nothrow_t", {.size = 1}, ALLOCATES},
+    {"_ZnamRKSt9nothrow_t", {.size = 1}, ALLOCATES},
+    {"_ZnwmSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES},
+    {"_ZnamSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES},
+    {"_ZnwmSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES},
+    {"_ZnamSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES},
+    {"_ZdlPv", {0}, MAPS_ONLY},
+    {"_ZdlPvm", {0}, MAPS_ONLY},
+    {0},
+};
+
+// What a linked-in allocator runs before main, if the program keeps its symbols.
+static const struct function constructors[] = {
+    {"jemalloc_constructor", {0}, MAPS_ONLY},
+    {"_mi_process_init", {0}, MAPS_ONLY},
+    {0},
+};
+
+static const struct function libc_functions[] = {
+    {"reallocarray", {0}, OVERFLOWS_ONLY},
+    {0},
+};
+
+static const struct function jemalloc_functions[] = {
+    {"mallocx", {.size = 1}, ALLOCATES},
+    {"rallocx", {.block = 1, .size = 2}, ALLOCATES},
+    {"xallocx", {.block = 1, .size = 2}, ALLOCATES},
+    {"dallocx", {0}, MAPS_ONLY},
+    {"sdallocx", {0}, MAPS_ONLY},
+    {"mallctl", {0}, MAPS_ONLY},
+    {0},
+};
+
+static const struct function tcmalloc_functions[] = {
+    {"malloc_skip_new_handler", {.size = 1}, ALLOCATES},
+    {0},
+};
+
+static const struct function mimalloc_functions[] = {
+    {"zalloc", {.size = 1}, ALLOCATES},
+    {"malloc_small", {.size = 1}, ALLOCATES},
+    {"zalloc_small", {.size = 1}, ALLOCATES},
+    {"mallocn", {.count = 1, .size = 2}, ALLOCATES},
+    {"new_n", {.count = 1, .size = 2}, ALLOCATES},
+    {"reallocn", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
+    {"reallocarray", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
+    {"reallocf", {.block = 1, .size = 2}, ALLOCATES},
+    {"rezalloc", {.block = 1, .size = 2}, ALLOCATES},
+    {"recalloc", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
+    {"malloc_aligned", {.size = 1, .alignment = 2}, ALLOCATES},
+    {"zalloc_aligned", {.size = 1, .alignment = 2}, ALLOCATES},
+    {"calloc_aligned", {.count = 1, .size = 2, .alignment = 3}, ALLOCATES},
+    {"realloc_aligned", {.block = 1, .size = 2}, ALLOCATES},
+    {"heap_malloc", {.size = 2}, ALLOCATES},
+    {"heap_zalloc", {.size = 2}, ALLOCATES},
+    {"heap_calloc", {.count = 2, .size = 3}, ALLOCATES},
+    {"heap_realloc", {.block = 2, .size = 3}, ALLOCATES},
+    {0},
+};
+
+// The first whose marker a file defines is its allocator. The others export glibc's names too.
+static const struct allocator {
+    enum layer layer;
+    const char *marker;
+    const char *prefix; // NULL: whatever stands before the marker, which the build chooses
+    const struct function *own_functions;
+} allocators[] = {
+    {LAYER_JEMALLOC, "rallocx", NULL, jemalloc_functions},
+    {LAYER_TCMALLOC, "tc_malloc", "tc_", tcmalloc_functions},
+    {LAYER_MIMALLOC, "mi_malloc", "mi_", mimalloc_functions},
+    {LAYER_MUSL, "__dls3", "", libc_functions},
+    {LAYER_MUSL, "__libc_malloc_impl", "", libc_functions},
+    {LAYER_GLIBC, "__libc_malloc", "", libc_functions},
+    {LAYER_MALLOC, "malloc", "", NULL},
+};
+
+struct entry {
+    uint64_t address;
+    const char *name;
+    const struct function *function;
+    enum layer layer;
+};
+
+static char *find_prefix(Image *image, const struct allocator *allocator)
+{
+    if (allocator->prefix)
+        return image_find(image, allocator->marker) ? g_strdup(allocator->prefix) : NULL;
+    array_each(struct symbol, symbol, image_symbols(image))
+        if (symbol->defined && symbol->is_function && strnlen(symbol->name, MAX_PREFIX) < MAX_PREFIX &&
+            g_str_has_suffix(symbol->name, allocator->marker)) {
+            g_autofree char *prefix =
+                g_strndup(symbol->name, strlen(symbol->name) - strlen(allocator->marker));
+            g_autofree char *plain = g_strconcat(prefix, "malloc", NULL);
+            if (image_find(image, plain))
+                return g_steal_pointer(&prefix);
+        }
+    return NULL;
+}
+
+static const struct entry *entry_at(const GArray *entries, uint64_t address)
+{
+    array_each(struct entry, entry, entries)
+        if (entry->address == address)
+            return entry;
+    return NULL;
+}
+
+static void collect(struct planner *planner, GArray *entries, enum layer layer, const char *prefix,
+                    const struct function *functions)
+{
+    for (const struct function *function = functions; function && function->name; function++) {
+        g_autofree char *name = g_strconcat(prefix, function->name, NULL);
+        const struct symbol *symbol = image_find(planner->image, name);
+        if (!symbol || !symbol->is_function)
+            continue;
+        struct entry entry = {entry_resolve(planner, symbol->address), symbol->name, function, layer};
+        if (!entry_at(entries, entry.address))
+            g_array_append_val(entries, entry);
+    }
+}
+
+static void collect_allocator(struct planner *planner, GArray *entries,
+                              const struct allocator *allocator, const char *prefix)
+{
+    const struct symbol *plain = image_find(planner->image, "malloc");
+    bool is_libc = allocator->own_functions == libc_functions;
+
+    collect(planner, entries, allocator->layer, prefix, c_functions);
+    collect(planner, entries, allocator->layer, prefix, allocator->own_functions);
+    collect(planner, entries, allocator->layer, "", constructors);
+    // Beside a prefixed allocator, a static program may hold the C library's as well.
+    if (is_libc || !plain || !entry_at(entries, entry_resolve(planner, plain->address)))
+        return;
+    planner->plan->interposes = plain->exported;
+    collect(planner, entries, allocator->layer, "", c_functions);
+    collect(planner, entries, allocator->layer, "", cxx_functions);
+}
+
+static void add_overflow_site(struct planner *planner, const struct entry *entry)
+{
+    struct instruction instruction = {.next = entry->address};
+    struct site site = {
+        .size = operand_constant(-1),
+        .count = operand_constant(1),
+        .subject = operand_constant(0),
+        .layer = entry->layer,
+    };
+
+    for (int i = 0; i < MAX_OVERFLOW_SEARCH && instruction.op < OP_CALL; i++)
+        if (!decode(planner->decoder, instruction.next, &instruction))
+            return;
+    if (instruction.condition != IF_OVERFLOW && instruction.condition != IF_NO_OVERFLOW)
+        return;
+    uint64_t address =
+        instruction.condition == IF_OVERFLOW ? (uint64_t)instruction.to.value : instruction.next;
+    if (decode(planner->decoder, address, &instruction) && instruction.op != OP_CALL &&
+        instruction.op != OP_NOTHING)
+        planner_add_site(planner, address, entry->name, site);
+}
+
+// The flags that say how the entry's code leads to other entries.
+static uint32_t study_nesting(struct planner *planner, const GArray *entries, const GArray *probed,
+                              const struct entry *entry)
+{
+    g_autoptr(GArray) reached = g_array_new(false, false, sizeof(uint64_t));
+    g_autoptr(GArray) calls = reach_calls(planner, entry->address, probed, reached);
+    uint32_t flags = 0;
+
+    array_each(uint64_t, address, reached) {
+        struct signature inner = entry_at(entries, *address)->function->signature;
+        flags |= SITE_FORWARDS | (inner.alignment || inner.page_aligned ? SITE_JUMPS_TO_ALIGNED
+                                                                        : SITE_JUMPS_TO_PLAIN);
+    }
+    array_each(struct instruction, call, calls)
+        planner_add_inner_call(planner, call);
+    // With no unwind tables, a mapping is known to be malloc's by its direct caller alone.
+    if (entry->function == c_functions && !cfi_function_at(planner->cfi, entry->address))
+        reach_add_inner_calls(planner, entry->address, 1);
+    // Any callee may jump on to an entry. Only malloc itself is known to be the end of the line.
+    bool is_malloc = entry->function == c_functions && entry->layer != LAYER_MIMALLOC;
+    return is_malloc ? flags : flags | SITE_FORWARDS;
+}
+
+static void add_sites(struct planner *planner, const GArray *entries)
+{
+    g_autoptr(GArray) probed = g_array_new(false, false, sizeof(uint64_t));
+
+    array_each(struct entry, entry, entries)
+        if (entry->function->role == ALLOCATES)
+            g_array_append_val(probed, entry->address);
+    array_each(struct entry, entry, entries) {
+        if (entry->function->role == OVERFLOWS_ONLY) {
+            add_overflow_site(planner, entry);
+            continue;
+        }
+        uint32_t nesting = study_nesting(planner, entries, probed, entry);
+        if (entry->function->role != ALLOCATES)
+            continue;
+        struct site site;
+        uint64_t address = entry_site(planner, entry->address, entry->function->signature, &site);
+        site.flags |= nesting;
+        site.layer = entry->layer;
+        planner_add_site(planner, address, entry->name, site);
+    }
+}
+
+static void add_mapping_sites(struct planner *planner, bool is_libc)
+{
+    static const struct {
+        const char *name;
+        struct signature signature;
+        uint32_t flags;
+    } functions[] = {
+        {"mmap", {.size = 2, .count = 3, .block = 4}, 0},
+        {"mremap", {.size = 3, .count = 2, .block = 1}, SITE_MREMAP},
+        {"brk", {.size = 1}, SITE_BRK},
+    };
+
+    // tcmalloc has these too, and makes the system calls itself. Others' would be wrappers.
+    if (!is_libc && (!(planner->plan->layers & LAYER_BIT(LAYER_TCMALLOC)) || image_imports(planner->image, "dlsym")))
+        return;
+    for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
+        const struct symbol *symbol = image_find(planner->image, functions[i].name);
+        struct site site;
+        if (!symbol || !symbol->is_function)
+            continue;
+        uint64_t address = entry_site(planner, entry_resolve(planner, symbol->address), functions[i].signature, &site);
+        site.layer = LAYER_MMAP;
+        site.flags = functions[i].flags;
+        planner_add_site(planner, address, functions[i].name, site);
+    }
+}
+
+// A malloc that can reach the C library's is taken for a wrapper, whose calls are counted there.
+static bool is_wrapper(struct planner *planner)
+{
+    if (!image_imports(planner->image, "dlsym") && !image_imports(planner->image, "__libc_malloc"))
+        return false;
+    planner->plan->gap = "its malloc is not one that heapsnoop knows: only the calls that it passes "
+                         "on to the C library are counted";
+    return true;
+}
+
+void plan_native_allocator(struct planner *planner)
+{
+    g_autoptr(GArray) entries = g_array_new(false, false, sizeof(struct entry));
+    // CPython's private copy of mimalloc is reached through its allocator table.
+    bool is_python = image_find(planner->image, "PyObject_Malloc");
+    // Before 2.32, glibc's loader exported a small malloc for its own start.
+    bool is_loader = image_find(planner->image, "_rtld_global");
+
+    for (const struct allocator *allocator = allocators;
+         allocator < allocators + G_N_ELEMENTS(allocators); allocator++) {
+        g_autofree char *prefix = find_prefix(planner->image, allocator);
+        const struct symbol *marker = image_find(planner->image, allocator->marker);
+        if (!prefix || (is_python && allocator->layer == LAYER_MIMALLOC))
+            continue;
+        if (allocator->layer == LAYER_MALLOC &&
+            (entries->len || is_loader || !marker->is_function || is_wrapper(planner)))
+            continue;
+        collect_allocator(planner, entries, allocator, prefix);
+        if (planner->plan->interposes)
+            break;
+    }
+    add_sites(planner, entries);
+    if (entries->len)
+        add_mapping_sites(planner, planner->plan->layers & LIBC_LAYERS);
+}

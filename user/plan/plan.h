@@ -1,0 +1,24 @@
+// Where to probe a file, worked out from the file alone.
+#pragma once
+
+#include "elf/cfi.h"
+#include "include/site.h"
+
+struct planned_site {
+    struct site site; // but for the file's id
+    const char *function;
+    uint8_t first_byte;
+};
+
+struct plan {
+    GArray *sites;       // struct planned_site
+    GArray *inner_calls; // uint32_t: the file offsets of the last bytes of the allocator's calls
+    uint32_t layers;     // LAYER_BITs
+    bool interposes;     // it exports a malloc that takes the C library's place
+    const char *runtime; // such as "py3.11" or "go"; NULL for plain native code
+    const char *gap;     // why allocations in this file will be missed, or NULL
+};
+
+// The strings in a plan are interned.
+struct plan *plan_file(Image *image, Cfi *cfi);
+void plan_free(struct plan *plan);

@@ -1,0 +1,51 @@
+// What the parts of plan/ share while they plan one file.
+#pragma once
+
+#include "elf/decode.h"
+#include "plan/plan.h"
+
+#define MAX_SITES_PER_FILE 2048
+#define MAX_FOLLOWED 1000000 // instructions, in all of one file
+
+struct planner {
+    Image *image;
+    Cfi *cfi;
+    Decoder *decoder;
+    struct plan *plan;
+    GHashTable *functions; // decoded, by their range
+    // Bounds on the work that a hostile file can cause
+    uint64_t decoded_bytes;
+    uint64_t followed;
+};
+
+// The arguments of an allocation function, numbered from 1. 0 means that there is no such one.
+struct signature {
+    uint8_t size;
+    uint8_t count;
+    uint8_t block;
+    uint8_t alignment;
+    bool page_aligned;
+};
+
+// plan.c
+// The instructions of the function that holds `address`; NULL if they cannot be trusted.
+const GArray *planner_function(struct planner *planner, uint64_t address);
+void planner_add_site(struct planner *planner, uint64_t address, const char *function,
+                      struct site site);
+void planner_add_inner_call(struct planner *planner, const struct instruction *call);
+
+// entry.c: a site for every call of the function, with no layer yet. Returns its address, or 0.
+uint64_t entry_site(struct planner *planner, uint64_t entry, struct signature signature,
+                    struct site *site);
+// entry.c: past any stubs that only jump on.
+uint64_t entry_resolve(struct planner *planner, uint64_t entry);
+
+// reach.c: the calls, as struct instruction, that the code at `entry` makes before it returns, and
+// in `reached` those of `entries` (uint64_t) that it jumps to, where the search stops.
+GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entries, GArray *reached);
+// reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
+void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
+
+// native.c, pymalloc.c
+void plan_native_allocator(struct planner *planner);
+void plan_pymalloc(struct planner *planner);

@@ -1,0 +1,154 @@
+#include "proc/process.h"
+
+#include "base/scope.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define INITIAL_PID_NAMESPACE 0xeffffffcU
+#define KERNEL_THREAD_FLAG 0x00200000
+#define MAX_ENVIRONMENT (256 << 10)
+#define MAX_LOADED_OBJECTS 4096
+
+// The fields of /proc/PID/stat, counted from the one after the name.
+enum {
+    STAT_STATE = 0,
+    STAT_PARENT = 1,
+    STAT_FLAGS = 6,
+    STAT_RSS = 21,
+};
+
+int proc_open(int pid, const char *file)
+{
+    char path[128];
+    g_snprintf(path, sizeof(path), "/proc/%d/%s", pid, file);
+    return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static ssize_t read_text(int fd, char *text, size_t size)
+{
+    ssize_t length = fd < 0 ? -1 : pread(fd, text, size - 1, 0);
+    text[MAX(length, 0)] = '\0';
+    return length;
+}
+
+bool proc_read_stat(int stat_fd, struct proc_stat *stat)
+{
+    char text[1024];
+    read_text(stat_fd, text, sizeof(text));
+    char *name = strchr(text, '('), *rest = strrchr(text, ')');
+    if (!name || rest < name || !rest[1])
+        return false;
+
+    *rest = '\0';
+    g_strlcpy(stat->comm, name + 1, sizeof(stat->comm));
+    rest += 2;
+    for (int index = 0; rest && index <= STAT_RSS; index++) {
+        const char *field = strsep(&rest, " ");
+        if (index == STAT_STATE)
+            stat->is_zombie = *field == 'Z';
+        else if (index == STAT_PARENT)
+            stat->parent = (int)strtol(field, NULL, 10);
+        else if (index == STAT_FLAGS)
+            stat->is_kernel_thread = strtoul(field, NULL, 10) & KERNEL_THREAD_FLAG;
+        else if (index == STAT_RSS)
+            stat->rss = strtoll(field, NULL, 10) * getpagesize();
+    }
+    return rest;
+}
+
+bool proc_stat_of(int pid, struct proc_stat *stat)
+{
+    auto_fd fd = proc_open(pid, "stat");
+    return proc_read_stat(fd, stat);
+}
+
+int proc_process_of(int tid)
+{
+    auto_fd fd = proc_open(tid, "status");
+    char text[1024];
+    read_text(fd, text, sizeof(text));
+    const char *line = strstr(text, "\nTgid:");
+    return line ? (int)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+}
+
+GArray *proc_list(void)
+{
+    GArray *pids = g_array_new(false, false, sizeof(int));
+    g_autoptr(GDir) directory = g_dir_open("/proc", 0, NULL);
+
+    for (const char *name; directory && (name = g_dir_read_name(directory));)
+        if (g_ascii_isdigit(*name))
+            g_array_append_val(pids, (int){strtol(name, NULL, 10)});
+    return pids;
+}
+
+bool proc_own_namespace(uint32_t *inode, GError **error)
+{
+    g_autofree char *self = g_file_read_link("/proc/self", NULL);
+    struct stat namespace;
+
+    if (!self || strtol(self, NULL, 10) != getpid() || stat("/proc/self/ns/pid", &namespace))
+        return fail(error, "/proc does not belong to this PID namespace; mount one that does, as "
+                           "`unshare --mount-proc` would");
+    *inode = namespace.st_ino;
+    return true;
+}
+
+bool proc_namespace_is_initial(uint32_t inode)
+{
+    return inode == INITIAL_PID_NAMESPACE;
+}
+
+int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path)
+{
+    g_autofree char *link = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start, end);
+    // A device can be mapped too, and merely opening one may set it going.
+    auto_fd handle = open(link, O_PATH | O_CLOEXEC);
+    struct stat status;
+    if (handle < 0 || fstat(handle, &status) || !S_ISREG(status.st_mode))
+        return -1;
+
+    g_autofree char *own = g_strdup_printf("/proc/self/fd/%d", handle);
+    *path = g_file_read_link(own, NULL);
+    return *path ? open(own, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+}
+
+char *proc_environment(int pid, const char *name)
+{
+    auto_fd fd = proc_open(pid, "environ");
+    g_autofree char *text = g_malloc(MAX_ENVIRONMENT);
+    ssize_t length = read_text(fd, text, MAX_ENVIRONMENT);
+
+    for (const char *entry = text; entry - text < length; entry += strlen(entry) + 1)
+        if (g_str_has_prefix(entry, name) && entry[strlen(name)] == '=')
+            return g_strdup(entry + strlen(name) + 1);
+    return NULL;
+}
+
+static bool read_memory(int memory, const void *address, void *buffer, size_t size)
+{
+    return address && pread(memory, buffer, size, (off_t)address) == (ssize_t)size;
+}
+
+GArray *proc_link_map(int pid, uint64_t debug_slot)
+{
+    GArray *biases = g_array_new(false, false, sizeof(uint64_t));
+    auto_fd memory = proc_open(pid, "mem");
+    void *debug_address;
+    struct r_debug debug;
+
+    if (memory < 0 ||
+        !read_memory(memory, GSIZE_TO_POINTER(debug_slot), &debug_address, sizeof(debug_address)) ||
+        !read_memory(memory, debug_address, &debug, sizeof(debug)))
+        return biases;
+    struct link_map object = {.l_next = debug.r_map};
+    while (biases->len < MAX_LOADED_OBJECTS && read_memory(memory, object.l_next, &object, sizeof(object)))
+        g_array_append_val(biases, object.l_addr);
+    return biases;
+}

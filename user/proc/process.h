@@ -1,0 +1,38 @@
+// What /proc says of processes. A directory descriptor stays with its process when a pid is reused.
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+struct proc_stat {
+    char comm[64];
+    bool is_zombie;
+    bool is_kernel_thread;
+    int parent;
+    int64_t rss;
+};
+
+// -1 if the process has gone.
+int proc_open(int pid, const char *file);
+bool proc_read_stat(int stat_fd, struct proc_stat *stat);
+bool proc_stat_of(int pid, struct proc_stat *stat);
+
+// The process that a thread belongs to; 0 if there is no such thread.
+int proc_process_of(int tid);
+// All pids, as ints.
+GArray *proc_list(void);
+
+// The inode number of our PID namespace. Fails if /proc belongs to another one.
+bool proc_own_namespace(uint32_t *inode, GError **error);
+bool proc_namespace_is_initial(uint32_t inode);
+
+// Opens the regular file behind a mapping, even if it has been deleted, and gives its path.
+int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path);
+
+// The value of one of the variables that the process started with, or NULL. Free with g_free.
+char *proc_environment(int pid, const char *name);
+
+// The load biases of the loaded objects, as uint64_t, in the dynamic loader's order. `debug_slot`
+// is the address of the program's DT_DEBUG value.
+GArray *proc_link_map(int pid, uint64_t debug_slot);

@@ -1,0 +1,27 @@
+// Grouping and ordering.
+#pragma once
+
+#include "profile/profile.h"
+
+enum sort {
+    SORT_BYTES,
+    SORT_CALLS,
+    SORT_RSS,
+    SORT_GROWTH,
+    SORT_COST,
+    SORT_PID,
+    SORT_NAME,
+    SORT_COUNT,
+};
+
+// Both end with NULL.
+extern const char *const group_names[], *const sort_names[];
+
+// What the processes of one group have in common.
+uint64_t group_key(const struct process *process, enum group group);
+// A copy with one entry for each group, in order.
+Profile *profile_arranged(const Profile *profile, enum group group, enum sort sort);
+
+// These borrow the rows. Sizes go by layer and size; stacks by bytes, or by calls.
+GPtrArray *process_sizes(const struct process *process);
+GPtrArray *process_stacks(const struct process *process, enum sort sort);

@@ -1,0 +1,18 @@
+// Follows a series of profiles, for a live view.
+#pragma once
+
+#include "profile/profile.h"
+
+typedef struct history History;
+
+History *history_new(void);
+void history_free(History *history);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(History, history_free)
+
+// Adds a period to the totals, and gives its processes their recent RSS and its smoothed growth.
+// A process that has ended is forgotten after a few seconds, unless its id is `kept`.
+void history_add(History *history, Profile *period, uint32_t kept);
+// Adds to the period the processes that have ended and are not forgotten yet, with no calls.
+void history_recall_ended(const History *history, Profile *period);
+// One group's totals since the start, or NULL.
+struct process *history_total(const History *history, enum group group, uint64_t key);

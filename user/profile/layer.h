@@ -1,0 +1,20 @@
+// The allocators, and the rows that their sizes are shown in.
+#pragma once
+
+#include "include/site.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct size_class {
+    uint64_t min, max; // the requests that share a row
+    uint64_t usable;   // what this request gets
+    uint64_t slack;    // how much more it may get: the rule depends on the allocator's state
+};
+
+const char *layer_name(enum layer layer);
+// False where the classes are not known. Such a layer is shown by powers of two.
+bool layer_has_classes(enum layer layer);
+
+struct size_class size_by_power_of_two(uint64_t size);
+struct size_class size_by_class(enum layer layer, uint64_t size);

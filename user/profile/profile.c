@@ -1,0 +1,165 @@
+#include "profile/profile.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+
+#include <string.h>
+
+#define MAX_NOTICES 32
+
+#define LOSS_WORDS(constant, name, meaning) [LOSS_##constant] = {name, meaning},
+static const struct {
+    const char *name, *meaning;
+} loss_words[LOSS_COUNT] = {LOSSES(LOSS_WORDS)};
+
+const char *loss_name(enum loss loss)
+{
+    return loss_words[loss].name;
+}
+
+const char *loss_meaning(enum loss loss)
+{
+    return loss_words[loss].meaning;
+}
+
+void notices_add(GArray *notices, const char *code, const char *message)
+{
+    struct notice notice = {g_intern_string(code), text_name(message)};
+    array_each(struct notice, other, notices)
+        if (other->code == notice.code && other->message == notice.message)
+            return;
+    if (notices->len < MAX_NOTICES)
+        g_array_append_val(notices, notice);
+}
+
+static unsigned hash_row(const void *key)
+{
+    const struct row *row = key;
+    return (row->key ^ row->key >> 32) * 31 + row->layer;
+}
+
+static int rows_equal(const void *left, const void *right)
+{
+    const struct row *a = left, *b = right;
+    return a->key == b->key && a->layer == b->layer;
+}
+
+static void free_row(void *data)
+{
+    struct row *row = data;
+    if (row->backtrace)
+        g_atomic_rc_box_release(row->backtrace);
+    g_free(row);
+}
+
+struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key)
+{
+    struct row wanted = {.layer = layer, .key = key};
+    struct row *row = g_hash_table_lookup(rows, &wanted);
+    if (!row) {
+        row = g_memdup2(&wanted, sizeof(wanted));
+        g_hash_table_add(rows, row);
+    }
+    return row;
+}
+
+static void rows_add(GHashTable *sum, GHashTable *rows)
+{
+    table_each(struct row, part, rows) {
+        struct row *row = rows_get(sum, part->layer, part->key);
+        row->max = part->max;
+        if (!row->backtrace && part->backtrace)
+            row->backtrace = g_atomic_rc_box_acquire(part->backtrace);
+        tally_add(&row->tally, &part->tally);
+    }
+}
+
+struct process *process_new(const struct about *about)
+{
+    struct process *process = g_new0(struct process, 1);
+    process->about = *about;
+    process->sizes = g_hash_table_new_full(hash_row, rows_equal, free_row, NULL);
+    process->stacks = g_hash_table_new_full(hash_row, rows_equal, free_row, NULL);
+    process->notices = g_array_new(false, false, sizeof(struct notice));
+    return process;
+}
+
+void process_free(struct process *process)
+{
+    if (!process)
+        return;
+    g_clear_pointer(&process->members, g_array_unref);
+    g_hash_table_unref(process->sizes);
+    g_hash_table_unref(process->stacks);
+    g_array_unref(process->notices);
+    g_free(process);
+}
+
+static void losses_add(struct amount sum[LOSS_COUNT], const struct amount part[LOSS_COUNT])
+{
+    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+        amount_add(&sum[loss], part[loss]);
+}
+
+void process_add(struct process *sum, const struct process *part)
+{
+    sum->cost_ns += part->cost_ns;
+    tally_add(&sum->total, &part->total);
+    amount_add(&sum->oversize_calls, part->oversize_calls);
+    losses_add(sum->lost, part->lost);
+    rows_add(sum->sizes, part->sizes);
+    rows_add(sum->stacks, part->stacks);
+    array_each(struct notice, notice, part->notices)
+        notices_add(sum->notices, notice->code, notice->message);
+}
+
+bool process_is_measured(const struct process *process)
+{
+    return process->about.layers || process->total.calls.value > 0;
+}
+
+const char *process_method(const struct process *process)
+{
+    return process->total.calls.estimated ? "windows" : "exact";
+}
+
+double process_overhead_pct(const struct process *process)
+{
+    return process->seconds > 0 ? process->cost_ns / 1e9 / process->seconds * 100 : 0;
+}
+
+Profile *profile_new(struct measures measures)
+{
+    Profile *profile = g_new0(Profile, 1);
+    profile->measures = measures;
+    profile->processes = g_ptr_array_new_with_free_func((GDestroyNotify)process_free);
+    profile->notices = g_array_new(false, false, sizeof(struct notice));
+    return profile;
+}
+
+Profile *profile_new_like(const Profile *other)
+{
+    Profile *profile = profile_new(other->measures);
+    profile->budget_pct = other->budget_pct;
+    profile->seconds = other->seconds;
+    profile->timestamp_us = other->timestamp_us;
+    losses_add(profile->lost, other->lost);
+    g_array_append_vals(profile->notices, other->notices->data, other->notices->len);
+    return profile;
+}
+
+void profile_free(Profile *profile)
+{
+    if (!profile)
+        return;
+    g_ptr_array_unref(profile->processes);
+    g_array_unref(profile->notices);
+    g_free(profile);
+}
+
+void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT])
+{
+    memcpy(lost, profile->lost, sizeof(profile->lost));
+    pointers_each(struct process, process, profile->processes)
+        losses_add(lost, process->lost);
+}

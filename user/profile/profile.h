@@ -1,0 +1,118 @@
+// The one model of results, which every view draws. Its strings are interned and printable.
+#pragma once
+
+#include "include/losses.h"
+#include "profile/amount.h"
+#include "profile/layer.h"
+
+#include <glib.h>
+
+#define TREND_POINTS 8
+
+struct frame {
+    const char *function; // "module+0x1f" where there is no symbol
+    const char *module;
+    uint64_t offset;      // in the module's file, inside the call instruction
+    uint64_t displacement; // from the function's start
+    bool named;
+};
+
+// Immutable, and shared by g_atomic_rc_box_acquire().
+struct backtrace {
+    enum loss cut;
+    unsigned depth;
+    const struct frame *frames[]; // from the allocator's caller outward
+};
+
+// A range of sizes, or a stack.
+struct row {
+    enum layer layer;
+    uint64_t key; // the least size, or the stack's id
+    uint64_t max;
+    struct backtrace *backtrace;
+    struct tally tally;
+};
+
+struct notice {
+    const char *code;
+    const char *message;
+};
+
+// What is known of a process apart from its calls.
+struct about {
+    uint32_t id; // tells apart the programs that one pid runs
+    int pid, ns_pid;
+    uint64_t start_time; // in clock ticks since boot, as in /proc/PID/stat
+    const char *comm;
+    const char *container; // or NULL
+    const char *runtime;   // or NULL
+    uint32_t layers;       // the LAYER_BITs of its allocators
+    bool ended;
+    int64_t rss;       // -1 if it is not known
+    double rss_growth; // bytes a minute, or NAN
+    int64_t recent_rss[TREND_POINTS]; // oldest first; kept by the live view alone
+    uint64_t memory_limit; // 0 if there is none
+};
+
+// A process, or a group of them.
+struct process {
+    struct about about;
+    GArray *members; // a group's pids; else NULL
+    double seconds;  // for which it was watched
+    double cost_ns;
+    struct tally total;
+    struct amount oversize_calls;
+    struct amount lost[LOSS_COUNT];
+    GHashTable *sizes, *stacks; // sets of struct row
+    GArray *notices;
+};
+
+enum group {
+    GROUP_PROCESS,
+    GROUP_COMM,
+    GROUP_CONTAINER,
+    GROUP_COUNT,
+};
+
+struct measures {
+    bool by_class;
+    bool stacks;
+};
+
+typedef struct profile {
+    GPtrArray *processes;
+    struct measures measures;
+    enum group group;
+    double budget_pct; // 0 for none
+    double seconds;
+    int64_t timestamp_us; // of its end, since the epoch
+    struct amount lost[LOSS_COUNT]; // only those that belong to no process
+    GArray *notices;
+} Profile;
+
+Profile *profile_new(struct measures measures);
+// One with the same period and the same notices, and no processes.
+Profile *profile_new_like(const Profile *other);
+void profile_free(Profile *profile);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profile, profile_free)
+// All losses, the processes' too.
+void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT]);
+
+struct process *process_new(const struct about *about);
+void process_free(struct process *process);
+// Adds the calls, losses and notices of `part`, but not its time or description.
+void process_add(struct process *sum, const struct process *part);
+// Whether any call was counted, or could have been.
+bool process_is_measured(const struct process *process);
+const char *process_method(const struct process *process);
+// The share of one CPU that its probes took.
+double process_overhead_pct(const struct process *process);
+
+// Finds a row, or adds an empty one.
+struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key);
+
+// Does nothing if the very notice is there.
+void notices_add(GArray *notices, const char *code, const char *message);
+
+const char *loss_name(enum loss loss);
+const char *loss_meaning(enum loss loss);

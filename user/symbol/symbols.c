@@ -1,0 +1,98 @@
+#include "symbol/symbols.h"
+
+#include "base/scope.h"
+#include "elf/image.h"
+
+#define HAVE_DECL_BASENAME 1
+#include <libiberty/demangle.h>
+#include <string.h>
+
+#define MAX_NAME 4096
+#define MAX_NAME_BYTES (512 << 20)
+
+struct function {
+    uint64_t offset;
+    uint32_t size;
+    uint32_t name; // in `names`
+};
+
+struct symbols {
+    GArray *functions;
+    GString *names;
+};
+
+// Of several names for one address, the one that a programmer would call comes first.
+static int compare_functions(const void *left, const void *right, void *names)
+{
+    const struct function *a = left, *b = right;
+    if (a->offset != b->offset)
+        return COMPARE(a->offset, b->offset);
+    const char *x = (char *)names + a->name, *y = (char *)names + b->name;
+    int order = COMPARE(strspn(x, "_"), strspn(y, "_"));
+    return order ? order : COMPARE(strlen(x), strlen(y));
+}
+
+Symbols *symbols_read(int fd)
+{
+    Symbols *symbols = g_new0(Symbols, 1);
+    g_autoptr(Image) image = image_open(fd, NULL);
+
+    symbols->functions = g_array_new(false, false, sizeof(struct function));
+    symbols->names = g_string_new(NULL);
+    if (!image)
+        return symbols;
+    array_each(struct symbol, symbol, image_symbols(image)) {
+        struct function function = {.size = symbol->size, .name = symbols->names->len};
+        if (!symbol->defined || !symbol->is_function || !symbol->size ||
+            symbols->names->len > MAX_NAME_BYTES ||
+            !image_offset_of(image, symbol->address, &function.offset))
+            continue;
+        size_t length = strnlen(symbol->name, MAX_NAME);
+        const char *version = memchr(symbol->name, '@', length);
+        g_string_append_len(symbols->names, symbol->name,
+                            version ? version - symbol->name : (gssize)length);
+        g_string_append_c(symbols->names, '\0');
+        g_array_append_val(symbols->functions, function);
+    }
+    g_array_sort_with_data(symbols->functions, compare_functions, symbols->names->str);
+    return symbols;
+}
+
+void symbols_free(Symbols *symbols)
+{
+    if (!symbols)
+        return;
+    g_array_unref(symbols->functions);
+    g_string_free(symbols->names, true);
+    g_free(symbols);
+}
+
+// How many functions start before `offset`.
+static unsigned count_before(const Symbols *symbols, uint64_t offset)
+{
+    unsigned low = 0, high = symbols->functions->len;
+    while (low < high) {
+        unsigned middle = low + (high - low) / 2;
+        if (g_array_index(symbols->functions, struct function, middle).offset < offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displacement)
+{
+    const struct function *functions = (void *)symbols->functions->data;
+    unsigned count = count_before(symbols, offset + 1);
+    if (!count)
+        return NULL;
+
+    const struct function *function = &functions[count_before(symbols, functions[count - 1].offset)];
+    *displacement = offset - function->offset;
+    if (*displacement >= function->size)
+        return NULL;
+    const char *name = symbols->names->str + function->name;
+    char *demangled = cplus_demangle(name, DMGL_AUTO);
+    return demangled ? demangled : g_strdup(name);
+}

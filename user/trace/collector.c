@@ -1,0 +1,91 @@
+#include "trace/collector.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "trace/calibration.h"
+#include "trace/worker.h"
+
+// Long enough to hold some twenty windows, from which the spread of an estimate is taken.
+#define SETTLE_EVERY (500 * MILLISECOND)
+
+struct collector {
+    Kernel *kernel;
+    Ledger *ledger;
+    Namer *namer;
+    Calibration *calibration;
+    struct ring_buffer *stacks;
+    Worker *worker;
+
+    GMutex mutex;
+    bool table_is_filling;
+    int64_t next_settle;
+};
+
+static int on_stack(void *context, void *data, size_t size)
+{
+    Collector *collector = context;
+    if (size)
+        namer_add_stack(collector->namer, data);
+    else
+        collector->table_is_filling = true;
+    return 0;
+}
+
+static void take_counts(Collector *collector)
+{
+    ledger_add_counts(collector->ledger, kernel_take_counts(collector->kernel));
+    // After the counts, so that each stack that they name has arrived.
+    collector->table_is_filling = false;
+    ring_buffer__consume(collector->stacks);
+}
+
+static void settle(Collector *collector)
+{
+    take_counts(collector);
+    ledger_settle(collector->ledger, calibration_update(collector->calibration));
+    collector->next_settle = clock_now() + SETTLE_EVERY;
+}
+
+static int64_t take_turn(void *context)
+{
+    Collector *collector = context;
+    LOCK(&collector->mutex);
+
+    ring_buffer__consume(collector->stacks);
+    if (clock_now() >= collector->next_settle)
+        settle(collector);
+    else if (collector->table_is_filling)
+        take_counts(collector);
+    return collector->table_is_filling ? 0 : collector->next_settle;
+}
+
+Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError **error)
+{
+    Calibration *calibration = calibration_start(kernel, error);
+    if (!calibration)
+        return NULL;
+
+    Collector *collector = g_new0(Collector, 1);
+    *collector = (Collector){.kernel = kernel, .ledger = ledger, .namer = namer, .calibration = calibration,
+                             .next_settle = clock_now() + SETTLE_EVERY};
+    collector->stacks = kernel_ring(kernel, RING_STACKS, on_stack, collector);
+    collector->worker = worker_start("collector", collector->stacks, take_turn, collector);
+    return collector;
+}
+
+void collector_stop(Collector *collector)
+{
+    if (!collector)
+        return;
+    worker_stop(collector->worker);
+    settle(collector);
+    calibration_stop(collector->calibration);
+    ring_buffer__free(collector->stacks);
+    g_free(collector);
+}
+
+void collector_flush(Collector *collector)
+{
+    LOCK(&collector->mutex);
+    settle(collector);
+}

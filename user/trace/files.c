@@ -1,0 +1,216 @@
+#include "trace/files.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "proc/process.h"
+#include "unwind/table.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#define IDLE_LIFE (20 * SECOND)
+
+struct files {
+    Kernel *kernel;
+    Namer *namer;
+    GHashTable *by_inode;
+    GPtrArray *all; // also those that were rewritten, and no longer answer to their inode
+    uint32_t last_id;
+};
+
+Files *files_new(Kernel *kernel, Namer *namer)
+{
+    Files *files = g_new0(Files, 1);
+    files->kernel = kernel;
+    files->namer = namer;
+    files->by_inode = g_hash_table_new(g_int64_hash, g_int64_equal);
+    files->all = g_ptr_array_new();
+    return files;
+}
+
+static void unshare_file(Files *files, struct known_file *file)
+{
+    uprobes_detach(kernel_uprobes(files->kernel), g_steal_pointer(&file->shared_link));
+}
+
+static void free_file(struct known_file *file)
+{
+    close_fd(&file->fd);
+    plan_free(file->plan);
+    g_clear_pointer(&file->needed, g_ptr_array_unref);
+    g_free(file->offsets);
+    g_free(file->cookies);
+    g_free(file->problem);
+    g_free(file->path);
+    g_free(file);
+}
+
+void files_free(Files *files)
+{
+    if (!files)
+        return;
+    files_unshare_all(files);
+    pointers_each(struct known_file, file, files->all)
+        free_file(file);
+    g_ptr_array_unref(files->all);
+    g_hash_table_unref(files->by_inode);
+    g_free(files);
+}
+
+// Takes the file out of BPF's sight.
+static void withdraw(Files *files, struct known_file *file)
+{
+    if (g_hash_table_lookup(files->by_inode, &file->inode) != file)
+        return;
+    unshare_file(files, file);
+    kernel_remove_file(files->kernel, file->inode, &file->record,
+                       file->plan ? file->plan->inner_calls : NULL);
+    g_hash_table_remove(files->by_inode, &file->inode);
+}
+
+static bool was_rewritten(const struct known_file *file)
+{
+    struct stat now;
+    return fstat(file->fd, &now) || now.st_size != file->status.st_size ||
+           memcmp(&now.st_mtim, &file->status.st_mtim, sizeof(now.st_mtim)) != 0;
+}
+
+bool files_is_unchanged(Files *files, const struct known_file *file)
+{
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
+    auto_fd again = open(path, O_RDONLY | O_CLOEXEC);
+    return !was_rewritten(file) && again >= 0 && kernel_inode_of(files->kernel, again) == file->inode;
+}
+
+static void read_linkage(struct known_file *file, const Image *image)
+{
+    g_autoptr(GPtrArray) sonames = image_dynamic_strings(image, DT_SONAME);
+    g_autofree char *name = g_path_get_basename(file->path);
+    const GArray *code = image_code_ranges(image);
+    uint64_t offset;
+
+    file->soname = sonames->len ? sonames->pdata[0] : g_intern_string(name);
+    file->needed = image_dynamic_strings(image, DT_NEEDED);
+    file->debug_slot = image_dynamic_slot(image, DT_DEBUG);
+    if (code->len && image_offset_of(image, g_array_index(code, struct range, 0).start, &offset))
+        file->code_shift = g_array_index(code, struct range, 0).start - offset;
+}
+
+static void store_sites(Files *files, struct known_file *file)
+{
+    GArray *sites = file->plan->sites;
+
+    file->offsets = g_new(uint64_t, sites->len);
+    file->cookies = g_new(uint64_t, sites->len);
+    for (unsigned i = 0; i < sites->len; i++) {
+        struct site *site = &g_array_index(sites, struct planned_site, i).site;
+        site->place.file = file->record.id;
+        file->offsets[i] = site->place.at;
+        if (!kernel_add_site(files->kernel, site, &file->cookies[i])) {
+            file->plan->gap = "there is no room for more probes, so counts are short; name a target";
+            g_array_set_size(sites, i);
+        }
+    }
+}
+
+static void study(Files *files, struct known_file *file)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(Image) image = image_open(file->fd, &error);
+    g_autoptr(Cfi) cfi = image ? cfi_open(image) : NULL;
+    g_autoptr(GArray) rows = NULL;
+
+    if (!image) {
+        file->problem = g_strdup(error->message);
+        file->has_table = true;
+    } else {
+        file->plan = plan_file(image, cfi);
+        read_linkage(file, image);
+        // A library that takes malloc's place is allocator through and through, but for tcmalloc,
+        // through which the program's own sbrk passes too.
+        if (file->plan->interposes && !file->debug_slot && !(file->plan->layers & LAYER_BIT(LAYER_TCMALLOC)))
+            file->record.rule_flags = RULE_ALLOCATOR;
+        store_sites(files, file);
+        // Even with no stacks asked for, an allocator's own mappings are known by their stacks.
+        file->has_table = file->plan->sites->len;
+        rows = file->has_table ? unwind_table_build(image, cfi) : NULL;
+    }
+    if (!kernel_put_file(files->kernel, file->inode, &file->record,
+                         file->plan ? file->plan->inner_calls : NULL, rows) &&
+        file->plan && file->plan->sites->len)
+        file->plan->gap = "the kernel had no memory for its tables, so some calls may count twice";
+}
+
+static struct known_file *open_file(Files *files, int pid, const struct code_mapping *mapping)
+{
+    struct known_file *file = g_new0(struct known_file, 1);
+
+    file->inode = mapping->inode;
+    file->fd = proc_open_mapped(pid, mapping->start, mapping->end, &file->path);
+    if (file->fd < 0 || fstat(file->fd, &file->status) ||
+        kernel_inode_of(files->kernel, file->fd) != file->inode) {
+        free_file(file);
+        return NULL;
+    }
+    file->record.id = ++files->last_id;
+    namer_add_file(files->namer, file->record.id, file->fd, file->path);
+    study(files, file);
+    g_hash_table_insert(files->by_inode, &file->inode, file);
+    g_ptr_array_add(files->all, file);
+    return file;
+}
+
+struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping)
+{
+    struct known_file *file = g_hash_table_lookup(files->by_inode, &mapping->inode);
+
+    // `cp` over a program that is not running keeps its inode. A file that is in use is left as it
+    // is, since a mere `touch` looks the same.
+    if (file && !file->users && was_rewritten(file)) {
+        withdraw(files, file);
+        file = NULL;
+    }
+    if (!file)
+        file = open_file(files, pid, mapping);
+    if (file)
+        file->users++;
+    return file;
+}
+
+void files_release(struct known_file *file)
+{
+    file->users--;
+    file->idle_since = clock_now();
+}
+
+void files_load_table(Files *files, struct known_file *file)
+{
+    g_autoptr(Image) image = file->has_table ? NULL : image_open(file->fd, NULL);
+
+    file->has_table = true;
+    if (!image)
+        return;
+    g_autoptr(Cfi) cfi = cfi_open(image);
+    g_autoptr(GArray) rows = unwind_table_build(image, cfi);
+    kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
+}
+
+void files_unshare_all(Files *files)
+{
+    pointers_each(struct known_file, file, files->all)
+        unshare_file(files, file);
+}
+
+void files_expire(Files *files)
+{
+    for (unsigned i = files->all->len; i--;) {
+        struct known_file *file = files->all->pdata[i];
+        if (file->users || clock_now() - file->idle_since < IDLE_LIFE)
+            continue;
+        withdraw(files, file);
+        for (unsigned site = 0; file->plan && site < file->plan->sites->len; site++)
+            kernel_remove_site(files->kernel, file->cookies[site]);
+        namer_retire_file(files->namer, file->record.id, file->has_table);
+        free_file(g_ptr_array_steal_index_fast(files->all, i));
+    }
+}

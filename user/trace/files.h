@@ -1,0 +1,50 @@
+// The files that watched processes have mapped, each opened, planned and given to BPF once.
+// For one thread at a time.
+#pragma once
+
+#include "kernel/kernel.h"
+#include "plan/plan.h"
+#include "symbol/namer.h"
+
+#include <sys/stat.h>
+
+struct known_file {
+    struct file_record record;
+    uint64_t inode;
+    int fd;
+    struct stat status;
+    char *path;
+
+    struct plan *plan; // NULL if it is not a program that we can read; see `problem`
+    char *problem;
+    uint64_t *offsets, *cookies; // of the plan's sites
+    bool has_table;
+
+    // For telling start-up libraries from those that can be unloaded
+    const char *soname;
+    GPtrArray *needed;
+    uint64_t code_shift; // from a file offset in its code to the address that it was linked for
+    uint64_t debug_slot;
+
+    Link *shared_link; // one for every process, or NULL
+    bool never_share;
+    unsigned users;
+    int64_t idle_since;
+};
+
+typedef struct files Files;
+
+Files *files_new(Kernel *kernel, Namer *namer);
+void files_free(Files *files);
+
+// The file behind a mapping, with one more user. NULL if it cannot be opened.
+struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping);
+void files_release(struct known_file *file);
+// Loads its unwind table, unless it is there.
+void files_load_table(Files *files, struct known_file *file);
+// Whether its path still leads to the bytes that were planned. An overlay can copy a file up.
+bool files_is_unchanged(Files *files, const struct known_file *file);
+
+void files_unshare_all(Files *files);
+// Closes those that nobody has used for a while, so that they pin no container's mounts.
+void files_expire(Files *files);

@@ -1,0 +1,46 @@
+// Keeps each process within the budget. Its thread is the only one that writes breakpoints, and it
+// does nothing else, so that nothing delays a pause. The functions are safe for any thread.
+#pragma once
+
+#include "kernel/kernel.h"
+
+typedef struct governor Governor;
+
+// Called on the governor's thread for a process that goes on trapping when it should be paused.
+typedef void (*governor_complaint)(uint32_t process, void *context);
+
+// With a `budget` (a share of one CPU) of 0, processes are paused only when they are muted.
+Governor *governor_start(Kernel *kernel, double budget, governor_complaint complaint, void *context);
+void governor_stop(Governor *governor);
+
+// Before any probe is placed in the process, and before its mappings are listed.
+void governor_adopt(Governor *governor, const struct process_identity *identity);
+void governor_release(Governor *governor, uint32_t process);
+
+struct placed_site {
+    uint64_t address;
+    uint8_t original;
+};
+
+enum cover {
+    COVER_NONE,      // no link of ours covers the sites in this process
+    COVER_LINKED,    // one does
+    COVER_INHERITED, // and the kernel was seen to install them in the process that this is a fork of
+};
+
+enum placement {
+    PLACED_ARMED,
+    PLACED_RESUMED, // they were paused, so calls have been missed
+    PLACED_NOT,     // the kernel did not install them all
+};
+
+// Checks a file's sites (struct placed_site) in a process, and takes charge of them if `pausable`.
+enum placement governor_place(Governor *governor, uint32_t process, uint32_t file, const GArray *sites,
+                              enum cover cover, bool pausable);
+// Must be called before the link on the file closes.
+void governor_retire(Governor *governor, uint32_t process, uint32_t file);
+
+// A muted process is not counted, and stays paused.
+void governor_mute(Governor *governor, uint32_t process, bool muted);
+// The same for all, and returns once it has taken effect.
+void governor_mute_all(Governor *governor, bool muted);

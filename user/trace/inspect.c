@@ -1,0 +1,109 @@
+#include "trace/inspect.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "kernel/features.h"
+#include "patch/breakpoints.h"
+#include "proc/process.h"
+#include "trace/files.h"
+
+static void clear_file(void *data)
+{
+    g_array_unref(((struct inspected_file *)data)->sites);
+}
+
+static void clear_process(void *data)
+{
+    g_array_unref(((struct inspected_process *)data)->files);
+}
+
+// Returns how many have a breakpoint.
+static unsigned list_sites(const struct known_file *file, const struct code_mapping *mapping,
+                           const Breakpoints *memory, GArray *sites)
+{
+    unsigned breakpoints = 0;
+
+    g_array_set_size(sites, 0);
+    array_each(struct planned_site, planned, file->plan->sites) {
+        uint64_t address = mapping->start - mapping->offset + planned->site.place.at;
+        struct inspected_site site = {
+            text_name(planned->function), layer_name(planned->site.layer), planned->site.place.at,
+            planned->site.flags & SITE_STEPPED,
+            breakpoints_inspect(memory, address, planned->first_byte) == SITE_ARMED};
+        g_array_append_val(sites, site);
+        breakpoints += site.has_breakpoint;
+    }
+    return breakpoints;
+}
+
+// When any link on a site closes, the kernel clears it from each process that no other link wants.
+static void sweep_sites(Kernel *kernel, const struct known_file *file)
+{
+    struct uprobe_request request = {file->fd, file->offsets, file->cookies, file->plan->sites->len, getpid()};
+    Uprobes *uprobes = kernel_uprobes(kernel);
+
+    uprobes_detach(uprobes, uprobes_attach(uprobes, &request, NULL));
+    uprobes_wait(uprobes);
+}
+
+static GArray *inspect_files(Kernel *kernel, Files *files, int pid, bool repair)
+{
+    GArray *inspected = g_array_new(false, false, sizeof(struct inspected_file));
+    g_autoptr(GArray) mappings = kernel_list_code(kernel, pid);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    Breakpoints *memory = breakpoints_open(pid);
+
+    g_array_set_clear_func(inspected, clear_file);
+    array_each(struct code_mapping, mapping, mappings) {
+        const struct known_file *file = files_acquire(files, pid, mapping);
+        if (!file || !file->plan || !(file->plan->sites->len || file->plan->gap) ||
+            !g_hash_table_add(seen, (void *)file))
+            continue;
+        struct inspected_file found = {text_name(file->path), file->plan->gap,
+                                       g_array_new(false, false, sizeof(struct inspected_site)), false};
+        if (list_sites(file, mapping, memory, found.sites) && repair && files_is_unchanged(files, file)) {
+            sweep_sites(kernel, file);
+            found.repaired = !list_sites(file, mapping, memory, found.sites);
+        }
+        g_array_append_val(inspected, found);
+    }
+    breakpoints_free(memory);
+    return inspected;
+}
+
+static GArray *inspect_processes(const GArray *pids, bool repair, GError **error)
+{
+    struct settings settings = {0};
+    Kernel *kernel = proc_own_namespace(&settings.pid_namespace, error) ? kernel_open(settings, error) : NULL;
+    if (!kernel)
+        return NULL;
+
+    GArray *processes = g_array_new(false, false, sizeof(struct inspected_process));
+    Namer *namer = namer_new();
+    Files *files = files_new(kernel, namer);
+    g_array_set_clear_func(processes, clear_process);
+    array_each(int, pid, pids) {
+        struct proc_stat stat;
+        if (*pid == getpid() || !proc_stat_of(*pid, &stat) || stat.is_kernel_thread)
+            continue;
+        struct inspected_process process = {*pid, text_name(stat.comm), inspect_files(kernel, files, *pid, repair)};
+        g_array_append_val(processes, process);
+    }
+    files_free(files);
+    namer_free(namer);
+    kernel_free(kernel);
+    return processes;
+}
+
+GArray *inspect_target(const struct target *target, bool repair, GError **error)
+{
+    struct cgroups *cgroups = cgroups_open("");
+    struct containers *containers = containers_open("");
+    Selector *selector = selector_new(target, cgroups, containers, error);
+    g_autoptr(GArray) pids = selector ? selector_list(selector) : NULL;
+
+    selector_free(selector);
+    containers_free(containers);
+    cgroups_free(cgroups);
+    return pids ? inspect_processes(pids, repair, error) : NULL;
+}

@@ -1,0 +1,393 @@
+#include "trace/ledger.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "base/text.h"
+#include "budget/estimate.h"
+#include "proc/process.h"
+
+#include <math.h>
+
+#define MAX_STACK_ROWS (2 << 20)
+#define NOTABLE_UNSPOKEN_NS MILLISECOND
+
+struct entry {
+    struct process_identity identity; // id alone until the process is opened
+    struct process *process;
+    Estimator *estimator;
+    double unspoken_ns;
+    int stat_fd;
+    bool omitted;
+    bool replaced;     // by an exec
+    bool end_reported;
+    int64_t since, until; // the part of this period in which it was watched
+    int64_t rss_time;
+    uint64_t dropped[DROP_LIMIT]; // as reported so far
+};
+
+struct ledger {
+    Kernel *kernel;
+    Namer *namer;
+    struct measures measures;
+
+    GMutex mutex;
+    GHashTable *entries;
+    GArray *notices;
+    int64_t since;
+    size_t stack_rows;
+    uint64_t host_losses[LOSS_COUNT]; // as reported so far
+};
+
+static void free_entry(void *data)
+{
+    struct entry *entry = data;
+    process_free(entry->process);
+    estimator_free(entry->estimator);
+    close_fd(&entry->stat_fd);
+    g_free(entry);
+}
+
+Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures)
+{
+    Ledger *ledger = g_new0(Ledger, 1);
+    ledger->kernel = kernel;
+    ledger->namer = namer;
+    ledger->measures = measures;
+    ledger->entries = g_hash_table_new_full(NULL, NULL, NULL, free_entry);
+    ledger->notices = g_array_new(false, false, sizeof(struct notice));
+    ledger->since = clock_now();
+    return ledger;
+}
+
+void ledger_free(Ledger *ledger)
+{
+    if (!ledger)
+        return;
+    g_hash_table_unref(ledger->entries);
+    g_array_unref(ledger->notices);
+    g_free(ledger);
+}
+
+// Counts can arrive before word of the process does.
+static struct entry *entry_of(Ledger *ledger, uint32_t id)
+{
+    struct entry *entry = g_hash_table_lookup(ledger->entries, GUINT_TO_POINTER(id));
+    if (!entry) {
+        entry = g_new0(struct entry, 1);
+        entry->stat_fd = -1;
+        entry->until = NEVER;
+        entry->process = process_new(&(struct about){.id = id, .rss = -1, .rss_growth = NAN});
+        g_hash_table_insert(ledger->entries, GUINT_TO_POINTER(id), entry);
+    }
+    return entry;
+}
+
+static void set_comm(struct entry *entry, const char comm[COMM_LENGTH])
+{
+    g_autofree char *name = g_strndup(comm, COMM_LENGTH - 1);
+    entry->process->about.comm = text_name(name);
+}
+
+static void refresh(struct entry *entry, int64_t now)
+{
+    struct about *about = &entry->process->about;
+    struct proc_stat stat;
+
+    if (!proc_read_stat(entry->stat_fd, &stat) || stat.is_zombie)
+        return;
+    if (about->rss >= 0 && now > entry->rss_time)
+        about->rss_growth = (double)(stat.rss - about->rss) * 60 * SECOND / (double)(now - entry->rss_time);
+    about->rss = stat.rss;
+    entry->rss_time = now;
+    set_comm(entry, stat.comm);
+}
+
+void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_t now)
+{
+    int stat_fd = proc_open((int)identity->pid, "stat");
+    LOCK(&ledger->mutex);
+    struct entry *entry = entry_of(ledger, identity->id);
+    struct about *about = &entry->process->about;
+
+    entry->identity = *identity;
+    entry->stat_fd = stat_fd;
+    entry->since = now;
+    about->pid = (int)identity->pid;
+    about->ns_pid = (int)identity->ns_pid;
+    about->start_time = identity->start_ns / (SECOND / sysconf(_SC_CLK_TCK));
+    refresh(entry, now);
+    set_comm(entry, identity->comm);
+}
+
+static void book_drops(struct entry *entry, const __u64 dropped[DROP_LIMIT])
+{
+    for (enum loss loss = 0; loss < DROP_LIMIT; loss++) {
+        amount_add(&entry->process->lost[loss], amount_exact((double)(dropped[loss] - entry->dropped[loss])));
+        entry->dropped[loss] = dropped[loss];
+    }
+}
+
+void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *last)
+{
+    LOCK(&ledger->mutex);
+    struct entry *entry = entry_of(ledger, process);
+    struct about *about = &entry->process->about;
+
+    entry->until = last ? (int64_t)last->time_ns : clock_now();
+    about->ended = true;
+    about->rss = -1;
+    about->rss_growth = NAN;
+    close_fd(&entry->stat_fd);
+    if (last) {
+        entry->replaced = last->type == EVENT_REPLACED;
+        book_drops(entry, last->dropped);
+        set_comm(entry, last->identity.comm);
+    }
+}
+
+void ledger_omit(Ledger *ledger, uint32_t process)
+{
+    LOCK(&ledger->mutex);
+    entry_of(ledger, process)->omitted = true;
+}
+
+void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, const char *runtime)
+{
+    LOCK(&ledger->mutex);
+    struct about *about = &entry_of(ledger, process)->process->about;
+    about->layers |= layers;
+    about->runtime = about->runtime ? about->runtime : runtime;
+}
+
+void ledger_set_container(Ledger *ledger, uint32_t process, const char *container, uint64_t limit)
+{
+    LOCK(&ledger->mutex);
+    struct about *about = &entry_of(ledger, process)->process->about;
+    about->container = container;
+    about->memory_limit = limit;
+}
+
+static GArray *notices_of(Ledger *ledger, uint32_t process)
+{
+    return process ? entry_of(ledger, process)->process->notices : ledger->notices;
+}
+
+void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+
+    LOCK(&ledger->mutex);
+    notices_add(notices_of(ledger, process), code, message);
+}
+
+void ledger_retract(Ledger *ledger, uint32_t process, const char *code)
+{
+    LOCK(&ledger->mutex);
+    GArray *notices = notices_of(ledger, process);
+    for (unsigned i = notices->len; i--;)
+        if (g_str_equal(g_array_index(notices, struct notice, i).code, code))
+            g_array_remove_index(notices, i);
+}
+
+static struct size_class size_row(const Ledger *ledger, enum layer layer, uint64_t size)
+{
+    return ledger->measures.by_class ? size_by_class(layer, size) : size_by_power_of_two(size);
+}
+
+struct booking {
+    Ledger *ledger;
+    struct process *process;
+};
+
+static void book_stack(struct booking *booking, const struct count_key *key, const struct tally *tally)
+{
+    struct process *process = booking->process;
+    struct row wanted = {.layer = key->layer, .key = key->what};
+    struct row *row = g_hash_table_lookup(process->stacks, &wanted);
+
+    if (!row && booking->ledger->stack_rows < MAX_STACK_ROWS) {
+        booking->ledger->stack_rows++;
+        row = rows_get(process->stacks, key->layer, key->what);
+    }
+    if (row)
+        tally_add(&row->tally, tally);
+    else
+        amount_add(&process->lost[LOSS_STACK_TABLE_FULL], tally->calls);
+}
+
+static void book(const struct count_key *key, const struct tally *tally, void *context)
+{
+    struct booking *booking = context;
+    struct process *process = booking->process;
+
+    if (key->kind == COUNT_SIZE) {
+        struct row *row = rows_get(process->sizes, key->layer, key->what);
+        row->max = size_row(booking->ledger, key->layer, key->what).max;
+        tally_add(&row->tally, tally);
+        process->about.layers |= LAYER_BIT(key->layer) & ~LAYER_BIT(LAYER_MMAP);
+    } else if (key->kind == COUNT_STACK) {
+        book_stack(booking, key, tally);
+    } else if (key->kind == COUNT_TOTAL) {
+        tally_add(&process->total, tally);
+    } else if (key->kind == COUNT_OVERSIZE) {
+        amount_add(&process->oversize_calls, tally->calls);
+    }
+}
+
+static void add_sample(Ledger *ledger, struct entry *entry, const struct sample *sample)
+{
+    if (sample->key.window) {
+        entry->estimator = entry->estimator ? entry->estimator : estimator_new();
+        estimator_add(entry->estimator, sample);
+        return;
+    }
+    struct tally tally = {amount_exact((double)sample->count.calls),
+                          amount_exact((double)sample->count.bytes),
+                          {.value = (double)sample->usable, .over = (double)sample->slack,
+                           .estimated = sample->slack}};
+    book(&sample->key, &tally, &(struct booking){ledger, entry->process});
+}
+
+void ledger_add_counts(Ledger *ledger, struct count_batch batch)
+{
+    LOCK(&ledger->mutex);
+    for (unsigned i = 0; i < batch.length; i++) {
+        struct sample sample = {batch.keys[i], batch.counts[i], 0, 0};
+        struct entry *entry = entry_of(ledger, sample.key.process);
+        uint64_t calls = sample.count.calls, size = sample.key.what;
+
+        if (entry->omitted)
+            continue;
+        if (sample.key.kind == COUNT_COST)
+            entry->process->cost_ns += (double)sample.count.bytes;
+        if (sample.key.kind == COUNT_SIZE) {
+            struct size_class class = size_row(ledger, sample.key.layer, size);
+            bool is_one_class = class.usable == class.max;
+            sample.usable = is_one_class ? calls * class.usable
+                                         : sample.count.bytes + calls * (class.usable - size);
+            sample.slack = calls * class.slack;
+            sample.key.what = class.min;
+            add_sample(ledger, entry, &sample);
+            sample.key.kind = COUNT_TOTAL;
+            sample.key.layer = sample.key.what = 0;
+        }
+        add_sample(ledger, entry, &sample);
+    }
+}
+
+void ledger_settle(Ledger *ledger, double trap_ns)
+{
+    LOCK(&ledger->mutex);
+    table_each(struct entry, entry, ledger->entries)
+        if (entry->estimator)
+            entry->unspoken_ns = estimator_settle(entry->estimator, trap_ns, book,
+                                                  &(struct booking){ledger, entry->process});
+}
+
+static struct process *copy_description(const struct process *process)
+{
+    struct process *copy = process_new(&process->about);
+    g_array_append_vals(copy->notices, process->notices->data, process->notices->len);
+    return copy;
+}
+
+// Gives the entry's results, and starts it afresh.
+static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t now, bool has_drops)
+{
+    struct process *process = entry->process;
+    struct process_state state;
+
+    refresh(entry, now);
+    if (has_drops && !process->about.ended && kernel_read_process(ledger->kernel, &entry->identity, &state))
+        book_drops(entry, state.dropped);
+    process->seconds = (double)MAX(MIN(entry->until, now) - entry->since, 0) / SECOND;
+    entry->since = now;
+    entry->process = copy_description(process);
+    if (process->about.ended && entry->unspoken_ns > NOTABLE_UNSPOKEN_NS)
+        notices_add(process->notices, "unsampled",
+                    "it went over budget and ended before a window saw it run, so its later calls are "
+                    "not counted; --exact counts them");
+    return process;
+}
+
+static Profile *start_profile(const Ledger *ledger)
+{
+    Profile *profile = profile_new(ledger->measures);
+    profile->timestamp_us = g_get_real_time();
+    g_array_append_vals(profile->notices, ledger->notices->data, ledger->notices->len);
+    return profile;
+}
+
+static Profile *take_all(Ledger *ledger)
+{
+    LOCK(&ledger->mutex);
+    Profile *profile = start_profile(ledger);
+    int64_t now = clock_now();
+    bool has_drops = false;
+
+    for (enum loss loss = 0; loss < LOSS_COUNT; loss++) {
+        uint64_t count = kernel_losses(ledger->kernel, loss);
+        if (loss < DROP_LIMIT)
+            has_drops |= count != ledger->host_losses[loss];
+        else
+            profile->lost[loss] = amount_exact((double)(count - ledger->host_losses[loss]));
+        ledger->host_losses[loss] = count;
+    }
+    table_each(struct entry, entry, ledger->entries) {
+        if (!entry->identity.id)
+            continue;
+        // An ended process stays for one more period, since its last counts can follow word of its end.
+        bool has_calls = entry->process->total.calls.value > 0;
+        if (!entry->omitted && (has_calls || !(entry->replaced || entry->end_reported)))
+            g_ptr_array_add(profile->processes, take_results(ledger, entry, now, has_drops));
+        if (entry->end_reported)
+            g_hash_table_iter_remove(&entry_at);
+        else
+            entry->end_reported = entry->process->about.ended;
+    }
+    profile->seconds = (double)(now - ledger->since) / SECOND;
+    ledger->since = now;
+    ledger->stack_rows = 0;
+    return profile;
+}
+
+static void name_stacks(Namer *namer, struct process *process)
+{
+    table_each(struct row, row, process->stacks) {
+        row->backtrace = namer_backtrace(namer, row->key);
+        enum loss loss = row->backtrace ? row->backtrace->cut : LOSS_STACK_TABLE_FULL;
+        if (loss)
+            amount_add(&process->lost[loss], row->tally.calls);
+        if (!row->backtrace)
+            g_hash_table_iter_remove(&row_at);
+    }
+}
+
+Profile *ledger_snapshot(Ledger *ledger)
+{
+    Profile *profile = take_all(ledger);
+    pointers_each(struct process, process, profile->processes)
+        name_stacks(ledger->namer, process);
+    return profile;
+}
+
+Profile *ledger_peek(Ledger *ledger)
+{
+    LOCK(&ledger->mutex);
+    Profile *profile = start_profile(ledger);
+    table_each(struct entry, entry, ledger->entries)
+        if (entry->identity.id && !entry->omitted && !entry->replaced)
+            g_ptr_array_add(profile->processes, copy_description(entry->process));
+    return profile;
+}
+
+void ledger_begin(Ledger *ledger)
+{
+    LOCK(&ledger->mutex);
+    ledger->since = clock_now();
+    table_each(struct entry, entry, ledger->entries)
+        entry->since = ledger->since;
+}

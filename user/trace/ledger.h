@@ -1,0 +1,36 @@
+// The results since the last snapshot, as the threads of a run add to them. Safe for any thread.
+#pragma once
+
+#include "kernel/kernel.h"
+#include "symbol/namer.h"
+
+typedef struct ledger Ledger;
+
+Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures);
+void ledger_free(Ledger *ledger);
+
+// Restarts the clock of the first period, for the run and for every process so far.
+void ledger_begin(Ledger *ledger);
+
+void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_t now);
+// `last` is the kernel's last word on it, or NULL if that was lost.
+void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *last);
+// Leaves a process out of every snapshot.
+void ledger_omit(Ledger *ledger, uint32_t process);
+
+void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, const char *runtime);
+void ledger_set_container(Ledger *ledger, uint32_t process, const char *container, uint64_t limit);
+// For process 0, the notice is about the run. It stands in every later snapshot.
+void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const char *format, ...)
+    G_GNUC_PRINTF(4, 5);
+// Takes back all notices with this code.
+void ledger_retract(Ledger *ledger, uint32_t process, const char *code);
+
+void ledger_add_counts(Ledger *ledger, struct count_batch batch);
+// Turns closed windows into estimates.
+void ledger_settle(Ledger *ledger, double trap_ns);
+
+// Takes all that has been added since the last one.
+Profile *ledger_snapshot(Ledger *ledger);
+// The processes as they stand, with no counts.
+Profile *ledger_peek(Ledger *ledger);

@@ -1,0 +1,182 @@
+#include "trace/session.h"
+
+#include "kernel/features.h"
+#include "proc/process.h"
+#include "trace/collector.h"
+#include "trace/hold.h"
+#include "trace/launch.h"
+#include "trace/tracker.h"
+
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+// The rest is for what cannot be metered: cold caches after a trap, and our own threads.
+#define METERED_SHARE 0.8
+// A held system call costs some 10 µs.
+#define PATIENCE_UNDER_BUDGET 500
+#define PATIENCE_WHEN_EXACT 5000
+#define STACKS_BEFORE_AGEING 200000
+
+struct session {
+    const struct session_options *options;
+    struct launch launch;
+    Kernel *kernel;
+    Namer *namer;
+    Ledger *ledger;
+    Collector *collector;
+    Tracker *tracker;
+    Hold *hold;
+    int command_status; // as wait() gives it, or -1
+};
+
+// A few for each process and one for each file.
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (!getrlimit(RLIMIT_NOFILE, &limit)) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static bool settle_held(int pid, void *tracker)
+{
+    return tracker_settle(tracker, pid);
+}
+
+static bool start_command(Session *session, GError **error)
+{
+    unsigned patience = session->options->budget_pct ? PATIENCE_UNDER_BUDGET : PATIENCE_WHEN_EXACT;
+
+    session->hold = hold_start(session->launch.pid, patience, settle_held, session->tracker);
+    if (!launch_release(&session->launch, error))
+        return false;
+    hold_wait_for_loader(session->hold);
+    return true;
+}
+
+static bool start(Session *session, GError **error)
+{
+    const struct session_options *options = session->options;
+    const struct target *target = &options->target;
+    double budget = options->budget_pct / 100 * METERED_SHARE;
+    struct settings settings = {
+        .min_size = options->min_size,
+        .max_size = options->max_size,
+        .budget_ppm = (uint32_t)(budget * 1e6),
+        .watch_all = target_is_everything(target),
+        .report_outsiders = target_is_open(target),
+        .wants_stacks = options->measures.stacks,
+    };
+
+    if (!features_require(error) || !proc_own_namespace(&settings.pid_namespace, error) ||
+        (target->command &&
+         !launch_prepare(&session->launch, target->command, target->user, options->streams, error)))
+        return false;
+    raise_descriptor_limit();
+    session->kernel = kernel_open(settings, error);
+    if (!session->kernel)
+        return false;
+    session->namer = namer_new();
+    session->ledger = ledger_new(session->kernel, session->namer, options->measures);
+    session->collector = collector_start(session->kernel, session->ledger, session->namer, error);
+    if (!session->collector)
+        return false;
+
+    // In a namespace of our own, a link for all would reach processes that we cannot see to pause.
+    struct tracker_options tracking = {target, session->launch.pid, budget, options->measures.stacks,
+                                       settings.watch_all && proc_namespace_is_initial(settings.pid_namespace)};
+    session->tracker = tracker_start(session->kernel, session->ledger, session->namer, tracking, error);
+    return session->tracker && (!target->command || start_command(session, error));
+}
+
+Session *session_start(const struct session_options *options, GError **error)
+{
+    g_autoptr(Session) session = g_new0(Session, 1);
+    session->options = options;
+    session->command_status = -1;
+    return start(session, error) ? g_steal_pointer(&session) : NULL;
+}
+
+static void let_go(Session *session)
+{
+    if (session->hold)
+        session->command_status = hold_stop(g_steal_pointer(&session->hold));
+}
+
+void session_stop(Session *session)
+{
+    tracker_stop(session->tracker);
+    let_go(session);
+    collector_stop(g_steal_pointer(&session->collector));
+}
+
+void session_free(Session *session)
+{
+    if (!session)
+        return;
+    session_stop(session);
+    launch_abandon(&session->launch);
+    tracker_free(session->tracker);
+    ledger_free(session->ledger);
+    namer_free(session->namer);
+    kernel_free(session->kernel);
+    g_free(session);
+}
+
+// In a long run, the frames of stacks that no longer occur would pile up.
+static void age_stacks(Session *session)
+{
+    if (namer_stack_count(session->namer) < STACKS_BEFORE_AGEING)
+        return;
+    namer_age_stacks(session->namer);
+    kernel_forget_stacks(session->kernel);
+}
+
+Profile *session_snapshot(Session *session)
+{
+    if (session->collector)
+        collector_flush(session->collector);
+    Profile *profile = ledger_snapshot(session->ledger);
+    profile->budget_pct = session->options->budget_pct;
+    namer_drop_retired(session->namer);
+    age_stacks(session);
+    return profile;
+}
+
+Profile *session_peek(Session *session)
+{
+    Profile *profile = ledger_peek(session->ledger);
+    profile->budget_pct = session->options->budget_pct;
+    return profile;
+}
+
+int session_finished_fd(const Session *session)
+{
+    return tracker_finished_fd(session->tracker);
+}
+
+void session_focus(Session *session, const GArray *pids)
+{
+    tracker_focus(session->tracker, pids);
+}
+
+void session_suspend(Session *session, bool suspended)
+{
+    let_go(session);
+    tracker_suspend(session->tracker, suspended);
+}
+
+int session_command_status(Session *session)
+{
+    int status = session->command_status;
+    // The kernel tells of an exit a moment before the process can be waited for.
+    bool has_gone = poll(&(struct pollfd){session_finished_fd(session), POLLIN, 0}, 1, 0) > 0;
+
+    if (!session->launch.pid ||
+        (status < 0 && waitpid(session->launch.pid, &status, has_gone ? 0 : WNOHANG) <= 0))
+        return -1;
+    session->command_status = status;
+    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+}

@@ -1,0 +1,16 @@
+// A thread that sleeps until a BPF ring has data, a deadline passes or it is woken.
+#pragma once
+
+#include <bpf/libbpf.h>
+#include <stdint.h>
+
+typedef struct worker Worker;
+
+// Does the work, consuming the ring, and gives the time by which to be called again.
+typedef int64_t (*worker_turn)(void *context);
+
+Worker *worker_start(const char *name, const struct ring_buffer *ring, worker_turn turn, void *context);
+// Both accept NULL.
+void worker_wake(Worker *worker);
+// Waits for the turn that is under way.
+void worker_stop(Worker *worker);

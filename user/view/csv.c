@@ -1,0 +1,143 @@
+#include "view/view.h"
+
+#include "base/scope.h"
+#include "view/words.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+static const char *const subject_columns[] = {
+    [SUBJECT_PROCESSES] = "allocators,rss_bytes,rss_growth_bytes_per_min,memory_limit_bytes,oversize_calls",
+    [SUBJECT_SIZES] = "layer,min,max,usable_bytes,wasted_bytes",
+    [SUBJECT_STACKS] = "layer,complete,frames",
+};
+
+// A spreadsheet would run a name that starts like a formula.
+static void put_text(FILE *out, const char *text)
+{
+    g_autoptr(GString) cell = g_string_new(text);
+
+    if (cell->len && strchr("=+-@", cell->str[0]))
+        g_string_prepend_c(cell, '\'');
+    bool is_quoted = strpbrk(cell->str, ",\";");
+    g_string_replace(cell, "\"", "\"\"", 0);
+    fprintf(out, is_quoted ? ",\"%s\"" : ",%s", cell->str);
+}
+
+static void put_number(FILE *out, bool is_known, double number)
+{
+    fputc(',', out);
+    if (is_known)
+        fprintf(out, "%.0f", number + 0.0);
+}
+
+static void put_amount(FILE *out, const struct amount *amount)
+{
+    put_number(out, amount, amount ? amount->value : 0);
+    put_number(out, amount && amount->estimated, amount ? floor(amount_low(*amount)) : 0);
+    put_number(out, amount && amount->estimated, amount ? ceil(amount_high(*amount)) : 0);
+}
+
+// The losses and notices, which stand on each of a process's lines.
+static char *caveats(const Profile *profile, const struct process *process)
+{
+    GString *text = g_string_new(",");
+
+    for (enum loss loss = 1; loss < LOSS_COUNT; loss++) {
+        double count = process->lost[loss].value + profile->lost[loss].value;
+        if (count > 0)
+            g_string_append_printf(text, "%s%s=%.0f", text->len > 1 ? " " : "", loss_name(loss), count);
+    }
+    g_string_append_c(text, ',');
+    size_t start = text->len;
+    const GArray *lists[] = {profile->notices, process->notices};
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+        array_each(struct notice, notice, lists[i])
+            g_string_append_printf(text, "%s%s", text->len > start ? " " : "", notice->code);
+    return g_string_free(text, false);
+}
+
+struct line {
+    FILE *out;
+    const Profile *profile;
+    const struct process *process;
+    const char *timestamp, *caveats;
+};
+
+static void start_line(const struct line *line, const struct tally *tally)
+{
+    const struct about *about = &line->process->about;
+    enum group group = line->profile->group;
+
+    fprintf(line->out, "%s,%.3f", line->timestamp, line->profile->seconds);
+    put_number(line->out, group == GROUP_PROCESS, about->pid);
+    put_text(line->out, group == GROUP_CONTAINER ? NULL : about->comm);
+    put_text(line->out, about->container);
+    fprintf(line->out, ",%s,%.3f", process_method(line->process), process_overhead_pct(line->process));
+    put_amount(line->out, tally ? &tally->calls : NULL);
+    put_amount(line->out, tally ? &tally->bytes : NULL);
+    fputs(line->caveats, line->out);
+}
+
+static void write_process(const struct line *line)
+{
+    const struct process *process = line->process;
+    g_autofree const char **names = words_allocators(process);
+    g_autofree char *allocators = g_strjoinv(" ", (char **)names);
+
+    start_line(line, process_is_measured(process) ? &process->total : NULL);
+    put_text(line->out, allocators);
+    put_number(line->out, process->about.rss >= 0, (double)process->about.rss);
+    put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
+    put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
+    put_number(line->out, process_is_measured(process), process->oversize_calls.value);
+    fputc('\n', line->out);
+}
+
+static void write_sizes(const struct line *line)
+{
+    g_autoptr(GPtrArray) rows = process_sizes(line->process);
+
+    pointers_each(struct row, row, rows) {
+        bool has_class = line->profile->measures.by_class && layer_has_classes(row->layer);
+        start_line(line, &row->tally);
+        fprintf(line->out, ",%s,%" PRIu64 ",%" PRIu64, layer_name(row->layer), row->key, row->max);
+        put_number(line->out, has_class, row->tally.usable.value);
+        put_number(line->out, has_class, tally_waste(&row->tally).value);
+        fputc('\n', line->out);
+    }
+}
+
+static void write_stacks(const struct line *line, const struct view *view)
+{
+    g_autoptr(GPtrArray) rows = process_stacks(line->process, view->sort);
+
+    for (unsigned i = 0; i < view_stack_count(view, rows->len); i++) {
+        const struct row *row = rows->pdata[i];
+        g_autofree char *frames = words_stack(row->backtrace, ";");
+        start_line(line, &row->tally);
+        fprintf(line->out, ",%s,%s", layer_name(row->layer), row->backtrace->cut ? "false" : "true");
+        put_text(line->out, frames);
+        fputc('\n', line->out);
+    }
+}
+
+void view_csv(FILE *out, const Profile *profile, const struct view *view)
+{
+    g_autofree char *timestamp = words_timestamp(profile);
+
+    if (view->is_first)
+        fprintf(out, "timestamp,duration_s,pid,comm,container,method,overhead_pct,calls,calls_low,"
+                     "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s\n", subject_columns[view->subject]);
+    for (unsigned i = 0; i < view_process_count(view, profile); i++) {
+        g_autofree char *text = caveats(profile, profile->processes->pdata[i]);
+        struct line line = {out, profile, profile->processes->pdata[i], timestamp, text};
+        if (view->subject == SUBJECT_PROCESSES)
+            write_process(&line);
+        else if (view->subject == SUBJECT_SIZES)
+            write_sizes(&line);
+        else
+            write_stacks(&line, view);
+    }
+}

@@ -1,0 +1,196 @@
+#include "view/view.h"
+
+#include "base/scope.h"
+#include "view/words.h"
+
+#include <jansson.h>
+#include <math.h>
+
+#define FORMAT_VERSION 1
+#define FLAGS (JSON_COMPACT | JSON_REAL_PRECISION(9))
+
+static json_t *whole(double value)
+{
+    return fabs(value) < 0x1p63 ? json_integer(llround(value)) : json_real(value);
+}
+
+static json_t *rounded(double value)
+{
+    return json_real(round(value * 1000) / 1000);
+}
+
+static void put(json_t *object, const char *name, json_t *value)
+{
+    json_object_set_new(object, name, value);
+}
+
+static void put_amount(json_t *object, const char *name, struct amount amount)
+{
+    put(object, name, whole(amount.value));
+    if (amount.estimated) {
+        g_autofree char *interval = g_strconcat(name, "_interval", NULL);
+        put(object, interval, json_pack("[oo]", whole(floor(amount_low(amount))), whole(ceil(amount_high(amount)))));
+    }
+}
+
+static void put_tally(json_t *object, const struct tally *tally)
+{
+    put_amount(object, "calls", tally->calls);
+    put_amount(object, "bytes", tally->bytes);
+}
+
+static json_t *losses(const struct amount lost[LOSS_COUNT], bool with_zeros)
+{
+    json_t *object = json_object();
+    for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
+        if (with_zeros || lost[loss].value > 0)
+            put_amount(object, loss_name(loss), lost[loss]);
+    return object;
+}
+
+static json_t *notices(const GArray *all)
+{
+    json_t *list = json_array();
+    array_each(struct notice, notice, all)
+        json_array_append_new(list, json_pack("{ssss}", "code", notice->code, "message", notice->message));
+    return list;
+}
+
+static json_t *sizes(const struct process *process, bool by_class)
+{
+    g_autoptr(GPtrArray) rows = process_sizes(process);
+    json_t *list = json_array();
+
+    pointers_each(struct row, row, rows) {
+        json_t *object = json_pack("{sssIsI}", "layer", layer_name(row->layer), "min", (json_int_t)row->key,
+                                   "max", (json_int_t)row->max);
+        put_tally(object, &row->tally);
+        if (by_class && layer_has_classes(row->layer)) {
+            put_amount(object, "usable_bytes", row->tally.usable);
+            put_amount(object, "wasted_bytes", tally_waste(&row->tally));
+        }
+        json_array_append_new(list, object);
+    }
+    return list;
+}
+
+// Writes an object without its closing brace, so that more can follow.
+static void open_object(FILE *out, json_t *object)
+{
+    fputc('{', out);
+    json_dumpf(object, out, FLAGS | JSON_EMBED);
+    json_decref(object);
+}
+
+// Frames recur in many stacks, so each is encoded once.
+static const char *frame_text(GHashTable *encoded, const struct frame *frame)
+{
+    char *text = g_hash_table_lookup(encoded, frame);
+    if (!text) {
+        json_t *object = json_pack("{sssssIss}", "function", frame->function, "module", frame->module,
+                                   "offset", (json_int_t)frame->offset, "kind", "native");
+        text = json_dumps(object, FLAGS);
+        json_decref(object);
+        g_hash_table_insert(encoded, (void *)frame, text);
+    }
+    return text;
+}
+
+static void write_stacks(FILE *out, const struct process *process, const struct view *view, GHashTable *encoded)
+{
+    g_autoptr(GPtrArray) rows = process_stacks(process, view->sort);
+
+    fputs(",\"stacks\":[", out);
+    for (unsigned i = 0; i < view_stack_count(view, rows->len); i++) {
+        const struct row *row = rows->pdata[i];
+        const struct backtrace *backtrace = row->backtrace;
+        json_t *object = json_pack("{ss}", "layer", layer_name(row->layer));
+
+        put_tally(object, &row->tally);
+        put(object, "complete", json_boolean(!backtrace->cut));
+        if (backtrace->cut)
+            put(object, "cut", json_string(loss_name(backtrace->cut)));
+        fputs(i ? "," : "", out);
+        open_object(out, object);
+        fputs(",\"frames\":[", out);
+        for (unsigned depth = 0; depth < backtrace->depth; depth++) {
+            fputs(depth ? "," : "", out);
+            fputs(frame_text(encoded, backtrace->frames[depth]), out);
+        }
+        fputs("]}", out);
+    }
+    fputc(']', out);
+}
+
+static json_t *identify(const struct process *process, enum group group)
+{
+    const struct about *about = &process->about;
+
+    if (group == GROUP_PROCESS)
+        return json_pack("{sisisIssss?}", "pid", about->pid, "ns_pid", about->ns_pid, "start_time",
+                         (json_int_t)about->start_time, "comm", about->comm, "container", about->container);
+    json_t *pids = json_array();
+    array_each(int, pid, process->members)
+        json_array_append_new(pids, json_integer(*pid));
+    return json_pack("{soss*ss?}", "pids", pids, "comm", group == GROUP_COMM ? about->comm : NULL, "container",
+                     about->container);
+}
+
+static json_t *describe(const struct process *process, const Profile *profile)
+{
+    const struct about *about = &process->about;
+    json_t *object = identify(process, profile->group), *allocators = json_array();
+    g_autofree const char **names = words_allocators(process);
+
+    for (const char **name = names; *name; name++)
+        json_array_append_new(allocators, json_string(*name));
+    put(object, "allocators", allocators);
+    if (about->runtime)
+        put(object, "runtime", json_string(about->runtime));
+    put(object, "exited", json_boolean(about->ended));
+    if (about->rss >= 0)
+        put(object, "rss_bytes", json_integer(about->rss));
+    if (!isnan(about->rss_growth))
+        put(object, "rss_growth_bytes_per_min", whole(about->rss_growth));
+    if (about->memory_limit)
+        put(object, "memory_limit_bytes", whole((double)about->memory_limit));
+    put(object, "method", json_string(process_method(process)));
+    put(object, "overhead_pct", rounded(process_overhead_pct(process)));
+    put(object, "notices", notices(process->notices));
+    put(object, "lost", losses(process->lost, false));
+    if (process_is_measured(process)) {
+        put_tally(object, &process->total);
+        put_amount(object, "oversize_calls", process->oversize_calls);
+        put(object, "sizes", sizes(process, profile->measures.by_class));
+    }
+    return object;
+}
+
+// Written piece by piece: as one tree, a million stacks would take gigabytes.
+void view_json(FILE *out, const Profile *profile, const struct view *view)
+{
+    g_autoptr(GHashTable) encoded = g_hash_table_new_full(NULL, NULL, NULL, free);
+    g_autofree char *timestamp = words_timestamp(profile);
+    struct amount lost[LOSS_COUNT];
+    json_t *head = json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s", rounded(profile->seconds),
+                             "timestamp", timestamp);
+
+    profile_losses(profile, lost);
+    if (profile->budget_pct)
+        put(head, "budget_pct", rounded(profile->budget_pct));
+    if (profile->group != GROUP_PROCESS)
+        put(head, "group", json_string(group_names[profile->group]));
+    put(head, "lost", losses(lost, true));
+    put(head, "notices", notices(profile->notices));
+    open_object(out, head);
+    fputs(",\"processes\":[", out);
+    for (unsigned i = 0; i < view_process_count(view, profile); i++) {
+        const struct process *process = profile->processes->pdata[i];
+        fputs(i ? "," : "", out);
+        open_object(out, describe(process, profile));
+        if (profile->measures.stacks && process_is_measured(process))
+            write_stacks(out, process, view, encoded);
+        fputc('}', out);
+    }
+    fputs("]}\n", out);
+}

@@ -1,0 +1,103 @@
+#include "view/lines.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "view/words.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#define LONGEST_BAR 40
+#define PLAIN_SIZE_LIMIT 100000
+
+GPtrArray *lines_new(void)
+{
+    return g_ptr_array_new_with_free_func(g_free);
+}
+
+void lines_add(GPtrArray *lines, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    g_ptr_array_add(lines, g_strchomp(g_strdup_vprintf(format, arguments)));
+    va_end(arguments);
+}
+
+void lines_wrap(GPtrArray *lines, const char *text, int width, int indent, int most)
+{
+    for (int count = 0; *text && count < most; count++) {
+        int margin = count ? indent : 0;
+        g_autofree char *line = g_strchomp(text_fit(text, MAX(width - margin, 8)));
+        char *space = strrchr(line, ' ');
+        if (text[strlen(line)] && text[strlen(line)] != ' ' && space && space - line > indent)
+            *space = '\0';
+        lines_add(lines, "%*s%s", margin, "", line);
+        text += strlen(line);
+        text += strspn(text, " ");
+    }
+}
+
+void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, int width)
+{
+    array_each(struct notice, notice, notices) {
+        g_autofree char *text = g_strconcat(prefix, notice->message, NULL);
+        lines_wrap(lines, text, width, 4, G_MAXINT);
+    }
+}
+
+static struct figure size_range(const struct row *row)
+{
+    struct figure range;
+    if (row->key == row->max)
+        g_snprintf(range.text, sizeof(range.text), "%" PRIu64, row->key);
+    else if (row->max < PLAIN_SIZE_LIMIT)
+        g_snprintf(range.text, sizeof(range.text), "%" PRIu64 "..%" PRIu64, row->key, row->max);
+    else
+        g_snprintf(range.text, sizeof(range.text), "%s..%s", format_bytes((double)row->key).text,
+                   format_bytes((double)row->max).text);
+    return range;
+}
+
+static void append_bar(GString *line, double share, int width)
+{
+    int room = MIN(width - text_width(line->str) - 1, LONGEST_BAR);
+    g_string_append_c(line, ' ');
+    for (int i = 0; i < lround(share * room); i++)
+        g_string_append(line, words_can_draw() ? "█" : "#");
+}
+
+#define SIZE_COLUMNS "  %-8s %12s %10s %7s"
+#define CLASS_COLUMNS " %7s %7s"
+#define INTERVAL_COLUMN " %12s"
+
+void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width)
+{
+    g_autoptr(GPtrArray) rows = process_sizes(process);
+    g_autoptr(GString) line = g_string_new(NULL);
+    bool has_intervals = process->total.calls.estimated;
+    double most = 1;
+
+    pointers_each(struct row, row, rows)
+        most = MAX(most, row->tally.calls.value);
+    g_string_printf(line, SIZE_COLUMNS, "LAYER", "SIZE", "CALLS", "BYTES");
+    if (by_class)
+        g_string_append_printf(line, CLASS_COLUMNS, "USABLE", "WASTED");
+    if (has_intervals)
+        g_string_append_printf(line, INTERVAL_COLUMN, "CALLS (90%)");
+    lines_add(lines, "%s", line->str);
+
+    pointers_each(struct row, row, rows) {
+        const struct tally *tally = &row->tally;
+        bool is_known = layer_has_classes(row->layer);
+        g_string_printf(line, SIZE_COLUMNS, layer_name(row->layer), size_range(row).text,
+                        words_calls(tally->calls).text, words_bytes(tally->bytes).text);
+        if (by_class)
+            g_string_append_printf(line, CLASS_COLUMNS, is_known ? words_bytes(tally->usable).text : "-",
+                                   is_known ? words_bytes(tally_waste(tally)).text : "-");
+        if (has_intervals)
+            g_string_append_printf(line, INTERVAL_COLUMN, words_interval(tally->calls).text);
+        append_bar(line, tally->calls.value / most, width);
+        lines_add(lines, "%s", line->str);
+    }
+}

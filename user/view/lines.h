@@ -1,0 +1,18 @@
+// The tables that plain text and the full screen share. Each appends strings to `lines`.
+#pragma once
+
+#include "profile/arrange.h"
+
+GPtrArray *lines_new(void);
+void lines_add(GPtrArray *lines, const char *format, ...) G_GNUC_PRINTF(2, 3);
+// Breaks the text at spaces. Further lines are indented by `indent`, and past `most` are left out.
+void lines_wrap(GPtrArray *lines, const char *text, int width, int indent, int most);
+
+// table.c: a heading, then a line for each process. Narrow widths get fewer columns.
+void lines_processes(GPtrArray *lines, const Profile *profile, int width);
+// "heapsnoop top   3 processes   budget 2%   lost 0"
+char *lines_summary(const Profile *profile);
+
+// lines.c
+void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width);
+void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, int width);

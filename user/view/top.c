@@ -1,0 +1,192 @@
+#include "view/top.h"
+
+#include "base/scope.h"
+#include "view/words.h"
+
+#include <string.h>
+
+void top_init(struct top *top, enum group group, enum sort sort, unsigned most_rows)
+{
+    *top = (struct top){.group = group, .sort = sort, .most_rows = most_rows, .filter = g_string_new(NULL),
+                        .history = history_new(), .page = 1};
+}
+
+void top_clear(struct top *top)
+{
+    g_string_free(top->filter, true);
+    history_free(top->history);
+    profile_free(top->period);
+    profile_free(top->pending);
+    profile_free(top->rows);
+    process_free(top->opened);
+}
+
+static bool passes_filter(const struct top *top, const struct process *process)
+{
+    const struct about *about = &process->about;
+    g_autofree char *text = g_strdup_printf("%d %s %s %s", about->pid, about->comm,
+                                            about->container ? about->container : "", words_runtime(process));
+    return strcasestr(text, top->filter->str);
+}
+
+static void arrange(struct top *top)
+{
+    profile_free(top->rows);
+    top->rows = profile_arranged(top->period, top->group, top->sort);
+    GPtrArray *rows = top->rows->processes;
+    for (unsigned i = rows->len; top->filter->len && i--;)
+        if (!passes_filter(top, rows->pdata[i]))
+            g_ptr_array_remove_index(rows, i);
+    if (top->most_rows && !top->opened && rows->len > top->most_rows)
+        g_ptr_array_set_size(rows, (int)top->most_rows);
+}
+
+static void refresh_opened(struct top *top)
+{
+    struct process *total = history_total(top->history, top->group, top->selected);
+    if (total) {
+        process_free(top->opened);
+        top->opened = total;
+    }
+}
+
+static void show_pending(struct top *top)
+{
+    profile_free(top->period);
+    top->period = g_steal_pointer(&top->pending);
+    if (top->opened)
+        refresh_opened(top);
+    arrange(top);
+}
+
+void top_update(struct top *top, Profile *period)
+{
+    bool lists_processes = top->group == GROUP_PROCESS;
+
+    history_add(top->history, period, lists_processes && top->has_selection ? top->selected : 0);
+    if (lists_processes)
+        history_recall_ended(top->history, period);
+    profile_free(top->pending);
+    top->pending = period;
+    if (!top->is_paused)
+        show_pending(top);
+}
+
+int top_selected_index(const struct top *top)
+{
+    const GPtrArray *rows = top->rows->processes;
+    for (unsigned i = 0; top->has_selection && i < rows->len; i++)
+        if (group_key(rows->pdata[i], top->group) == top->selected)
+            return (int)i;
+    return rows->len && !top->opened ? 0 : -1;
+}
+
+static void move(struct top *top, int lines)
+{
+    const GPtrArray *rows = top->rows->processes;
+
+    if (top->opened || top->shows_help) {
+        top->scroll = MAX(0, top->scroll + lines);
+    } else if (rows->len) {
+        int index = CLAMP(top_selected_index(top) + lines, 0, (int)rows->len - 1);
+        top->selected = group_key(rows->pdata[index], top->group);
+        top->has_selection = true;
+    }
+}
+
+static void close_opened(struct top *top)
+{
+    process_free(g_steal_pointer(&top->opened));
+    top->scroll = 0;
+}
+
+static void edit_filter(struct top *top, int key)
+{
+    GString *filter = top->filter;
+
+    top->is_filtering = key != TOP_KEY_ENTER && key != TOP_KEY_ESCAPE;
+    if (key == TOP_KEY_ESCAPE)
+        g_string_truncate(filter, 0);
+    else if (key == TOP_KEY_ERASE && filter->len)
+        g_string_truncate(filter, g_utf8_prev_char(filter->str + filter->len) - filter->str);
+    else if (key > 0 && g_unichar_isprint(key))
+        g_string_append_unichar(filter, key);
+    arrange(top);
+}
+
+static int distance(const struct top *top, int key)
+{
+    switch (key) {
+    case TOP_KEY_UP:
+    case 'k':
+        return -1;
+    case TOP_KEY_DOWN:
+    case 'j':
+        return 1;
+    case TOP_KEY_PAGE_UP:
+        return -top->page;
+    case TOP_KEY_PAGE_DOWN:
+        return top->page;
+    case TOP_KEY_HOME:
+        return -G_MAXINT / 4;
+    case TOP_KEY_END:
+        return G_MAXINT / 4;
+    default:
+        return 0;
+    }
+}
+
+static void command(struct top *top, int key)
+{
+    if (top->opened && (key == TOP_KEY_ENTER || key == TOP_KEY_ESCAPE)) {
+        close_opened(top);
+    } else if (key == TOP_KEY_ENTER && top->rows->processes->len) {
+        move(top, 0);
+        refresh_opened(top);
+    } else if (key == TOP_KEY_ESCAPE) {
+        g_string_truncate(top->filter, 0);
+    } else if (key == 's' && top->opened) {
+        top->sort = top->sort == SORT_BYTES ? SORT_CALLS : SORT_BYTES;
+    } else if (key == 's' || key == 'S') {
+        top->sort = (top->sort + (key == 's' ? 1 : SORT_COUNT - 1)) % SORT_COUNT;
+    } else if (key == 'g' || key == '/') {
+        close_opened(top);
+        top->is_filtering = key == '/';
+        top->group = (top->group + (key == 'g')) % GROUP_COUNT;
+        top->has_selection &= key != 'g';
+    } else if (key == ' ') {
+        top->is_paused = !top->is_paused;
+        if (top->pending && !top->is_paused)
+            show_pending(top);
+    } else if (key == '?' || key == 'h') {
+        top->shows_help = true;
+        top->scroll = 0;
+    }
+    arrange(top);
+}
+
+bool top_press(struct top *top, int key)
+{
+    if (top->is_filtering) {
+        edit_filter(top, key);
+    } else if (distance(top, key)) {
+        move(top, distance(top, key));
+    } else if (top->shows_help) {
+        top->shows_help = false;
+        top->scroll = 0;
+    } else if (key == 'q') {
+        return false;
+    } else {
+        command(top, key);
+    }
+    return true;
+}
+
+GArray *top_focus(const struct top *top)
+{
+    GArray *pids = g_array_new(false, false, sizeof(int));
+    pointers_each(struct process, process, top->period->processes)
+        if (top->opened && !process->about.ended && group_key(process, top->group) == top->selected)
+            g_array_append_val(pids, process->about.pid);
+    return pids;
+}

@@ -1,0 +1,167 @@
+#include "view/top.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "view/words.h"
+
+#define SIDE_BY_SIDE_FROM 140
+#define SIZES_WIDTH 76
+#define MOST_STACKS 50
+#define LINES_FOR_A_STACK 3
+#define STACK_INDENT 23
+
+static const char *const help[] = {
+    "Keys",
+    "  up, down, j, k, page up, page down, home, end   move or scroll",
+    "  enter    open the selected row: its sizes and stacks; enter or esc closes",
+    "  s, S     sort by the next or the previous key",
+    "  g        group by process, name or container",
+    "  /        filter by pid, name, container or runtime; esc clears",
+    "  space    pause the screen; counting goes on",
+    "  q        quit",
+    "",
+    "Columns",
+    "  GROWTH/min   the change in RSS, averaged over some 10 s",
+    "  CALLS/s      requests to the allocators; BYTES/s is what they asked for",
+    "  COST         the share of one CPU that the probes take from the process",
+    "  ~            an estimate from short windows, which keep to the budget",
+    "  !            there is a notice: open the row to read it",
+};
+
+struct screen {
+    GPtrArray *lines;
+    GByteArray *styles;
+    int width;
+    int room; // lines left
+};
+
+static void put(struct screen *screen, enum line_style style, const char *text)
+{
+    if (screen->room-- <= 0)
+        return;
+    g_ptr_array_add(screen->lines, text_fit(text, screen->width));
+    g_byte_array_append(screen->styles, &(uint8_t){style}, 1);
+}
+
+static void put_scrolled(struct screen *screen, struct top *top, const GPtrArray *lines)
+{
+    top->page = MAX(screen->room - 1, 1);
+    top->scroll = MAX(0, MIN(top->scroll, (int)lines->len - screen->room));
+    for (unsigned i = top->scroll; i < lines->len; i++)
+        put(screen, STYLE_PLAIN, lines->pdata[i]);
+}
+
+static void add_stacks(GPtrArray *lines, const struct top *top, int width)
+{
+    g_autoptr(GPtrArray) rows = process_stacks(top->opened, top->sort);
+    bool by_calls = top->sort == SORT_CALLS;
+    struct tally all = {0};
+
+    pointers_each(struct row, row, rows)
+        tally_add(&all, &row->tally);
+    lines_add(lines, "  %5s %6s %6s  STACKS by %s, since first opened", "SHARE", "BYTES", "CALLS",
+              by_calls ? "calls" : "bytes");
+    if (!rows->len)
+        lines_add(lines, "  %s", top->opened->about.ended ? "none: it has ended" : "waiting for its next calls");
+    for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
+        const struct row *row = rows->pdata[i];
+        double share = by_calls ? row->tally.calls.value / all.calls.value
+                                : row->tally.bytes.value / MAX(all.bytes.value, 1);
+        g_autofree char *frames = words_stack(row->backtrace, " < ");
+        g_autofree char *text = g_strdup_printf("  %4.0f%% %6s %6s  %s", 100 * share,
+                                                words_bytes(row->tally.bytes).text,
+                                                words_count(row->tally.calls).text, frames);
+        lines_wrap(lines, text, width, STACK_INDENT, LINES_FOR_A_STACK);
+    }
+}
+
+static void add_side_by_side(GPtrArray *lines, const GPtrArray *left, const GPtrArray *right)
+{
+    for (unsigned i = 0; i < MAX(left->len, right->len); i++) {
+        g_autofree char *padded = text_fit(i < left->len ? left->pdata[i] : "", SIZES_WIDTH);
+        lines_add(lines, "%s%s", padded, i < right->len ? (char *)right->pdata[i] : "");
+    }
+}
+
+static void put_opened(struct screen *screen, struct top *top)
+{
+    const struct process *process = top->opened;
+    g_autoptr(GPtrArray) lines = lines_new();
+    g_autofree char *losses = words_losses(process->lost);
+    g_autofree char *title = g_strdup_printf(" %s calls and %s in %.0f s; %s", words_calls(process->total.calls).text,
+                                             words_bytes(process->total.bytes).text, process->seconds, losses);
+
+    put(screen, STYLE_HEADING, title);
+    lines_notices(lines, process->notices, "  note: ", screen->width);
+    if (screen->width >= SIDE_BY_SIDE_FROM) {
+        g_autoptr(GPtrArray) sizes = lines_new(), stacks = lines_new();
+        lines_sizes(sizes, process, false, SIZES_WIDTH);
+        add_stacks(stacks, top, screen->width - SIZES_WIDTH);
+        add_side_by_side(lines, sizes, stacks);
+    } else {
+        lines_sizes(lines, process, false, screen->width);
+        add_stacks(lines, top, screen->width);
+    }
+    put_scrolled(screen, top, lines);
+}
+
+static void put_table(struct screen *screen, struct top *top)
+{
+    g_autoptr(GPtrArray) lines = lines_new();
+    int selected = top_selected_index(top);
+
+    lines_processes(lines, top->rows, screen->width);
+    put(screen, STYLE_HEADING, lines->pdata[0]);
+    if (selected >= 0)
+        ((char *)lines->pdata[selected + 1])[0] = '>';
+    if (top->opened) {
+        put(screen, STYLE_PLAIN, selected >= 0 ? lines->pdata[selected + 1] : "  (ended)");
+        put_opened(screen, top);
+        return;
+    }
+    top->page = MAX(screen->room, 1);
+    top->first_row = MIN(top->first_row, (int)lines->len - 1 - top->page);
+    top->first_row = MAX(0, CLAMP(top->first_row, selected - top->page + 1, selected));
+    for (int row = top->first_row; row + 1 < (int)lines->len; row++)
+        put(screen, row == selected ? STYLE_SELECTED : STYLE_PLAIN, lines->pdata[row + 1]);
+    if (selected < 0)
+        put(screen, STYLE_PLAIN, top->filter->len ? "  No process matches the filter." : "  No process yet.");
+}
+
+static char *footer(const struct top *top)
+{
+    if (top->is_filtering)
+        return g_strdup_printf("filter: %s_   (enter keeps it, esc clears it)", top->filter->str);
+    if (top->shows_help)
+        return g_strdup("any key closes this help");
+    if (top->opened)
+        return g_strdup("esc back  up/down scroll  s bytes/calls  space pause  ? help  q quit");
+    return g_strdup_printf("enter open  g group  s sort:%s  /%s%s  space pause  ? help  q quit",
+                           sort_names[top->sort], top->filter->len ? "" : " filter", top->filter->str);
+}
+
+GPtrArray *top_layout(struct top *top, int width, int height, GByteArray *styles)
+{
+    struct screen screen = {lines_new(), styles, width, height - 1 - (top->status != NULL)};
+    g_autofree char *summary = lines_summary(top->period), *keys = footer(top);
+    g_autofree char *title = g_strdup_printf("heapsnoop top   %s%s", top->is_paused ? "PAUSED   " : "", summary);
+
+    put(&screen, STYLE_PLAIN, title);
+    array_each(struct notice, notice, top->period->notices)
+        put(&screen, STYLE_PLAIN, notice->message);
+    if (top->shows_help) {
+        g_autoptr(GPtrArray) lines = lines_new();
+        for (size_t i = 0; i < G_N_ELEMENTS(help); i++)
+            lines_add(lines, "%s", help[i]);
+        put_scrolled(&screen, top, lines);
+    } else {
+        put_table(&screen, top);
+    }
+    while (screen.room > 0)
+        put(&screen, STYLE_PLAIN, "");
+    screen.room = height - (int)screen.lines->len;
+    if (top->status)
+        put(&screen, STYLE_PLAIN, top->status);
+    put(&screen, STYLE_HEADING, keys);
+    return screen.lines;
+}

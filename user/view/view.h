@@ -1,0 +1,35 @@
+// Every output of a profile that has been arranged.
+#pragma once
+
+#include "profile/arrange.h"
+
+#include <stdio.h>
+
+enum subject {
+    SUBJECT_PROCESSES,
+    SUBJECT_SIZES,
+    SUBJECT_STACKS,
+};
+
+struct view {
+    enum subject subject;
+    enum sort sort;
+    unsigned top;     // at most so many stacks of each process, or else processes; 0 for the default
+    bool is_first; // of a series, or the only one
+};
+
+void view_text(FILE *out, const Profile *profile, const struct view *view);
+void view_json(FILE *out, const Profile *profile, const struct view *view);
+void view_csv(FILE *out, const Profile *profile, const struct view *view);
+
+// How many of the processes, and how many of so many stacks, a machine format lists.
+static inline unsigned view_process_count(const struct view *view, const Profile *profile)
+{
+    unsigned all = profile->processes->len;
+    return view->top && view->subject != SUBJECT_STACKS ? MIN(view->top, all) : all;
+}
+
+static inline unsigned view_stack_count(const struct view *view, unsigned all)
+{
+    return view->top ? MIN(view->top, all) : all;
+}

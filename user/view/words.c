@@ -1,0 +1,103 @@
+#include "view/words.h"
+
+static struct figure marked(struct amount amount, struct figure plain)
+{
+    struct figure figure;
+    g_snprintf(figure.text, sizeof(figure.text), "%s%s", amount.estimated ? "~" : "", plain.text);
+    return figure;
+}
+
+struct figure words_count(struct amount calls)
+{
+    return marked(calls, format_count(calls.value));
+}
+
+struct figure words_bytes(struct amount bytes)
+{
+    return marked(bytes, format_bytes(bytes.value));
+}
+
+struct figure words_calls(struct amount calls)
+{
+    struct figure figure = words_count(calls);
+    if (!calls.estimated)
+        g_snprintf(figure.text, sizeof(figure.text), "%.0f", calls.value);
+    return figure;
+}
+
+struct figure words_interval(struct amount calls)
+{
+    struct figure figure = {""};
+    if (calls.estimated)
+        g_snprintf(figure.text, sizeof(figure.text), "%s..%s", format_count(amount_low(calls)).text,
+                   format_count(amount_high(calls)).text);
+    return figure;
+}
+
+const char **words_allocators(const struct process *process)
+{
+    const char **names = g_new0(const char *, LAYER_COUNT + 1);
+    int count = 0;
+
+    for (enum layer layer = 0; layer < LAYER_COUNT; layer++)
+        if (process->about.layers & LAYER_BIT(layer))
+            names[count++] = layer_name(layer);
+    return names;
+}
+
+char *words_name(const struct process *process, enum group group)
+{
+    const struct about *about = &process->about;
+    const char *name = group != GROUP_CONTAINER ? about->comm : about->container ? about->container : "(host)";
+
+    return process->members ? g_strdup_printf("%s (%u)", name, process->members->len) : g_strdup(name);
+}
+
+const char *words_runtime(const struct process *process)
+{
+    if (process->about.runtime)
+        return process->about.runtime;
+    uint32_t layers = process->about.layers;
+    return layers ? layer_name(g_bit_nth_msf(layers, -1)) : "not covered";
+}
+
+char *words_losses(const struct amount lost[LOSS_COUNT])
+{
+    GString *text = g_string_new(NULL);
+
+    for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
+        if (lost[loss].value > 0)
+            g_string_append_printf(text, "%s %s %s", text->len ? "," : "lost", words_calls(lost[loss]).text,
+                                   loss_name(loss));
+    if (!text->len)
+        g_string_assign(text, "lost 0");
+    return g_string_free(text, false);
+}
+
+char *words_method(const Profile *profile)
+{
+    return profile->budget_pct ? g_strdup_printf("budget %g%%", profile->budget_pct) : g_strdup("exact");
+}
+
+char *words_stack(const struct backtrace *backtrace, const char *separator)
+{
+    GString *text = g_string_new(NULL);
+
+    for (unsigned i = 0; i < backtrace->depth; i++)
+        g_string_append_printf(text, "%s%s", i ? separator : "", backtrace->frames[i]->function);
+    if (backtrace->cut)
+        g_string_append_printf(text, "%s[cut short: %s]", text->len ? separator : "", loss_name(backtrace->cut));
+    return g_string_free(text, false);
+}
+
+char *words_timestamp(const Profile *profile)
+{
+    g_autoptr(GDateTime) second = g_date_time_new_from_unix_utc(profile->timestamp_us / G_USEC_PER_SEC);
+    g_autoptr(GDateTime) time = g_date_time_add(second, profile->timestamp_us % G_USEC_PER_SEC);
+    return g_date_time_format(time, "%FT%T.%fZ");
+}
+
+bool words_can_draw(void)
+{
+    return g_get_charset(NULL);
+}

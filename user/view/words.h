@@ -1,0 +1,29 @@
+// The phrases that the views share. Free each string with g_free.
+#pragma once
+
+#include "base/units.h"
+#include "profile/profile.h"
+
+// "~" marks an estimate.
+struct figure words_count(struct amount calls);
+struct figure words_bytes(struct amount bytes);
+// In full where it is exact.
+struct figure words_calls(struct amount calls);
+// "280k..350k", or nothing for an exact figure.
+struct figure words_interval(struct amount calls);
+
+// The names of its allocators, as a vector. Free with g_free alone.
+const char **words_allocators(const struct process *process);
+// "gunicorn (3)", or the container's name in a group by container.
+char *words_name(const struct process *process, enum group group);
+// "py3.11", "jemalloc", "not covered"
+const char *words_runtime(const struct process *process);
+// "lost 0", or "lost 12 stack_too_deep, 3 ..."
+char *words_losses(const struct amount lost[LOSS_COUNT]);
+// "budget 2%" or "exact"
+char *words_method(const Profile *profile);
+// The function names, innermost first, and where the stack was cut.
+char *words_stack(const struct backtrace *backtrace, const char *separator);
+char *words_timestamp(const Profile *profile);
+// Whether the terminal can show more than ASCII.
+bool words_can_draw(void);
