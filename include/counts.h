@@ -14,10 +14,10 @@ enum count_kind {
     COUNT_STACK,    // `what` is the stack's id
     COUNT_TOTAL,    // never in the kernel's tables: the sum of the sizes
     COUNT_OVERSIZE, // requests that cannot succeed
-    COUNT_COST,     // calls: traps; bytes: nanoseconds that they took
-    COUNT_CPU,      // bytes: nanoseconds that a thread ran in a window
-    COUNT_PERIOD,   // closes a window of `what` ns; since the last, `calls` ns have passed, of
-                    // which the process ran its own code for `bytes`
+    COUNT_COST,     // `calls` traps took `bytes` ns; `what` is 1 for those in varied code
+    COUNT_CPU,      // in a window, a thread ran for `bytes` ns and went to sleep `calls` times
+    COUNT_PERIOD,   // closes a window of `what` ns; since the last, `calls` ns have passed, in which
+                    // the process ran its own code for `bytes` ns and slept `lane` times
 };
 
 struct count_key {

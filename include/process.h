@@ -13,6 +13,8 @@
 #define ALLOWANCE_NS 20000000LL
 // A process is reported when this much is left, since pausing it takes a moment.
 #define RESERVE_NS 3000000LL
+// A paused process is reported once it has spent this much all the same.
+#define STRAY_ALLOWANCE_NS 100000
 
 enum process_mode {
     MODE_EXACT,  // every call is counted
@@ -49,6 +51,7 @@ struct process_state {
     __u64 refilled_ns;
     __u64 spent_ns;
     __u64 cpu_ns;
+    __u64 sleeps; // since the last period
     __u64 opened_ns; // the last window
     __u64 closed_ns;
     __u64 reported_ns; // of cpu_ns - spent_ns, the part that periods have covered

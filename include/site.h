@@ -56,4 +56,8 @@ struct site {
     struct file_place place;
     __u32 layer;
     __u32 flags;
+    __u32 activity; // changes with each hit in a process that is being sampled
+    __u32 padding;
 };
+
+_Static_assert(sizeof(struct site) % 8 == 0, "so that a mapped array of them has no gaps");

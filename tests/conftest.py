@@ -17,8 +17,8 @@ def world(request):
 
 
 def pytest_collection_modifyitems(items):
-    if not IN_GUEST:
-        items[:] = [item for item in items if not item.get_closest_marker("guest")]
+    elsewhere = "builder" if IN_GUEST else "guest"
+    items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
 
 
 def pytest_unconfigure(config):

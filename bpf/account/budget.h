@@ -109,9 +109,9 @@ static __always_inline void window_note(struct process_state *state, enum count_
     counter_close(&counter);
 }
 
-// Books the time that the slot's thread has run so far.
+// Books the time that the slot's thread has run so far, and whether it now goes to sleep.
 static __always_inline void running_settle(struct running *slot, struct process_state *state,
-                                           __u64 now)
+                                           __u64 now, bool sleeps)
 {
     __u32 tid = slot->tid;
     if (slot->process != state->identity.id)
@@ -120,8 +120,9 @@ static __always_inline void running_settle(struct running *slot, struct process_
     if ((__s64)(now - since) <= 0)
         return;
     atomic_add(&state->cpu_ns, now - since);
+    atomic_add(&state->sleeps, sleeps);
     if (state->mode == MODE_WINDOW)
-        window_note(state, COUNT_CPU, tid, 0, (struct count){1, now - since});
+        window_note(state, COUNT_CPU, tid, 0, (struct count){sleeps, now - since});
 }
 
 struct settling {
@@ -133,7 +134,7 @@ static long settle_cpu(__u32 cpu, struct settling *settling)
 {
     struct running *slot = bpf_map_lookup_elem(&running, &cpu);
     if (slot)
-        running_settle(slot, settling->state, settling->now);
+        running_settle(slot, settling->state, settling->now, false);
     return 0;
 }
 
@@ -142,8 +143,10 @@ static __always_inline void period_end(struct process_state *state, enum process
     __u64 own_ns = state->cpu_ns - state->spent_ns;
     __s64 ran_ns = own_ns - state->reported_ns;
 
+    __u32 sleeps = __sync_lock_test_and_set(&state->sleeps, 0);
+
     if (old == MODE_PAUSED || old == MODE_WINDOW)
-        window_note(state, COUNT_PERIOD, 0, old == MODE_WINDOW ? now - state->opened_ns : 0,
+        window_note(state, COUNT_PERIOD, sleeps, old == MODE_WINDOW ? now - state->opened_ns : 0,
                     (struct count){now - state->closed_ns, ran_ns > 0 ? ran_ns : 0});
     state->reported_ns = own_ns;
     state->closed_ns = now;

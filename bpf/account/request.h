@@ -61,6 +61,16 @@ static __always_inline bool visit_open_counter(const struct visit *visit, struct
     return true;
 }
 
+// A trap makes the processor forget how it came here. That slows varied code far more than a loop,
+// which is known by calling from the same place each time.
+static __always_inline bool is_in_varied_code(struct thread *thread)
+{
+    __u64 place = thread->registers.pc ^ thread->registers.value[REG_STACK] << 16;
+    bool is_new = place != thread->last_place;
+    thread->last_place = place;
+    return is_new;
+}
+
 // `trap_ns` is what the way here and back takes.
 static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
 {
@@ -71,7 +81,7 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
     __u64 weight = settings.budget_ppm ? 1 : TIMED_ONE_IN;
     __u64 now = bpf_ktime_get_ns();
     __u64 cost = now - visit->started_ns + trap_ns;
-    counter.key.kind = COUNT_COST;
+    counter_select(&counter, COUNT_COST, 0, is_in_varied_code(visit->thread));
     if (!counter_add(&counter, weight, cost * weight))
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
     counter_close(&counter);

@@ -19,6 +19,7 @@ struct outer_call {
 
 struct thread {
     __u64 hits;
+    __u64 last_place;
     struct outer_call outer;
     struct registers registers;
     struct walk walk;

@@ -7,6 +7,7 @@
 
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
     __uint(max_entries, MAX_SITES);
     __type(key, __u32);
     __type(value, struct site);
@@ -25,6 +26,8 @@ int on_allocation(struct pt_regs *ctx)
 
     if (!site || !state || !visit_start(&visit, state))
         return 0;
+    if (state->mode != MODE_EXACT)
+        site->activity++;
     if (visit.counts) {
         registers_save(&visit.thread->registers, ctx);
         if (site->layer == LAYER_MMAP)

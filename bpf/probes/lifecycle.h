@@ -96,7 +96,7 @@ TAIL_ARRAY(on_switch);
 // Loaded only under a budget. The process clocks of other processes lag by up to a tick, which is
 // longer than a window.
 SEC("tp_btf/sched_switch")
-int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next)
+int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next, unsigned int previous_state)
 {
     KEEP_TASK_STACK(ctx, on_switch);
     struct running *slot = running_here();
@@ -106,7 +106,7 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
     __u64 now = 0;
     if (leaving) {
         now = bpf_ktime_get_ns();
-        running_settle(slot, leaving, now);
+        running_settle(slot, leaving, now, !preempted && previous_state);
     }
     slot->process = 0;
     struct process_state *coming = next->tgid ? process_find(next->tgid) : NULL;

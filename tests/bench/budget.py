@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from bench.figures import heading, row
-from bench.loads import Flask, Load, Loop, Redis, Sqlite, Work
+from bench.loads import Flask, Load, Loop, Redis, SlowSqlite, Sqlite, Work
 from harness import Host
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "10"))
@@ -21,6 +21,7 @@ LOADS: dict[str, Callable[[Host], Load]] = {
     "redis": Redis,
     "flask": Flask,
     "sqlite3": Sqlite,
+    "slow sqlite3": SlowSqlite,
     "bare loop": lambda host: Loop(host, "churn 0"),
     "light loop": lambda host: Loop(host, "churn 200"),
     "heavy loop": lambda host: Loop(host, "churn 4000"),

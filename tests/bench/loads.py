@@ -102,6 +102,21 @@ class Sqlite(Scripted):
         self.pid = self.process.pid
 
 
+class SlowSqlite(Sqlite):
+    """Varied code that calls seldom."""
+
+    request = (
+        b"WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 2000) "
+        b"SELECT sum((SELECT count(*) FROM t WHERE x * i % 7 = 1 AND y LIKE '%a%')) FROM n;\n"
+    )
+    lines = 1
+
+    def __init__(self, host: Host) -> None:
+        table = "CREATE TABLE t AS SELECT value AS x, hex(value * 77) AS y FROM generate_series(1, 200)"
+        self.process = host.start(*SERVER, "sqlite3", "-cmd", table)
+        self.pid = self.process.pid
+
+
 class Loop(Load):
     """The puppet's own loops, whose units are calls."""
 

@@ -3,6 +3,7 @@
 #include "workload.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <malloc.h>
@@ -133,14 +134,18 @@ static long stop(void)
     return atomic_exchange(&background_calls, 0);
 }
 
-// `first` calls a second, in a burst every 10 ms, of `second` bytes of which one in 16 is kept.
+// `first` calls a second, in a burst each millisecond, of `second` bytes. One in 16 is kept.
 static void *pace(void *packed)
 {
-    long each = ((long)packed >> 32) / 100, size = (int)(long)packed;
-    for (long due = now_ns(); !stopping; background_calls += each) {
-        allocate_blocks(each - each / 16, size);
-        REPEAT(each / 16) memset(keep(malloc(size)), 1, size);
-        due += 10000000;
+    long rate = (long)packed >> 32, size = (int)(long)packed, calls = 0;
+    for (long tick = 1, due = now_ns(); !stopping; tick++) {
+        for (; calls < tick * rate / 1000; calls++, background_calls++) {
+            if (calls % 16)
+                allocate_blocks(1, size);
+            else
+                memset(keep(malloc(size)), 1, size);
+        }
+        due += 1000000;
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){due / 1000000000, due % 1000000000}, NULL);
     }
     return NULL;
@@ -229,6 +234,12 @@ static long confine(void)
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
+static long choose_next_pid(void)
+{
+    int fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY);
+    return dprintf(fd, "%ld", first - 1) < 0 || close(fd);
+}
+
 static long rest(void)
 {
     return usleep(first * 1000);
@@ -260,6 +271,7 @@ static const struct {
     {"map", map_memory},         // COUNT SIZE
     {"name", rename_self},       // NAME
     {"confine", confine},
+    {"next-pid", choose_next_pid}, // PID
     {"rest", rest},              // MILLISECONDS
     {"quit", quit},              // [STATUS]
 };

@@ -1,40 +1,54 @@
-// A window slows a hot thread many times over, so counts cannot be scaled by the clock. Each thread
-// in each window gives a rate instead: its calls over the CPU time that it would have needed with
-// no probes. These rates, weighted by the CPU time that each stands for, are averaged and applied
-// to the CPU time of the whole process.
+// A window slows a hot thread many times over, so counts cannot be scaled by the clock. They are
+// scaled by a measure of progress that the kernel counts all the time, windows or not:
+//
+// - CPU time. Each thread in each window gives a rate: its calls over the CPU time that it would
+//   have needed with no probes. The rates are averaged by the CPU time that each stands for.
+// - Sleeps, for a program that calls in short dense bursts. The time between such calls cannot be
+//   measured, but a window holds whole bursts, and each ends in a sleep.
 #include "budget/estimate.h"
 
 #include "base/scope.h"
+#include "budget/gap.h"
+#include "budget/schedule.h"
 
 #include <math.h>
-#include <string.h>
 
-// A trap leaves the pipeline empty and the branch predictors cold, so the code after it runs slowly
-// for a while. These are shares of a trap's own cost, fitted to the programs in the benchmark.
-#define DISTURBANCE_LIKELY 0.20
-#define DISTURBANCE_LEAST 0.0
-#define DISTURBANCE_MOST 0.45
-// The most that code is slowed, which decides when the calls are closer together than that.
-#define SLOWDOWN_LIKELY 1.6
-#define SLOWDOWN_LEAST 1.0
-#define SLOWDOWN_MOST 3.0
-#define TRAP_UNCERTAINTY 0.05
-#define SHORTEST_GAP_NS 3.0
+#define SLEEPS_MOST_DILATION 0.35
+#define SLEEPS_LEAST 4
+#define SLEEPS_MOST_CUT_SHORT 0.25 // of the traps, in windows that overran
+#define STALE_DOUBT 0.5            // of a rate from one window, or from an earlier period
+
+enum basis {
+    BY_CPU,
+    BY_SLEEPS,
+    BASES,
+};
 
 // One thread in one window.
 struct lane {
     uint64_t key; // window and thread
-    double cpu_ns, cost_ns, traps;
+    struct seen seen;
+    double sleeps;
     double weight, low_weight, high_weight; // of each of its calls
 };
 
 struct window {
     uint64_t key;
-    double stands_for; // wall time, over the window's own length
-    double cpu_ns;     // times that
+    double length_ns;
+    double stands_for; // times its own length
+    double cost_ns;
+    double progress; // in the batch's basis, times `stands_for`
 };
 
-// What a row gets for each nanosecond of the process's CPU time.
+// The closed windows that are being settled.
+struct batch {
+    GHashTable *lanes, *windows;
+    enum basis basis;
+    double progress;
+    double active_windows; // that saw any progress
+};
+
+// What a row gets for each unit of progress.
 struct row_rate {
     struct count_key row;
     struct tally tally;
@@ -42,17 +56,16 @@ struct row_rate {
 
 struct estimator {
     GArray *samples;
-    uint32_t closed;      // the last window that has
-    double unspoken_ns;   // CPU time that has not been estimated yet
-    GArray *rates;        // struct row_rate, from the last windows that saw the process run
-    bool has_rates;
+    uint32_t closed;        // the last window that has
+    double unspoken[BASES]; // progress that has not been estimated yet
+    GArray *rates;          // struct row_rate, from the last windows that saw progress; or NULL
+    enum basis basis;
 };
 
 Estimator *estimator_new(void)
 {
     Estimator *estimator = g_new0(Estimator, 1);
     estimator->samples = g_array_new(false, false, sizeof(struct sample));
-    estimator->rates = g_array_new(false, false, sizeof(struct row_rate));
     return estimator;
 }
 
@@ -61,7 +74,7 @@ void estimator_free(Estimator *estimator)
     if (!estimator)
         return;
     g_array_unref(estimator->samples);
-    g_array_unref(estimator->rates);
+    g_clear_pointer(&estimator->rates, g_array_unref);
     g_free(estimator);
 }
 
@@ -70,27 +83,6 @@ void estimator_add(Estimator *estimator, const struct sample *sample)
     g_array_append_val(estimator->samples, *sample);
     if (sample->key.kind == COUNT_PERIOD)
         estimator->closed = MAX(estimator->closed, sample->key.window);
-}
-
-// Inverts seen = gap + extra(gap), where the extra time starts at (slowdown - 1) * gap and levels
-// off at `disturbance`.
-static double undisturbed(double seen, double disturbance, double slowdown)
-{
-    if (disturbance <= 0 || slowdown <= 1)
-        return fmax(seen, SHORTEST_GAP_NS);
-    double knee = disturbance / (slowdown - 1);
-    double b = knee + disturbance - fmax(seen, 0);
-    return fmax((sqrt(b * b + 4 * knee * fmax(seen, 0)) - b) / 2, SHORTEST_GAP_NS);
-}
-
-struct gap estimate_gap(double seen_ns, double trap_ns)
-{
-    double doubt = TRAP_UNCERTAINTY * trap_ns;
-    return (struct gap){
-        undisturbed(seen_ns, DISTURBANCE_LIKELY * trap_ns, SLOWDOWN_LIKELY),
-        undisturbed(seen_ns - doubt, DISTURBANCE_MOST * trap_ns, SLOWDOWN_MOST),
-        undisturbed(seen_ns + doubt, DISTURBANCE_LEAST * trap_ns, SLOWDOWN_LEAST),
-    };
 }
 
 // Finds or adds an element of a set whose elements start with their 64-bit key.
@@ -105,13 +97,6 @@ static void *element(GHashTable *set, uint64_t key, size_t size)
     return found;
 }
 
-// The closed windows that are being settled.
-struct batch {
-    GHashTable *lanes, *windows;
-    double weighted_cpu_ns;
-    double running_windows; // how many saw the process run
-};
-
 static struct lane *lane_of(const struct batch *batch, const struct count_key *key)
 {
     return element(batch->lanes, (uint64_t)key->window << 32 | key->lane, sizeof(struct lane));
@@ -122,46 +107,90 @@ static struct window *window_of(const struct batch *batch, uint32_t window)
     return element(batch->windows, window, sizeof(struct window));
 }
 
-static bool describes_window(const struct sample *sample)
-{
-    return sample->key.kind >= COUNT_COST;
-}
-
 static void note_window(Estimator *estimator, struct batch *batch, const struct sample *sample)
 {
-    const struct count *count = &sample->count;
+    struct window *window = window_of(batch, sample->key.window);
+    double calls = (double)sample->count.calls, bytes = (double)sample->count.bytes;
 
-    if (sample->key.kind == COUNT_CPU) {
-        lane_of(batch, &sample->key)->cpu_ns += (double)count->bytes;
-    } else if (sample->key.kind == COUNT_COST) {
-        lane_of(batch, &sample->key)->cost_ns += (double)count->bytes;
-        lane_of(batch, &sample->key)->traps += (double)count->calls;
-    } else {
-        estimator->unspoken_ns += (double)count->bytes;
-        if (sample->key.what)
-            window_of(batch, sample->key.window)->stands_for =
-                (double)count->calls / (double)sample->key.what;
+    if (sample->key.kind == COUNT_PERIOD) {
+        estimator->unspoken[BY_CPU] += bytes;
+        estimator->unspoken[BY_SLEEPS] += sample->key.lane;
+        window->length_ns = (double)sample->key.what;
+        window->stands_for = sample->key.what ? calls / window->length_ns : 0;
+        return;
     }
+    struct lane *lane = lane_of(batch, &sample->key);
+    if (sample->key.kind == COUNT_CPU) {
+        lane->seen.cpu_ns += bytes;
+        lane->sleeps += calls;
+    } else {
+        lane->seen.cost_ns += bytes;
+        lane->seen.traps += calls;
+        lane->seen.varied_traps += sample->key.what ? calls : 0;
+        window->cost_ns += bytes;
+    }
+}
+
+// The share of the windows' time that went on traps, or 1 if sleeps cannot serve as the basis.
+static double dilation_by_sleeps(const struct batch *batch, double trap_ns)
+{
+    struct seen all = {0};
+    double sleeps = 0, length_ns = 0, overrun_ns = 0;
+
+    table_each(struct lane, lane, batch->lanes) {
+        all = (struct seen){all.cpu_ns + lane->seen.cpu_ns, all.cost_ns + lane->seen.cost_ns,
+                            all.traps + lane->seen.traps, all.varied_traps + lane->seen.varied_traps};
+        sleeps += lane->seen.traps ? lane->sleeps : 0;
+    }
+    table_each(struct window, window, batch->windows) {
+        length_ns += window->length_ns;
+        overrun_ns += window->cost_ns >= WINDOW_COST_LIMIT ? window->cost_ns : 0;
+    }
+    if (sleeps < SLEEPS_LEAST || all.cost_ns >= SLEEPS_MOST_DILATION * length_ns ||
+        overrun_ns > SLEEPS_MOST_CUT_SHORT * all.cost_ns)
+        return 1;
+    struct gap gap = gap_without_probes(all, trap_ns);
+    double dilation = all.cost_ns / length_ns;
+    return dilation < gap.likely / gap.shortest - 1 ? dilation : 1;
+}
+
+static double weigh_by_cpu(struct lane *lane, const struct window *window, double trap_ns)
+{
+    double progress = lane->seen.cpu_ns * window->stands_for;
+
+    if (lane->seen.traps) {
+        struct gap gap = gap_without_probes(lane->seen, trap_ns);
+        lane->weight = progress / (lane->seen.traps * gap.likely);
+        lane->low_weight = progress / (lane->seen.traps * gap.longest);
+        lane->high_weight = progress / (lane->seen.traps * gap.shortest);
+    }
+    return progress;
+}
+
+// A thread that has been slowed may do more in each turn, so there is doubt in proportion.
+static double weigh_by_sleeps(struct lane *lane, const struct window *window, double dilation)
+{
+    // The chance that the window closed on a burst, half of which it then holds
+    double unfinished = window->length_ns ? fmin(1, lane->seen.cost_ns / window->length_ns) : 0;
+
+    lane->weight = window->stands_for;
+    lane->low_weight = lane->weight * (1 - dilation / 2);
+    lane->high_weight = lane->weight * (1 + dilation / 2);
+    return (lane->sleeps + unfinished / 2) * window->stands_for;
 }
 
 static void weigh_lanes(struct batch *batch, double trap_ns)
 {
+    double dilation = dilation_by_sleeps(batch, trap_ns);
+
+    batch->basis = dilation < 1 ? BY_SLEEPS : BY_CPU;
     table_each(struct lane, lane, batch->lanes) {
         struct window *window = window_of(batch, lane->key >> 32);
-        double cpu_ns = lane->cpu_ns * window->stands_for;
-        double own_ns = fmax(lane->cpu_ns - lane->cost_ns, 1);
-        // With too few traps the lane's edges decide its gap, so one more call's worth is assumed.
-        struct gap gap = estimate_gap((own_ns + trap_ns) / (lane->traps + 1), trap_ns);
-        double traps = lane->traps;
-
-        batch->running_windows += !window->cpu_ns && cpu_ns;
-        window->cpu_ns += cpu_ns;
-        batch->weighted_cpu_ns += cpu_ns;
-        double seen = (own_ns + trap_ns) / (traps + 1);
-        double seen_weight = cpu_ns / (traps ? fmax(own_ns, traps * SHORTEST_GAP_NS) : own_ns);
-        lane->weight = seen_weight * (traps ? seen / gap.likely : 1);
-        lane->low_weight = seen_weight * (traps ? seen / gap.longest : 1);
-        lane->high_weight = seen_weight * (traps ? seen / gap.shortest : 1);
+        double progress = batch->basis == BY_SLEEPS ? weigh_by_sleeps(lane, window, dilation)
+                                                    : weigh_by_cpu(lane, window, trap_ns);
+        batch->active_windows += !window->progress && progress;
+        window->progress += progress;
+        batch->progress += progress;
     }
 }
 
@@ -187,7 +216,7 @@ enum field {
 
 // The ratio estimate of one field of one row, from its samples in the order of their windows.
 static struct amount rate_of(const struct batch *batch, const struct sample *first,
-                             const struct sample *end, enum field field, double cpu_squares)
+                             const struct sample *end, enum field field, double progress_squares)
 {
     double sum = 0, low = 0, high = 0, squares = 0, products = 0, in_window = 0;
 
@@ -201,75 +230,83 @@ static struct amount rate_of(const struct batch *batch, const struct sample *fir
         if (sample + 1 == end || sample[1].key.window != sample->key.window) {
             sum += in_window;
             squares += in_window * in_window;
-            products += in_window * window_of(batch, sample->key.window)->cpu_ns;
+            products += in_window * window_of(batch, sample->key.window)->progress;
             in_window = 0;
         }
     }
-    double ratio = sum / batch->weighted_cpu_ns, windows = batch->running_windows;
-    double residuals = squares - 2 * ratio * products + ratio * ratio * cpu_squares;
-    double variance = windows > 1 ? fmax(residuals, 0) * windows / (windows - 1) : squares / 4;
+    double ratio = sum / batch->progress, windows = batch->active_windows;
+    double residuals = squares - 2 * ratio * products + ratio * ratio * progress_squares;
+    double variance = windows > 1 ? fmax(residuals, 0) * windows / (windows - 1) : squares * STALE_DOUBT * STALE_DOUBT;
     struct amount amount = {sum, variance, fmax(sum - low, 0), fmax(high - sum, 0), true};
-    return amount_scaled(amount, 1 / batch->weighted_cpu_ns);
+    return amount_scaled(amount, 1 / batch->progress);
 }
 
-static void measure_rates(Estimator *estimator, const struct batch *batch, GArray *samples)
+static GArray *measure_rates(const struct batch *batch, GArray *samples)
 {
+    GArray *rates = g_array_new(false, false, sizeof(struct row_rate));
     const struct sample *all = (void *)samples->data;
-    double cpu_squares = 0;
+    double squares = 0;
 
     table_each(struct window, window, batch->windows)
-        cpu_squares += window->cpu_ns * window->cpu_ns;
+        squares += window->progress * window->progress;
     g_array_sort(samples, compare_samples);
-    g_array_set_size(estimator->rates, 0);
-    estimator->has_rates = true;
     for (unsigned first = 0, end = 0; first < samples->len; first = end) {
         while (end < samples->len && !compare_rows(&all[first].key, &all[end].key))
             end++;
         struct row_rate rate = {all[first].key,
-                                {rate_of(batch, all + first, all + end, FIELD_CALLS, cpu_squares),
-                                 rate_of(batch, all + first, all + end, FIELD_BYTES, cpu_squares),
-                                 rate_of(batch, all + first, all + end, FIELD_USABLE, cpu_squares)}};
-        g_array_append_val(estimator->rates, rate);
+                                {rate_of(batch, all + first, all + end, FIELD_CALLS, squares),
+                                 rate_of(batch, all + first, all + end, FIELD_BYTES, squares),
+                                 rate_of(batch, all + first, all + end, FIELD_USABLE, squares)}};
+        g_array_append_val(rates, rate);
     }
+    return rates;
 }
 
-static void doubt(struct amount *amount)
-{
-    amount->variance += amount->value * amount->value / 4;
-}
-
-double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink, void *context)
+// Takes the samples of closed windows. Returns whether they saw any progress.
+static bool update_rates(Estimator *estimator, double trap_ns)
 {
     g_autoptr(GHashTable) lanes = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(GHashTable) windows = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(GArray) ready = g_array_new(false, false, sizeof(struct sample));
-    struct batch batch = {lanes, windows, 0, 0};
+    struct batch batch = {.lanes = lanes, .windows = windows};
     unsigned kept = 0;
 
     array_each(struct sample, sample, estimator->samples) {
         if (sample->key.window > estimator->closed)
             g_array_index(estimator->samples, struct sample, kept++) = *sample;
-        else if (describes_window(sample))
+        else if (sample->key.kind >= COUNT_COST)
             note_window(estimator, &batch, sample);
         else
             g_array_append_val(ready, *sample);
     }
     g_array_set_size(estimator->samples, kept);
-
     weigh_lanes(&batch, trap_ns);
-    bool is_fresh = batch.weighted_cpu_ns > 0;
-    if (is_fresh)
-        measure_rates(estimator, &batch, ready);
-    if (estimator->unspoken_ns <= 0)
+    if (batch.progress <= 0)
+        return false;
+    g_clear_pointer(&estimator->rates, g_array_unref);
+    estimator->rates = measure_rates(&batch, ready);
+    estimator->basis = batch.basis;
+    return true;
+}
+
+static void doubt(struct amount *amount)
+{
+    amount->variance += pow(amount->value * STALE_DOUBT, 2);
+}
+
+double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink, void *context)
+{
+    bool is_fresh = update_rates(estimator, trap_ns);
+    if (estimator->unspoken[BY_CPU] <= 0)
         return 0;
+
     // Even a total of no calls is an estimate now.
     struct amount none = {.estimated = true};
     sink(&(struct count_key){.kind = COUNT_TOTAL}, &(struct tally){none, none, none}, context);
-    if (!estimator->has_rates)
-        return estimator->unspoken_ns;
-
+    if (!estimator->rates)
+        return estimator->unspoken[BY_CPU];
     array_each(struct row_rate, rate, estimator->rates) {
-        struct tally tally = tally_scaled(&rate->tally, estimator->unspoken_ns);
+        struct tally tally = tally_scaled(&rate->tally, estimator->unspoken[estimator->basis]);
         if (!is_fresh) {
             doubt(&tally.calls);
             doubt(&tally.bytes);
@@ -277,6 +314,6 @@ double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink
         }
         sink(&rate->row, &tally, context);
     }
-    estimator->unspoken_ns = 0;
+    estimator->unspoken[BY_CPU] = estimator->unspoken[BY_SLEEPS] = 0;
     return 0;
 }

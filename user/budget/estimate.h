@@ -25,9 +25,3 @@ void estimator_add(Estimator *estimator, const struct sample *sample);
 // what one trap costs on this machine, which sets how much the windows disturbed what they saw.
 // Returns the nanoseconds of CPU time that no window can speak for yet.
 double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink, void *context);
-
-// A thread's true time from one call to the next, given the time seen between its traps.
-struct gap {
-    double likely, shortest, longest;
-};
-struct gap estimate_gap(double seen_ns, double trap_ns);

@@ -7,7 +7,7 @@
 
 // A window should cost this much, and is closed early at twice it: about the most that a request
 // to a server can be delayed.
-#define WINDOW_COST (300 * MICROSECOND)
+#define WINDOW_COST (400 * MICROSECOND)
 #define WINDOW_COST_LIMIT (2 * WINDOW_COST)
 
 // A process's account with the kernel's token bucket.

@@ -10,6 +10,7 @@ struct kernel {
     Uprobes *uprobes;
     struct process_identity self;
 
+    const volatile struct site *sites;
     bool site_is_used[MAX_SITES];
     unsigned next_site;
 

@@ -8,10 +8,17 @@
 #include <unistd.h>
 
 #define STACK_RING_BYTES (8 << 20)
+#define SITES_SIZE (MAX_SITES * sizeof(struct site))
 
 static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
 {
     return level == LIBBPF_WARN && g_getenv("HEAPSNOOP_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
+}
+
+static void *view_array(const struct bpf_map *map, size_t size)
+{
+    void *view = mmap(NULL, size, PROT_READ, MAP_SHARED, bpf_map__fd(map), 0);
+    return view == MAP_FAILED ? NULL : view;
 }
 
 static bool load(Kernel *kernel, const struct settings *settings, bool multi, GError **error)
@@ -34,10 +41,9 @@ static bool load(Kernel *kernel, const struct settings *settings, bool multi, GE
                     g_strerror(-status));
 
     kernel->writers_size = settings->cpus * sizeof(struct count_writers);
-    void *writers = mmap(NULL, kernel->writers_size, PROT_READ, MAP_SHARED,
-                         bpf_map__fd(bpf->maps.count_writers), 0);
-    kernel->writers = writers == MAP_FAILED ? NULL : writers;
-    return kernel->writers || fail(error, "cannot map a BPF array: %s", g_strerror(errno));
+    kernel->writers = view_array(bpf->maps.count_writers, kernel->writers_size);
+    kernel->sites = view_array(bpf->maps.sites, SITES_SIZE);
+    return (kernel->writers && kernel->sites) || fail(error, "cannot map a BPF array: %s", g_strerror(errno));
 }
 
 #define ATTACH(bpf, name) (((bpf)->links.name = bpf_program__attach((bpf)->progs.name)) != NULL)
@@ -80,6 +86,8 @@ void kernel_free(Kernel *kernel)
         return;
     if (kernel->writers)
         munmap((void *)kernel->writers, kernel->writers_size);
+    if (kernel->sites)
+        munmap((void *)kernel->sites, SITES_SIZE);
     heapsnoop_bpf__destroy(kernel->bpf);
     uprobes_free(kernel->uprobes);
     g_free(kernel->keys);

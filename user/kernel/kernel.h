@@ -48,6 +48,7 @@ bool kernel_read_process(Kernel *kernel, const struct process_identity *identity
 // tables.c: for one thread at a time
 
 bool kernel_add_site(Kernel *kernel, const struct site *site, uint64_t *cookie);
+const volatile uint32_t *kernel_site_activity(const Kernel *kernel, uint64_t cookie);
 void kernel_remove_site(Kernel *kernel, uint64_t cookie);
 // `inner_calls` holds uint32_t and `rows` struct unwind_row. Either may be NULL. The record is
 // stored even if there was no room for them.

@@ -30,6 +30,11 @@ bool kernel_add_site(Kernel *kernel, const struct site *site, uint64_t *cookie)
     return false;
 }
 
+const volatile uint32_t *kernel_site_activity(const Kernel *kernel, uint64_t cookie)
+{
+    return &kernel->sites[cookie].activity;
+}
+
 void kernel_remove_site(Kernel *kernel, uint64_t cookie)
 {
     kernel->site_is_used[cookie] = false;

@@ -6,10 +6,11 @@
 #include <fcntl.h>
 
 struct breakpoint {
-    uint64_t address;
+    struct placed_site site;
     uint32_t file;
-    uint8_t original;
+    uint32_t activity; // when it was last paused
     bool owned;
+    bool is_paused;
 };
 
 struct breakpoints {
@@ -44,11 +45,11 @@ enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t add
     return byte == BREAKPOINT_BYTE ? SITE_ARMED : byte == original ? SITE_PAUSED : SITE_ALTERED;
 }
 
-void breakpoints_add(Breakpoints *breakpoints, uint32_t file, uint64_t address, uint8_t original,
-                     bool owned)
+void breakpoints_add(Breakpoints *breakpoints, uint32_t file, struct placed_site site, bool owned)
 {
-    struct breakpoint site = {address, file, original, owned};
-    g_array_append_val(breakpoints->sites, site);
+    bool is_paused = breakpoints_inspect(breakpoints, site.address, site.original) != SITE_ARMED;
+    struct breakpoint breakpoint = {site, file, *site.activity, owned, is_paused};
+    g_array_append_val(breakpoints->sites, breakpoint);
 }
 
 void breakpoints_forget(Breakpoints *breakpoints, uint32_t file)
@@ -58,20 +59,33 @@ void breakpoints_forget(Breakpoints *breakpoints, uint32_t file)
             g_array_remove_index(breakpoints->sites, i);
 }
 
-bool breakpoints_pause(Breakpoints *breakpoints)
+// It fails only when the process has gone, or where the kernel forbids it: `doctor` tells.
+static void write_byte(const Breakpoints *breakpoints, const struct breakpoint *breakpoint, uint8_t byte)
 {
-    bool written = true;
-    array_each(struct breakpoint, site, breakpoints->sites)
-        written &= pwrite(breakpoints->memory, &site->original, 1, (off_t)site->address) == 1;
-    return written;
+    (void)!pwrite(breakpoints->memory, &byte, 1, (off_t)breakpoint->site.address);
 }
 
-bool breakpoints_resume(Breakpoints *breakpoints)
+unsigned breakpoints_pause(Breakpoints *breakpoints, bool all)
 {
-    static const uint8_t breakpoint = BREAKPOINT_BYTE;
-    bool written = true;
-    array_each(struct breakpoint, site, breakpoints->sites)
-        if (site->owned)
-            written &= pwrite(breakpoints->memory, &breakpoint, 1, (off_t)site->address) == 1;
-    return written;
+    unsigned count = 0;
+
+    array_each(struct breakpoint, breakpoint, breakpoints->sites) {
+        if (!all && breakpoint->activity == *breakpoint->site.activity)
+            continue;
+        write_byte(breakpoints, breakpoint, breakpoint->site.original);
+        count += !breakpoint->is_paused;
+        breakpoint->is_paused = true;
+        breakpoint->activity = *breakpoint->site.activity;
+    }
+    return count;
+}
+
+void breakpoints_resume(Breakpoints *breakpoints, bool all)
+{
+    array_each(struct breakpoint, breakpoint, breakpoints->sites) {
+        if (breakpoint->owned && (all || breakpoint->is_paused)) {
+            write_byte(breakpoints, breakpoint, BREAKPOINT_BYTE);
+            breakpoint->is_paused = false;
+        }
+    }
 }

@@ -14,6 +14,12 @@ typedef struct breakpoints Breakpoints;
 Breakpoints *breakpoints_open(int pid);
 void breakpoints_free(Breakpoints *breakpoints);
 
+struct placed_site {
+    uint64_t address;
+    uint8_t original;
+    const volatile uint32_t *activity; // changes when it is hit
+};
+
 enum site_state {
     SITE_ARMED,
     SITE_PAUSED,
@@ -24,10 +30,11 @@ enum site_state {
 enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t address, uint8_t original);
 // Takes charge of a site. It will be resumed only if `owned`: our link covers it, and the kernel was
 // seen to install it here or in the address space that this one was forked from.
-void breakpoints_add(Breakpoints *breakpoints, uint32_t file, uint64_t address, uint8_t original,
-                     bool owned);
+void breakpoints_add(Breakpoints *breakpoints, uint32_t file, struct placed_site site, bool owned);
 void breakpoints_forget(Breakpoints *breakpoints, uint32_t file);
 
-// False if a write failed.
-bool breakpoints_pause(Breakpoints *breakpoints);
-bool breakpoints_resume(Breakpoints *breakpoints);
+// Python has 200 sites of which a program uses a few. Without `all`, only those that have been hit
+// since they were last written are paused. Returns how many of them were thought to be armed.
+unsigned breakpoints_pause(Breakpoints *breakpoints, bool all);
+// Without `all`, only those that we paused.
+void breakpoints_resume(Breakpoints *breakpoints, bool all);

@@ -4,13 +4,13 @@
 #include "base/scope.h"
 
 #include <fcntl.h>
+#include <math.h>
 
 #define EMULATED_HITS 64
 #define STEPPED_HITS 8
-#define ROUNDS 5
-#define FIRST_UPDATES 3
+#define ROUNDS_AT_ONCE 4
+#define ROUNDS_KEPT 64
 #define LINK_SHARE 0.012 // of a trap, for each further link on its site
-#define SMOOTHING 0.3
 
 // Each starts with the instruction to be probed.
 void trap_emulated(void), trap_stepped(void);
@@ -21,7 +21,9 @@ __asm__(".text\n"
 struct calibration {
     Kernel *kernel;
     Link *link;
-    double emulated_ns, stepped_ns;
+    struct trap_costs costs;
+    double rounds[ROUNDS_KEPT];
+    unsigned round_count;
 };
 
 static int compare_doubles(const void *left, const void *right)
@@ -36,37 +38,47 @@ static uint64_t spent(Kernel *kernel)
     return state.spent_ns;
 }
 
-// The median of a few rounds, less what the program charged for its own time.
+// The time of one trap, less what the program charged for itself.
 static double measure(Kernel *kernel, void (*trap)(void), int hits, double charged_for_trap)
 {
-    double rounds[ROUNDS];
-
-    for (int round = 0; round < ROUNDS; round++) {
-        uint64_t before = spent(kernel);
+    uint64_t before = spent(kernel);
+    trap();
+    int64_t start = clock_now();
+    for (int i = 0; i < hits; i++)
         trap();
-        int64_t start = clock_now();
-        for (int i = 0; i < hits; i++)
-            trap();
-        double each = (double)(clock_now() - start) / hits;
-        double charged = (double)(spent(kernel) - before) / (hits + 1);
-        rounds[round] = each - (charged ? charged - charged_for_trap : 0);
-    }
-    qsort(rounds, ROUNDS, sizeof(*rounds), compare_doubles);
-    return MAX(rounds[ROUNDS / 2], 1);
+    double each = (double)(clock_now() - start) / hits;
+    double charged = (double)(spent(kernel) - before) / (hits + 1);
+    return MAX(each - (charged ? charged - charged_for_trap : 0), 1);
+}
+
+// Interrupts and neighbours only ever add to a round, so a low one is the steadiest.
+static double lower_quartile(const Calibration *calibration)
+{
+    unsigned count = MIN(calibration->round_count, ROUNDS_KEPT);
+    g_autofree double *sorted = g_memdup2(calibration->rounds, sizeof(calibration->rounds));
+    qsort(sorted, count, sizeof(*sorted), compare_doubles);
+    return sorted[count / 4];
 }
 
 double calibration_update(Calibration *calibration)
 {
-    double *emulated = &calibration->emulated_ns;
-    double now = measure(calibration->kernel, trap_emulated, EMULATED_HITS, (uint32_t)*emulated);
+    Kernel *kernel = calibration->kernel;
+    struct trap_costs *costs = &calibration->costs;
 
-    *emulated = *emulated ? *emulated + SMOOTHING * (now - *emulated) : now;
-    if (!calibration->stepped_ns)
-        calibration->stepped_ns = measure(calibration->kernel, trap_stepped, STEPPED_HITS, 0);
-    kernel_set_trap_costs(calibration->kernel,
-                          (struct trap_costs){(uint32_t)*emulated, (uint32_t)calibration->stepped_ns,
-                                              (uint32_t)(*emulated * LINK_SHARE + 0.5)});
-    return *emulated;
+    // An alert in the middle would wake the governor, and be timed too.
+    kernel_steer(kernel, kernel_self(kernel), COMMAND_ALLOW, ALLOWANCE_NS, NULL);
+    for (int i = 0; i < (costs->emulated_ns ? ROUNDS_AT_ONCE : ROUNDS_KEPT / 2); i++)
+        calibration->rounds[calibration->round_count++ % ROUNDS_KEPT] =
+            measure(kernel, trap_emulated, EMULATED_HITS, costs->emulated_ns);
+    if (!costs->stepped_ns)
+        costs->stepped_ns = (uint32_t)fmin(measure(kernel, trap_stepped, STEPPED_HITS, 0),
+                                           measure(kernel, trap_stepped, STEPPED_HITS, 0));
+    kernel_steer(kernel, kernel_self(kernel), COMMAND_ALLOW, STRAY_ALLOWANCE_NS, NULL);
+
+    costs->emulated_ns = lround(lower_quartile(calibration));
+    costs->link_ns = lround(costs->emulated_ns * LINK_SHARE);
+    kernel_set_trap_costs(kernel, *costs);
+    return costs->emulated_ns;
 }
 
 static uint64_t own_offset(Kernel *kernel, void (*function)(void))
@@ -94,8 +106,7 @@ Calibration *calibration_start(Kernel *kernel, GError **error)
     }
     Calibration *calibration = g_new0(Calibration, 1);
     *calibration = (Calibration){.kernel = kernel, .link = link};
-    for (int i = 0; i < FIRST_UPDATES; i++)
-        calibration_update(calibration);
+    calibration_update(calibration);
     return calibration;
 }
 

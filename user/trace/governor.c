@@ -2,7 +2,6 @@
 
 #include "base/scope.h"
 #include "budget/schedule.h"
-#include "patch/breakpoints.h"
 #include "patch/claims.h"
 #include "trace/worker.h"
 
@@ -10,7 +9,6 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#define STRAY_ALLOWANCE (100 * MICROSECOND)
 #define STRAYS_BEFORE_COMPLAINT 3
 #define SPENDING_SHARE 0.85 // of the bucket's rate, so that it fills again
 #define BUSY_RETRY (500 * MICROSECOND)
@@ -35,6 +33,7 @@ struct ward {
     bool wants_resume;
     bool alerted;
     bool is_hot; // by our own account, not only another instance's
+    bool had_rival;
     int strays;
 };
 
@@ -97,21 +96,22 @@ static void set_hot(const Governor *governor, struct ward *ward, bool is_hot)
 }
 
 // Pauses the process, unless another instance has a window open or counts every call.
-static bool pause_if_free(Governor *governor, struct ward *ward)
+// Returns whether it found no armed site to blame.
+static bool pause_if_free(Governor *governor, struct ward *ward, bool all)
 {
     bool is_free = take_bytes(governor, ward) && !rival_claims(governor, ward, CLAIM_ARMED);
 
-    if (is_free)
-        breakpoints_pause(ward->breakpoints);
+    steer(governor, ward, COMMAND_ALLOW, WINDOW_COST_LIMIT);
+    bool is_puzzled = is_free && !breakpoints_pause(ward->breakpoints, all);
     set_claim(governor, ward, CLAIM_WRITING, false);
-    steer(governor, ward, COMMAND_ALLOW, STRAY_ALLOWANCE);
-    return is_free;
+    steer(governor, ward, COMMAND_ALLOW, STRAY_ALLOWANCE_NS);
+    return is_puzzled;
 }
 
 // Any new link arms a paused process again. If pausing does not help, the sites are not in our charge.
 static void handle_stray_traps(Governor *governor, struct ward *ward)
 {
-    if (pause_if_free(governor, ward) && ++ward->strays >= STRAYS_BEFORE_COMPLAINT) {
+    if (pause_if_free(governor, ward, false) && ++ward->strays >= STRAYS_BEFORE_COMPLAINT) {
         ward->strays = 0;
         governor->complaint(ward->identity.id, governor->context);
     }
@@ -122,7 +122,7 @@ static void become_exact(Governor *governor, struct ward *ward, enum phase phase
     set_claim(governor, ward, CLAIM_ARMED, phase == PHASE_EXACT);
     set_hot(governor, ward, phase == PHASE_WAITING);
     if (ward->phase != PHASE_WAITING && ward->phase != PHASE_EXACT) {
-        breakpoints_resume(ward->breakpoints);
+        breakpoints_resume(ward->breakpoints, true);
         steer(governor, ward, COMMAND_SET_MODE, MODE_EXACT);
     }
     ward->phase = phase;
@@ -135,7 +135,7 @@ static void start_sampling(Governor *governor, struct ward *ward)
 
     set_claim(governor, ward, CLAIM_ARMED, false);
     ward->phase = PHASE_PAUSED;
-    pause_if_free(governor, ward);
+    pause_if_free(governor, ward, true);
     schedule_start(&ward->schedule, governor->budget * SPENDING_SHARE, reading);
     set_deadline(governor, ward, reading.now + MILLISECOND);
 }
@@ -153,7 +153,11 @@ static void open_window(Governor *governor, struct ward *ward)
     } else {
         // Two instances share one budget.
         ward->schedule.rate = governor->budget * SPENDING_SHARE / (rival_is_hot ? 2 : 1);
-        breakpoints_resume(ward->breakpoints);
+        // Before too, or traps on the first sites while the last are being armed would raise an alert.
+        steer(governor, ward, COMMAND_ALLOW, WINDOW_COST_LIMIT);
+        // Another instance pauses sites of its own choosing, and may have been killed since.
+        breakpoints_resume(ward->breakpoints, rival_is_hot || ward->had_rival);
+        ward->had_rival = rival_is_hot;
         steer(governor, ward, COMMAND_ALLOW, WINDOW_COST_LIMIT);
         ward->phase = PHASE_WINDOW;
         struct reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_WINDOW);
@@ -167,7 +171,7 @@ static void close_window(Governor *governor, struct ward *ward)
 
     ward->phase = PHASE_PAUSED;
     ward->strays = 0;
-    pause_if_free(governor, ward);
+    pause_if_free(governor, ward, false);
     set_deadline(governor, ward, schedule_closed(&ward->schedule, reading, g_random_double()));
     set_hot(governor, ward, !schedule_is_calm(&ward->schedule));
 }
@@ -179,7 +183,7 @@ static void mute(Governor *governor, struct ward *ward)
     set_hot(governor, ward, false);
     ward->phase = PHASE_MUTED;
     ward->deadline = NEVER;
-    pause_if_free(governor, ward);
+    pause_if_free(governor, ward, true);
 }
 
 static void act(Governor *governor, struct ward *ward)
@@ -199,7 +203,7 @@ static void act(Governor *governor, struct ward *ward)
     case PHASE_EXACT:
     case PHASE_WAITING:
         if (wants_resume)
-            breakpoints_resume(ward->breakpoints);
+            breakpoints_resume(ward->breakpoints, true);
         set_hot(governor, ward, ward->is_hot || alerted);
         if (ward->is_hot && rival_claims(governor, ward, CLAIM_ARMED))
             become_exact(governor, ward, PHASE_WAITING);
@@ -371,7 +375,7 @@ enum placement governor_place(Governor *governor, uint32_t process, uint32_t fil
         bool owned = cover != COVER_NONE &&
                      (state == SITE_ARMED || (state == SITE_PAUSED && may_be_paused && pausable));
         if (pausable && (owned || state == SITE_ARMED))
-            breakpoints_add(ward->breakpoints, file, site->address, site->original, owned);
+            breakpoints_add(ward->breakpoints, file, *site, owned);
         placement = MAX(placement, !owned ? PLACED_NOT : state == SITE_PAUSED ? PLACED_RESUMED : 0);
     }
     ward->wants_resume |= placement == PLACED_RESUMED;

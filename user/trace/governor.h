@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernel/kernel.h"
+#include "patch/breakpoints.h"
 
 typedef struct governor Governor;
 
@@ -16,11 +17,6 @@ void governor_stop(Governor *governor);
 // Before any probe is placed in the process, and before its mappings are listed.
 void governor_adopt(Governor *governor, const struct process_identity *identity);
 void governor_release(Governor *governor, uint32_t process);
-
-struct placed_site {
-    uint64_t address;
-    uint8_t original;
-};
 
 enum cover {
     COVER_NONE,      // no link of ours covers the sites in this process

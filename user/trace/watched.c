@@ -199,8 +199,10 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
                        : use->was_armed && !use->link ? COVER_INHERITED
                                                         : COVER_LINKED;
 
+    const uint64_t *cookie = use->file->cookies;
     array_each(struct planned_site, planned, use->file->plan->sites) {
-        struct placed_site site = {use->base + planned->site.place.at, planned->first_byte};
+        struct placed_site site = {use->base + planned->site.place.at, planned->first_byte,
+                                   kernel_site_activity(watch->kernel, *cookie++)};
         g_array_append_val(sites, site);
     }
     enum placement placement = governor_place(watch->governor, watched->identity.id,

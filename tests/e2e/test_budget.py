@@ -1,0 +1,131 @@
+"""The budget's mechanisms. What it costs and how close it comes are the benchmark's business."""
+
+import csv
+import os
+import signal
+
+import pytest
+
+from harness import ALLOCATORS, WORKLOADS, breakpoints, calls_of_size, notices, only, processes, under, wait_until
+
+
+def wait_for_method(snoop, pid, method):
+    def check():
+        (process,) = processes(snoop.next_period(), pid=pid)
+        return process["method"] == method and (method == "exact" or process["calls"]) and process
+
+    return wait_until(check, f"the method {method}")
+
+
+def test_idle_then_hot_then_idle(world):
+    puppet = world.puppet()
+    snoop = world.snoop("stacks", "-i", "200ms")
+    armed = breakpoints(puppet.outer_pid)
+    for _ in range(2):
+        puppet.do("churn 1000")
+        hot = wait_for_method(snoop, puppet.pid, "windows")
+        for estimate in (hot, *hot["sizes"], *hot["stacks"]):
+            for field in ("calls", "bytes"):
+                low, high = estimate[f"{field}_interval"]
+                assert low <= estimate[field] <= high and low < high
+        wait_until(lambda: breakpoints(puppet.outer_pid) < armed, "a pause")
+
+        puppet.do("stop")
+        wait_until(lambda: breakpoints(puppet.outer_pid) == armed and all(only(snoop.next_period(), pid=puppet.pid)["method"] == "exact" for _ in range(8)))
+        start = len(snoop.periods())
+        puppet.do("alloc 123 3000")
+        snoop.next_period()
+        calm = [only(period, pid=puppet.pid) for period in snoop.periods()[start:]]
+        assert sum(process["calls"] for process in calm) == 123
+        assert not any("calls_interval" in process for process in calm)
+
+
+@pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
+def test_shares_hold_in_windows(host, allocator):
+    puppet = host.puppet(env={"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {})
+    puppet.do("churn 1000")
+    puppet.do("spin")
+    snoop = host.snoop("hist", "-i", "1s", "-p", puppet.pid)
+    wait_for_method(snoop, puppet.pid, "windows")
+    hot = wait_for_method(snoop, puppet.pid, "windows")
+    assert calls_of_size(hot, 40) / hot["calls"] == pytest.approx(0.75, abs=0.03)
+    assert not hot["notices"] and hot["overhead_pct"] > 0
+
+
+def test_estimates_are_marked_in_every_view(host):
+    puppet = host.puppet()
+    puppet.do("churn 0")
+    for command in ("top", "hist", "stacks"):
+        text = host.run(command, "-d", "2s", "-p", puppet.pid)[0]
+        assert "~" in text and "90%" in text and ".." in text
+        rows = list(csv.DictReader(host.run(command, "--format", "csv", "-d", "2s", "-p", puppet.pid)[0].splitlines()))
+        assert rows and all(row["method"] == "windows" and int(row["calls_low"]) < int(row["calls_high"]) for row in rows)
+
+
+def test_the_child_of_a_paused_process_is_counted(world):
+    puppet = world.puppet()
+    snoop = world.snoop("hist", "-i", "200ms")
+    puppet.do("churn 0")
+    wait_for_method(snoop, puppet.pid, "windows")
+    child = puppet.do("fork")
+    wait_until(lambda: puppet.do("alloc 1 1") and any(p["calls"] for period in snoop.periods() for p in processes(period, pid=child) if "calls" in p))
+    puppet.do("alloc 44 3000")
+    snoop.stop()
+    assert sum(calls_of_size(p, 3000) for period in snoop.periods() for p in processes(period, pid=child)) == 44
+
+
+def test_a_hot_library_from_dlopen_is_dropped_not_paused(world):
+    puppet = world.puppet()
+    puppet.do(f"load {ALLOCATORS['mimalloc']}")
+    snoop = world.snoop("hist", "-i", "100ms")
+
+    def is_dropped():
+        puppet.do("call-mimalloc 50000 8")
+        return any("over_budget" in notices(p) for period in snoop.periods() for p in processes(period, pid=puppet.pid))
+
+    wait_until(is_dropped, "the notice")
+    assert puppet.do("call-mimalloc 1000000 8")
+
+
+def test_children_past_the_ration_do_not_trap(host):
+    """A burst of forks gets its links in batches. Those that wait are paused, and the gap is told."""
+    count = 150
+    shell = host.puppet("bash", "-c", f"echo ready $$; read; exec 3<&0; for i in $(seq {count}); do read <&3 & done; echo; wait")
+    snoop = host.snoop("hist", "-i", "100ms", "-p", shell.pid)
+    shell.ask("")
+
+    def watched():
+        return [p for p in snoop.next_period()["processes"] if p["pid"] != shell.pid and p["allocators"] and not p["exited"]]
+
+    wait_until(lambda: len(watched()) == count, "every child's probes")
+    assert all("unwatched_gap" in notices(process) for process in watched())
+    assert all(breakpoints(process["pid"]) > 0 for process in watched()[:10])
+
+
+@pytest.mark.parametrize("second_options", [[], ["--exact"]])
+def test_two_instances_on_one_target(host, second_options):
+    puppet = host.puppet()
+    first = host.snoop("hist", "-i", "200ms", "-p", puppet.pid)
+    puppet.do("churn 1000")
+    wait_for_method(first, puppet.pid, "windows")
+    second = host.snoop("hist", "-i", "200ms", *second_options, "-p", puppet.pid)
+    if second_options:
+        # While one needs every call, the other has every call for nothing.
+        wait_for_method(first, puppet.pid, "exact")
+        first.next_period()
+        puppet.do("alloc 50000 3000")
+        for snoop in (first, second):
+            snoop.next_period()
+            assert sum(calls_of_size(only(period), 3000) for period in snoop.periods()) == 50000
+        second.stop()
+        wait_for_method(first, puppet.pid, "windows")
+    else:
+        for snoop in (first, second, first, second):
+            hot = wait_for_method(snoop, puppet.pid, "windows")
+            assert calls_of_size(hot, 40) / hot["calls"] == pytest.approx(0.75, abs=0.1) and not hot["notices"]
+        os.kill(first.pid, signal.SIGKILL)
+        puppet.do("stop")
+        wait_until(lambda: all(only(second.next_period())["method"] == "exact" for _ in range(8)))
+        puppet.do("alloc 123 3000")
+        second.next_period()
+        assert sum(calls_of_size(only(period), 3000) for period in second.periods()) == 123

@@ -1,0 +1,174 @@
+"""Options, errors, formats and launching."""
+
+import csv
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import HEAPSNOOP, IN_GUEST, ROOT, WORKLOADS, calls_of_size, children_of, notices, only, processes, under, wait_until
+
+PUPPET = WORKLOADS / "puppet"
+
+
+@pytest.mark.parametrize(
+    "arguments,cause",
+    [
+        ("", "Usage"),
+        ("frobnicate", "is not a command"),
+        ("hist -p abc", "--pid: 'abc' is not a whole number"),
+        ("hist -p 1 --min-size 4Q", "--min-size: '4Q' is not a size; write one like"),
+        ("hist -p 1 -d soon", "--duration: 'soon' is not a time"),
+        ("hist -p 1 -d 0", "out of range"),
+        ("hist -p 1 --budget 0", "--exact for no limit"),
+        ("hist -p 1 --budget 2 --exact", "one or the other"),
+        ("hist -p 1 --by colour", "is not one of: power, class"),
+        ("top -p 1 --sort age", "is not one of: bytes, calls"),
+        ("top -p 1 --format xml", "is not one of: text, json, csv"),
+        ("top -p 1 --min-size 2k --max-size 1k", "above --max-size"),
+        ("top -p 1 --comm x", "one kind of target"),
+        ("stacks 1234", "-p PID"),
+        ("stacks --", "no program follows"),
+        ("stacks -p 1 --user nobody", "--user is for a program"),
+    ],
+)
+def test_bad_usage(host, arguments, cause):
+    output, errors = host.run(*arguments.replace("-p 1 ", "-p 4194304 ").split(), status=2)
+    assert cause in errors and not output
+
+
+def test_no_such_target(host):
+    assert "no such process: 4194304; check" in host.run("hist", "-p", "4194304", status=1)[1]
+    assert "/no/such" in host.run("hist", "--cgroup", "/no/such", status=1)[1]
+    assert "no running container" in host.run("hist", "--container", "no-such-one", status=1)[1]
+    assert "no such user" in host.run("hist", "--user", "no-such-one", "--", "true", status=1)[1]
+    assert "cannot run no-such-program" in host.run("hist", "--", "no-such-program", status=1)[1]
+
+
+@pytest.mark.parametrize("keep", ["-all", "-all,+bpf,+perfmon"])
+def test_missing_privileges(host, keep, tmp_path):
+    host.prefix = ["setpriv", f"--bounding-set={keep}", "--inh-caps=-all"]
+    _, errors = host.run("hist", "--", "touch", tmp_path / "ran", status=1)
+    assert "not root" in errors and "CAP_SYS_ADMIN" in errors and "sudo" in errors
+    assert not (tmp_path / "ran").exists()
+    assert "MISSING: not root" in host.run("doctor", status=1)[0]
+
+
+def test_no_btf(host):
+    host.prefix = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "-"]
+    assert "CONFIG_DEBUG_INFO_BTF" in host.run("hist", "--", "true", status=1)[1]
+
+
+def test_a_failed_start_leaves_no_child(world, tmp_path):
+    """With too few descriptors the probes cannot be loaded, and the command has been forked by then."""
+    world.prefix = [*world.prefix, "prlimit", "--nofile=12:12"]
+    process = world.start(HEAPSNOOP, "hist", "--", "touch", tmp_path / "ran", stderr=subprocess.PIPE)
+    assert b"Too many open files" in process.communicate()[1]  # which waits for all holders of the pipe
+    assert process.returncode == 1 and not (tmp_path / "ran").exists()
+
+
+def test_no_allocator_found(host):
+    puppet = host.puppet(WORKLOADS / "puppet-stripped")
+    output, errors = host.run("hist", "--format", "json", "-d", "100ms", "-p", puppet.pid, status=1)
+    assert "no allocator found" in errors and "keep the symbols" in errors
+    process = only(json.loads(output))
+    assert notices(process) == ["no_allocator"] and "calls" not in process and process["rss_bytes"] > 0
+
+
+def test_a_command_is_seen_from_its_first_allocation(host):
+    for options in ([], ["--exact"]):
+        process = only(host.profile("stacks", PUPPET, "alloc 1 12345", options=options))
+        assert (process["calls"], process["bytes"], process["method"]) == (1, 12345, "exact")
+        assert not process["notices"]
+
+
+def test_a_commands_children_two_levels_down(host):
+    report = host.profile("hist", "sh", "-c", f"sh -c '\"$0\" \"alloc 77 3000\"; true' {PUPPET}; true")
+    assert calls_of_size(only(report, comm="puppet"), 3000) == 77
+
+
+def test_a_commands_status_and_output(host):
+    output, errors = host.run("hist", "--format", "json", "--", "sh", "-c", "echo hello; exit 7", status=7)
+    assert "hello\n" in errors and json.loads(output)["version"] == 1
+    assert host.run("hist", "--", "echo", "hello")[0].startswith("hello\n")
+    host.run("hist", "--", "sh", "-c", "kill -TERM $$", status=128 + signal.SIGTERM)
+    assert "65534\n" in host.run("hist", "--user", "nobody", "--", "id", "-u", cwd="/")[0]
+
+
+def test_a_command_outlives_the_run(host, tmp_path):
+    script = f"read x; {PUPPET} 'alloc 9 9'; echo $? $(grep -e TracerPid -e SigBlk /proc/$$/status) > {tmp_path}/done"
+    snoop = host.snoop("hist", "-d", "200ms", "--", "sh", "-c", script)
+    assert snoop.process.wait() == 0
+    snoop.process.stdin.write(b"\n")
+    done = tmp_path / "done"
+    assert wait_until(lambda: done.exists() and done.read_text()).split()[:3] == ["0", "TracerPid:", "0"]
+
+
+def test_a_command_can_use_ptrace_itself(host):
+    _, errors = host.run("hist", "--", "strace", "-e", "trace=exit_group", PUPPET, "quit 3", status=3)
+    assert "exit_group(3)" in errors
+
+
+def test_output_files(host, tmp_path):
+    for name, start in (("a b.json", "{"), ("a.CSV", "timestamp,"), ("a.txt", "")):
+        path = tmp_path / name
+        path.write_text("old\n" * 1000)
+        assert not host.run("hist", "-o", path, "--", PUPPET, "alloc 5 5")[0]
+        assert path.read_text().startswith(start) and "old" not in path.read_text()
+    host.run("hist", "-o", path, "--format", "json", "--", PUPPET, "alloc 5 5")
+    assert only(json.loads(before := path.read_text()))["calls"] == 5
+
+    host.run("hist", "-o", path, "-p", "4194304", status=1)
+    assert path.read_text() == before
+    assert "cannot write" in host.run("hist", "-o", tmp_path / "no/folder", "--", "true", status=1)[1]
+    output, errors = host.run("hist", "-o", "/dev/full", "--", PUPPET, "alloc 5 5", status=1)
+    assert "No space left" in errors and "5 calls" in output
+
+
+@pytest.mark.parametrize("command", ["top", "hist", "stacks"])
+def test_formats_agree_and_names_stay_text(host, command):
+    name = b'=\x1b[2J"a,b\xff\xc3\xa9'
+    shown = '=\\x1b[2J"a,b\\xffé'
+    program = ["--", PUPPET, os.fsdecode(b"name " + name), "alloc 1234 100"]
+
+    text = host.run(command, *program)[0]
+    assert shown in text and "\x1b" not in text and "lost 0" in text
+    process = only(json.loads(host.run(command, "--format", "json", *program)[0]))
+    assert (process["comm"], process["calls"], process["bytes"]) == (shown, 1234, 123400)
+    (row,) = csv.DictReader(host.run(command, "--format", "csv", *program)[0].splitlines())
+    assert (row["comm"], row["calls"], row["bytes"], row["calls_low"]) == ("'" + shown, "1234", "123400", "")
+    assert None not in row and None not in row.values()
+
+
+def test_top_and_sort(host):
+    many, large = host.puppet(), host.puppet()
+    for key, first in (("calls", many), ("bytes", large)):
+        snoop = host.snoop("hist", "--sort", key, "-n", "1", "-p", f"{many.pid} {large.pid}")
+        many.do("alloc 100 10")
+        large.do("alloc 2 100000")
+        assert only(snoop.report())["pid"] == first.pid
+    report = host.profile("stacks", WORKLOADS / "chains", options=("--exact", "--top=2"))
+    assert [stack["bytes"] for stack in only(report)["stacks"]] == [100600, 100500]
+
+
+def test_doctor_lists_the_probes(host):
+    puppet = host.puppet()
+    report = json.loads(host.run("doctor", "--format", "json", "-p", puppet.pid)[0])
+    (libc,) = only(report)["files"]
+    emulated = {probe["function"] for probe in libc["probes"] if probe["emulated"]}
+    assert report["ok"] and emulated >= {"malloc", "calloc", "realloc", "memalign", "posix_memalign", "valloc", "pvalloc"}
+    assert "glibc     malloc" in host.run("doctor", "-p", puppet.pid)[0]
+
+
+@pytest.mark.builder
+def test_install_and_demo(host, tmp_path):
+    make = ["make", "-s", "-C", ROOT, f"BUILD={os.path.relpath(HEAPSNOOP.parent, ROOT)}"]
+    subprocess.run([*make, "install", f"DESTDIR={tmp_path}/a b", "PREFIX=/opt/x"], check=True)
+    assert subprocess.check_output([tmp_path / "a b/opt/x/bin/heapsnoop", "--version"]).startswith(b"heapsnoop ")
+    frames = subprocess.check_output([*make, "demo"], stdin=subprocess.DEVNULL, text=True)
+    assert frames.count("CALLS/s (90%)") >= 3 and "leaky" in frames and "py3." in frames

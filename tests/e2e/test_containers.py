@@ -1,0 +1,196 @@
+"""Real runc containers, overlays, namespaces and cgroups. All cgroups are made under our own."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+
+from harness import HEAPSNOOP, LIBRARIES, WORKLOADS, Namespace, breakpoints, calls_of_size, notices, only, processes, under, wait_until
+
+IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
+
+
+def unique(name):
+    return f"{name}-{uuid.uuid4().hex[:8]}"
+
+
+@pytest.fixture
+def cgroup(host):
+    lines = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    own = Path("/sys/fs/cgroup" + (lines[""] if IS_V2 else "/memory" + lines["memory"]))
+
+    def remove(path):
+        with contextlib.suppress(OSError):
+            path.rmdir()
+        return not path.exists()
+
+    def create(limit=None):
+        path = own / unique("heapsnoop")
+        path.mkdir()
+        host.callback(wait_until, lambda: remove(path))
+        if limit:
+            set_limit(path, limit)
+        return path
+
+    return create
+
+
+def set_limit(path, limit):
+    (path / ("memory.max" if IS_V2 else "memory.limit_in_bytes")).write_text(str(limit))
+
+
+def join(path, puppet):
+    (path / "cgroup.procs").write_text(str(puppet.pid))
+
+
+@pytest.fixture
+def image(tmp_path):
+    """A layer with the puppet and a C library of its own, at the same path as the host's."""
+    layer = tmp_path / "layer"
+    for source, place in (
+        (WORKLOADS / "puppet", "puppet"),
+        (LIBRARIES / "libc.so.6", "lib/x86_64-linux-gnu/libc.so.6"),
+        ("/lib64/ld-linux-x86-64.so.2", "lib64/ld-linux-x86-64.so.2"),
+    ):
+        (layer / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, layer / place)
+    return layer
+
+
+@pytest.fixture
+def container(host, image, tmp_path):
+    def start(name, limit=None):
+        bundle = tmp_path / name
+        for folder in ("rootfs", "upper", "work"):
+            (bundle / folder).mkdir(parents=True)
+        layers = f"lowerdir={image},upperdir={bundle}/upper,workdir={bundle}/work"
+        subprocess.run(["mount", "-t", "overlay", "-o", layers, "none", bundle / "rootfs"], check=True)
+        host.callback(subprocess.run, ["umount", "--lazy", bundle / "rootfs"], check=True)
+        # A relative path puts the cgroup under our own.
+        linux = {"cgroupsPath": name, "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts")]}
+        if limit:
+            linux["resources"] = {"memory": {"limit": limit}}
+        config = {
+            "ociVersion": "1.0.2",
+            "root": {"path": "rootfs"},
+            "process": {"args": ["/puppet"], "cwd": "/", "user": {"uid": 1000, "gid": 1000}},
+            "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"}],
+            "linux": linux,
+        }
+        (bundle / "config.json").write_text(json.dumps(config))
+        host.callback(subprocess.run, ["runc", "delete", "--force", name], capture_output=True)
+        puppet = host.puppet("runc", "run", "--no-pivot", "--bundle", bundle, name)
+        puppet.pid = json.loads(subprocess.check_output(["runc", "state", name]))["pid"]
+        puppet.root = bundle / "rootfs"
+        return puppet
+
+    return start
+
+
+def test_a_container_by_name(host, container):
+    web_name = unique("web")
+    web, other = container(web_name, limit=64 << 20), container(unique("other"))
+    snoop = host.snoop("stacks", "--container", web_name)
+    web.do("alloc 100 3000")
+    other.do("alloc 200 3000")
+    assert breakpoints(other.pid) == 0
+    web.send("quit")
+    process = only(json.loads(snoop.wait()))
+    assert (process["pid"], process["ns_pid"], process["container"]) == (web.pid, 1, web_name)
+    assert under(process, "allocate_blocks") == (100, 300000)
+    assert process["memory_limit_bytes"] == 64 << 20
+
+
+@pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.guest)])
+def test_containers_that_share_a_layer_count_once(host, container, everything):
+    puppets = {name: container(name) for name in (unique("one"), unique("two"))}
+    target = [] if everything else ["-p", ",".join(str(puppet.pid) for puppet in puppets.values())]
+    snoop = host.snoop("hist", "--group", "container", *target)
+    for puppet in puppets.values():
+        puppet.do("alloc 100 3000")
+    report = snoop.report()
+    assert [calls_of_size(only(report, container=name), 3000) for name in puppets] == [100, 100]
+
+
+def test_a_library_that_is_copied_up(host, container):
+    puppet = container(unique("copied"))
+    library = puppet.root / "lib/x86_64-linux-gnu/libc.so.6"
+    with open(library, "ab") as file:
+        file.write(b"now another inode")
+    # The process still runs the lower file, to which no path in the overlay leads any more.
+    process = host.start(HEAPSNOOP, "top", "--format", "json", "-i", "100ms", "-p", puppet.pid)
+    process.stdout.readline()
+    puppet.do("alloc 100 3000")
+    periods = [only(json.loads(process.stdout.readline())) for _ in range(3)]
+    counted = sum(calls_of_size(period, 3000) for period in periods)
+    assert counted == 100 or (counted == 0 and {"unreadable_file", "file_changed"} & set(notices(periods[-1])))
+
+    puppet.do("exec")
+    snoop = host.snoop("hist", "-p", puppet.pid)
+    puppet.do("alloc 100 3000")
+    assert only(snoop.report())["calls"] == 100
+
+
+def test_two_files_with_one_inode_number(host, tmp_path):
+    puppets, inodes = [], set()
+    for name in ("puppet", "puppet-musl"):
+        (folder := tmp_path / name).mkdir()
+        subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
+        host.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
+        loader = "/lib/ld-musl-x86_64.so.1" if "musl" in name else LIBRARIES / "libc.so.6"
+        inodes.add(os.stat(copy := shutil.copy(loader, folder)).st_ino)
+        command = [copy] if "musl" in name else ["env", f"LD_LIBRARY_PATH={folder}"]
+        puppets.append(host.puppet(*command, WORKLOADS / name))
+    snoop = host.snoop("hist", "-p", ",".join(str(puppet.pid) for puppet in puppets))
+    for puppet in puppets:
+        puppet.do("alloc 100 3000")
+    assert len(inodes) == 1 and [p["calls"] for p in snoop.report()["processes"]] == [100, 100]
+
+
+def test_inside_a_namespace_with_a_target_one_deeper(host):
+    outsider = host.puppet()
+    outsider.do("pace 1000 10")
+    with Namespace() as inside:
+        beside = inside.puppet()
+        deeper = inside.puppet("unshare", "--pid", "--fork", WORKLOADS / "puppet")
+        snoop = inside.snoop("stacks")
+        beside.do("alloc 100 3000")
+        deeper.do("alloc 200 3000")
+        assert breakpoints(outsider.pid) == 0
+        first, second = processes(snoop.report(), comm="puppet")
+        assert not snoop.errors
+    assert (under(first, "allocate_blocks")[0], first["ns_pid"]) == (200, 1) and first["pid"] > beside.pid
+    assert (under(second, "allocate_blocks")[0], second["pid"], second["ns_pid"]) == (100, beside.pid, beside.pid)
+
+
+def test_a_cgroup_and_a_process_that_joins_it_later(host, cgroup):
+    chosen, other = cgroup(), cgroup()
+    first, later, outsider = host.puppet(), host.puppet(), host.puppet()
+    join(chosen, first)
+    join(other, outsider)
+    snoop = host.snoop("hist", "--cgroup", chosen)
+    join(chosen, later)
+    wait_until(lambda: breakpoints(later.pid), "probes in the newcomer")
+    for puppet in (first, later, outsider):
+        puppet.do("alloc 100 3000")
+    assert breakpoints(outsider.pid) == 0
+    assert {p["pid"]: p["calls"] for p in snoop.report()["processes"]} == {first.pid: 100, later.pid: 100}
+
+
+@pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.guest)])
+def test_probes_never_push_a_cgroup_over_its_limit(host, cgroup, everything):
+    tight = cgroup()
+    puppet = host.puppet()
+    join(tight, puppet)
+    puppet.do("leak 80 100000")
+    usage = int((tight / ("memory.current" if IS_V2 else "memory.usage_in_bytes")).read_text())
+    set_limit(tight, usage + 16384)
+    target = [] if everything else ["-p", puppet.pid]
+    process = only(json.loads(host.run("top", "--format", "json", "-d", "100ms", *target)[0]), pid=puppet.pid)
+    assert "memory_limit" in notices(process) and "calls" not in process
+    assert puppet.do("rest 1") == 0

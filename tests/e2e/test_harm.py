@@ -1,0 +1,135 @@
+"""Targets come to no harm, whatever happens to heapsnoop."""
+
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import ALLOCATORS, HEAPSNOOP, IN_GUEST, WORKLOADS, breakpoints, calls_of_size, only, processes, wait_until
+
+
+def test_no_program_has_a_per_cpu_stack(host):
+    snoop = host.snoop("stacks", "-p", host.puppet().pid)
+    ids = {match for info in Path(f"/proc/{snoop.pid}/fdinfo").iterdir() for match in program_ids(info)}
+    lines = subprocess.check_output([WORKLOADS / "private_stack", *ids], text=True).splitlines()
+    stacks = dict(line.split() for line in lines)
+    control = stacks.pop("control")
+    assert set(stacks) >= {"on_allocation", "on_fork", "on_exec", "on_exit", "on_switch"}
+    assert set(stacks.values()) == {"task"}
+    # The check can see such a stack, on any kernel that makes them.
+    assert control == "private" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 13)
+
+
+def program_ids(info):
+    try:
+        return re.findall(r"prog_id:\s+(\d+)", info.read_text())
+    except FileNotFoundError:
+        return []
+
+
+def test_many_threads_on_one_cpu(host):
+    """Where the kernel preempts BPF programs, they must not share their working memory."""
+    puppet = host.puppet("taskset", "-c", "0", WORKLOADS / "puppet")
+    waker = host.puppet("taskset", "-c", "0", "nice", "-n", "-20", WORKLOADS / "puppet")
+    waker.do("pace 100 8")
+    snoop = host.snoop("stacks", "--exact", "-p", puppet.pid)
+    for _ in range(8):
+        puppet.do("churn 0")
+    time.sleep(2)
+    calls = puppet.do("stop")
+    process = only(snoop.report())
+    (stack,) = (stack for stack in process["stacks"] if stack["frames"][0]["function"] == "churn")
+    assert (stack["calls"], stack["complete"], process["lost"]) == (calls, True, {})
+
+
+def start_busy_target(world):
+    puppet = world.puppet()
+    for load in ("churn 0", "churn 300", f"storm {WORKLOADS}/plugin_one.so"):
+        puppet.do(load)
+    return puppet
+
+
+def test_sigkill_at_random_moments(world):
+    puppet = start_busy_target(world)
+    start = time.monotonic()
+    world.snoop("hist").stop()
+    life = time.monotonic() - start
+    for kill in range(15 if IN_GUEST else 200):
+        process = world.start(HEAPSNOOP, "stacks", "-d", f"{life / 2:.3f}", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        pid = wait_until(lambda process=process: world.outer_pid(process) or process.poll() is not None)
+        time.sleep(random.uniform(0, 1.3 * life))
+        if process.poll() is None:
+            world.end(process)
+        assert puppet.do("alloc 10 10") == 10, f"after kill {kill}"
+    assert puppet.do("stop") > 0
+    world.run("doctor", "--repair", "-p", puppet.pid)
+    wait_until(lambda: breakpoints(puppet.outer_pid) == 0, "the breakpoints to go")
+
+
+def test_forks_execs_and_dlcloses_in_mid_switch(world):
+    puppet = start_busy_target(world)
+    snoop = world.snoop("stacks", "--budget", "50", "-d", "3s")
+    assert only(json.loads(snoop.wait()), pid=puppet.pid)["method"] == "windows"
+    assert puppet.do("stop") > 0  # the storm aborts if any child of its comes to harm
+    wait_until(lambda: breakpoints(puppet.outer_pid) == 0, "the breakpoints to go")
+
+
+def test_attach_and_detach_under_load(host):
+    puppet = start_busy_target(host)
+    for round in range(5 if IN_GUEST else 100):
+        snoop = host.snoop("hist", "-p", puppet.pid)
+        os.kill(snoop.pid, (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)[round % 3])
+        assert processes(json.loads(snoop.wait()), pid=puppet.pid)
+    assert puppet.do("stop") > 0
+    wait_until(lambda: breakpoints(puppet.pid) == 0, "the breakpoints to go")
+
+
+@pytest.mark.parametrize("options", [[], ["--exact"]])
+def test_ctrl_z_leaves_targets_at_full_speed(world, options):
+    puppet, idle = world.puppet(), world.puppet()
+    puppet.do("churn 0")
+    snoop = world.snoop("hist", "-i", "100ms", *options)
+    snoop.next_period()
+    os.kill(snoop.pid, signal.SIGTSTP)
+    wait_until(lambda: ") T " in Path(f"/proc/{snoop.pid}/stat").read_text(), "heapsnoop to stop")
+    assert breakpoints(puppet.outer_pid) == breakpoints(idle.outer_pid) == 0
+
+    os.kill(snoop.pid, signal.SIGCONT)
+    wait_until(lambda: idle.do("alloc 1 3000") and calls_of_size(only(snoop.periods()[-1], pid=idle.pid), 3000))
+    assert snoop.periods()[-1]["notices"][0]["code"] == "suspended"
+
+
+def test_repair_takes_out_breakpoints_that_nobody_wants(host):
+    """A child that inherits breakpoints while heapsnoop is frozen is in the state that a kill can leave."""
+    puppet = host.puppet()
+    snoop = host.snoop("hist", "--exact", "-p", puppet.pid)
+    os.kill(snoop.pid, signal.SIGSTOP)
+    wait_until(lambda: ") T " in Path(f"/proc/{snoop.pid}/stat").read_text(), "heapsnoop to stop")
+    child = puppet.do("fork")
+    assert "have a breakpoint now" in host.run("doctor", "-p", child)[0]
+    assert "are now out" in host.run("doctor", "--repair", "-p", child)[0]
+    assert breakpoints(child) == 0 and breakpoints(puppet.pid) > 0
+    assert puppet.do("alloc 10 10") == 10
+
+
+@pytest.mark.parametrize("allocator", ["glibc", "jemalloc", "tcmalloc"])
+def test_a_caught_bad_alloc_stays_caught(host, allocator):
+    settings = [f"LD_PRELOAD={ALLOCATORS[allocator]}"] if allocator in ALLOCATORS else []
+    output, _ = host.run("stacks", "--exact", "--", "env", *settings, WORKLOADS / "objects", "fail")
+    assert output.startswith("caught\n") and "impossible sizes" in output
+
+
+def test_a_target_under_a_strict_seccomp_filter(host):
+    puppet = host.puppet()
+    assert puppet.do("confine") == 0
+    snoop = host.snoop("stacks", "-p", puppet.pid)
+    assert puppet.do("alloc 100 3000") == 100
+    assert puppet.do("alloc 1000000 8") == 1000000
+    assert calls_of_size(only(snoop.report()), 3000) == 100
+    assert puppet.do("alloc 1 1") == 1

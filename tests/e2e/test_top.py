@@ -1,0 +1,95 @@
+"""Drives the full screen in tmux."""
+
+import shlex
+import subprocess
+
+import pytest
+
+from harness import HEAPSNOOP, WORKLOADS, read_line, wait_until
+
+pytestmark = pytest.mark.builder
+
+
+class Screen:
+    def __init__(self, socket, *arguments):
+        self.tmux = ["tmux", "-u", "-f", "/dev/null", "-S", str(socket)]
+        command = shlex.join(["env", "LC_ALL=C.UTF-8", *map(str, (HEAPSNOOP, "top", "-i", "100ms", *arguments))])
+        self.do("new-session", "-d", "-x", "80", "-y", "24", f"{command}; echo status $?; read x")
+
+    def do(self, *arguments):
+        return subprocess.check_output([*self.tmux, *arguments], text=True)
+
+    def press(self, *keys):
+        self.do("send-keys", *keys)
+
+    def shows(self, *texts, without=None):
+        def check():
+            text = self.do("capture-pane", "-p")
+            return all(each in text for each in texts) and not (without and without in text) and text
+
+        return wait_until(check, f"{texts} on the screen")
+
+    def order(self, *names):
+        wait_until(lambda: sorted(names, key=self.shows(*names).index) == list(names), f"the order {names}")
+
+
+@pytest.fixture
+def open_top(host, tmp_path):
+    def start(*arguments):
+        screen = Screen(tmp_path / "tmux", *arguments)
+        host.callback(screen.do, "kill-server")
+        return screen
+
+    return start
+
+
+def test_sort_filter_pause_help_open_resize(host, open_top):
+    many, large = host.puppet(), host.puppet()
+    for puppet, name, load in ((many, "many", "pace 1500 16"), (large, "large", "pace 100 100000")):
+        puppet.do(f"name {name}")
+        puppet.do(load)
+    screen = open_top("-p", f"{many.pid},{large.pid}")
+    screen.shows("2 processes", "budget 2%", "lost 0", "RSS", "GROWTH/min", "sort:bytes", without="TREND")
+    screen.order("large", "many")
+    screen.press("s")
+    screen.shows("sort:calls")
+    screen.order("many", "large")
+
+    screen.press("/", "l", "A", "x", "BSpace", "Enter")
+    screen.shows("large", "/lA", without="many")
+    screen.press("Escape")
+    screen.shows("many", "large")
+    screen.press("?")
+    screen.shows("Keys", "pause the screen")
+    screen.press("x", "g")
+    screen.shows("many (1)", without="Keys")
+    screen.press("g")
+    screen.shows("(host) (2)")
+
+    screen.press("g", "Down", "Enter")
+    screen.shows("large", "64K..128K", "allocate_blocks < pace", without="many")
+    screen.do("resize-window", "-x", "200", "-y", "50")
+    assert any("LAYER" in line and "STACKS" in line for line in screen.shows("TREND", "LIMIT").splitlines())
+
+    large.do("stop")
+    screen.press("Space")
+    frozen = screen.shows("PAUSED")
+    large.do("alloc 4321 3000")
+    assert screen.shows("PAUSED") == frozen
+    screen.press("Space")
+    screen.shows("2048..4095       4321", without="PAUSED")
+
+    large.send("quit")
+    screen.shows("ended", "4321")
+    screen.press("Escape")
+    assert any(line.startswith(">") and "large" in line for line in screen.shows("many").splitlines())
+    screen.press("q")
+    screen.shows("status 0")
+
+
+def test_a_commands_output_is_not_lost(open_top, tmp_path):
+    script = f"echo first; echo second; until [ -e {tmp_path}/go ]; do sleep 0.05; done; exit 5"
+    screen = open_top("--", "sh", "-c", script)
+    screen.shows("output: second", without="first")
+    (tmp_path / "go").touch()
+    screen.shows("first\nsecond", "status 5")
