@@ -63,6 +63,9 @@ test-programs: $(BUILD)/heapsnoop $(UNIT_TESTS) $(WORKLOADS)
 test: test-programs
 	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests $(PYTEST_FLAGS)
 
+test-vm: test-programs
+	$(Q)tests/vm/run $(BUILD) $(KERNELS) -- $(PYTEST_FLAGS)
+
 $(BUILD)/tests/bench/pairs: tests/bench/pairs.c | $(AFTER_DEPS)
 	$(call say,CC)
 	$(Q)mkdir -p $(@D)
@@ -70,6 +73,9 @@ $(BUILD)/tests/bench/pairs: tests/bench/pairs.c | $(AFTER_DEPS)
 
 bench: $(BUILD)/heapsnoop $(BENCH_PROGRAMS) $(W)/puppet
 	$(Q)cd tests && HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m bench $(PARTS)
+
+bench-vm: test-programs
+	$(Q)tests/vm/run $(BUILD) 6.12 -- bench scale
 
 demo: $(BUILD)/heapsnoop $(W)/puppet
 	$(Q)unshare --pid --fork --mount-proc --kill-child scripts/demo $(abspath $(BUILD)) $(PYTHON)

@@ -36,6 +36,7 @@ int main(int argc, char **argv)
 
     for (int i = 1; i < argc; i++)
         report(bpf_prog_get_fd_by_id(strtoul(argv[i], NULL, 10)));
-    report(bpf_prog_load(BPF_PROG_TYPE_KPROBE, "control", "GPL", control, 3, NULL));
+    // Of a type that still gets such a stack where uprobe programs no longer do
+    report(bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, "control", "GPL", control, 3, NULL));
     return 0;
 }

@@ -156,6 +156,33 @@ static long start_pace(void)
     return start(pace, (void *)(first << 32 | second));
 }
 
+static long trickle(void)
+{
+    while (!usleep(100000))
+        allocate_blocks(10, 100);
+    return 0;
+}
+
+// Leaves the longest fork, in nanoseconds, in place of the calls.
+static void *time_forks(void *unused)
+{
+    do {
+        long before = now_ns();
+        int child = fork();
+        if (!child)
+            _exit(0);
+        long took = now_ns() - before;
+        background_calls = took > background_calls ? took : background_calls;
+        waitpid(child, NULL, 0);
+    } while (!usleep(10000) && !stopping);
+    return unused;
+}
+
+static long start_timing_forks(void)
+{
+    return start(time_forks, NULL);
+}
+
 // The child takes over the conversation until it quits, and then the parent answers.
 static long fork_child(void)
 {
@@ -261,7 +288,9 @@ static const struct {
     {"spin", start_spin},
     {"storm", start_storm},      // LIBRARY
     {"pace", start_pace},        // RATE SIZE
-    {"stop", stop},              // answers with the calls of the four above
+    {"time-forks", start_timing_forks},
+    {"trickle", trickle},
+    {"stop", stop},              // answers with the calls of those that were started
     {"fork", fork_child},
     {"exec", exec_program},      // [PROGRAM]
     {"thread-exec", exec_in_thread},

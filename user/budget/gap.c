@@ -7,10 +7,11 @@
 #include <math.h>
 
 #define RESTART 0.09 // that any code loses
-#define VARIED_SLOWDOWN 2.4
+#define EVICTION 0.02 // of the program's own time: a long stack walk empties caches too
+#define VARIED_SLOWDOWN 2.5
 #define VARIED_MOST 1.0 // that varied code loses, however long it runs
 // A gap below this is lost in the noise of the trap, and is drawn towards it.
-#define RESOLUTION 0.05
+#define RESOLUTION 0.06
 #define TRAP_DOUBT 0.06
 #define CORRECTION_DOUBT 0.2
 #define SHORTEST_GAP_NS 2.5
@@ -30,7 +31,7 @@ struct gap gap_without_probes(struct seen seen, double trap_ns)
 {
     double between = fmax(seen.cpu_ns - seen.cost_ns, 0) / seen.traps;
     double variety = fmin(1, 2 * seen.varied_traps / seen.traps);
-    double restarted = between - RESTART * trap_ns;
+    double restarted = between - RESTART * trap_ns - EVICTION * fmax(seen.cost_ns / seen.traps - trap_ns, 0);
     double resolved = (restarted + hypot(restarted, 2 * RESOLUTION * trap_ns)) / 2;
     double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety, VARIED_MOST * trap_ns * variety);
     double doubt = TRAP_DOUBT * trap_ns + CORRECTION_DOUBT * fabs(between - likely);

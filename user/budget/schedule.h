@@ -19,7 +19,11 @@ struct reading {
 
 struct schedule {
     double rate; // the nanoseconds of cost to spend in each nanosecond
-    int64_t length; // of the next window
+    // Averages over the last windows
+    double density; // cost in a window, over its length
+    double period_cost;
+    double length;
+    int64_t windows;
     struct reading opened, closed;
     int64_t calm; // for how long the windows have shown that it could be watched all the time
 };

@@ -5,10 +5,14 @@
 
 #include <fcntl.h>
 
+// A window is short, and misses the sites of most of a program's phases.
+#define PAUSES_AFTER_A_HIT 500
+
 struct breakpoint {
     struct placed_site site;
     uint32_t file;
     uint32_t activity; // when it was last paused
+    unsigned warmth;   // how many more times to pause it if it is not hit
     bool owned;
     bool is_paused;
 };
@@ -48,7 +52,7 @@ enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t add
 void breakpoints_add(Breakpoints *breakpoints, uint32_t file, struct placed_site site, bool owned)
 {
     bool is_paused = breakpoints_inspect(breakpoints, site.address, site.original) != SITE_ARMED;
-    struct breakpoint breakpoint = {site, file, *site.activity, owned, is_paused};
+    struct breakpoint breakpoint = {site, file, *site.activity, 0, owned, is_paused};
     g_array_append_val(breakpoints->sites, breakpoint);
 }
 
@@ -70,7 +74,11 @@ unsigned breakpoints_pause(Breakpoints *breakpoints, bool all)
     unsigned count = 0;
 
     array_each(struct breakpoint, breakpoint, breakpoints->sites) {
-        if (!all && breakpoint->activity == *breakpoint->site.activity)
+        if (breakpoint->activity != *breakpoint->site.activity)
+            breakpoint->warmth = PAUSES_AFTER_A_HIT;
+        else if (breakpoint->warmth && !breakpoint->is_paused)
+            breakpoint->warmth--;
+        else if (!all)
             continue;
         write_byte(breakpoints, breakpoint, breakpoint->site.original);
         count += !breakpoint->is_paused;

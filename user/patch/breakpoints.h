@@ -34,7 +34,7 @@ void breakpoints_add(Breakpoints *breakpoints, uint32_t file, struct placed_site
 void breakpoints_forget(Breakpoints *breakpoints, uint32_t file);
 
 // Python has 200 sites of which a program uses a few. Without `all`, only those that have been hit
-// since they were last written are paused. Returns how many of them were thought to be armed.
+// lately are paused. Returns how many of them were thought to be armed.
 unsigned breakpoints_pause(Breakpoints *breakpoints, bool all);
 // Without `all`, only those that we paused.
 void breakpoints_resume(Breakpoints *breakpoints, bool all);

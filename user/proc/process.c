@@ -20,7 +20,6 @@ enum {
     STAT_STATE = 0,
     STAT_PARENT = 1,
     STAT_FLAGS = 6,
-    STAT_RSS = 21,
 };
 
 int proc_open(int pid, const char *file)
@@ -37,8 +36,9 @@ static ssize_t read_text(int fd, char *text, size_t size)
     return length;
 }
 
-bool proc_read_stat(int stat_fd, struct proc_stat *stat)
+bool proc_stat_of(int pid, struct proc_stat *stat)
 {
+    auto_fd stat_fd = proc_open(pid, "stat");
     char text[1024];
     read_text(stat_fd, text, sizeof(text));
     char *name = strchr(text, '('), *rest = strrchr(text, ')');
@@ -48,7 +48,7 @@ bool proc_read_stat(int stat_fd, struct proc_stat *stat)
     *rest = '\0';
     g_strlcpy(stat->comm, name + 1, sizeof(stat->comm));
     rest += 2;
-    for (int index = 0; rest && index <= STAT_RSS; index++) {
+    for (int index = 0; rest && index <= STAT_FLAGS; index++) {
         const char *field = strsep(&rest, " ");
         if (index == STAT_STATE)
             stat->is_zombie = *field == 'Z';
@@ -56,16 +56,15 @@ bool proc_read_stat(int stat_fd, struct proc_stat *stat)
             stat->parent = (int)strtol(field, NULL, 10);
         else if (index == STAT_FLAGS)
             stat->is_kernel_thread = strtoul(field, NULL, 10) & KERNEL_THREAD_FLAG;
-        else if (index == STAT_RSS)
-            stat->rss = strtoll(field, NULL, 10) * getpagesize();
     }
     return rest;
 }
 
-bool proc_stat_of(int pid, struct proc_stat *stat)
+int64_t proc_read_rss(int statm_fd)
 {
-    auto_fd fd = proc_open(pid, "stat");
-    return proc_read_stat(fd, stat);
+    char text[128], *rest;
+    read_text(statm_fd, text, sizeof(text));
+    return strtoll(text, &rest, 10) ? strtoll(rest, NULL, 10) * getpagesize() : -1;
 }
 
 int proc_process_of(int tid)

@@ -1,4 +1,4 @@
-// What /proc says of processes. A directory descriptor stays with its process when a pid is reused.
+// What /proc says of processes. An open file stays with its process when a pid is reused.
 #pragma once
 
 #include "base/error.h"
@@ -10,12 +10,12 @@ struct proc_stat {
     bool is_zombie;
     bool is_kernel_thread;
     int parent;
-    int64_t rss;
 };
 
 // -1 if the process has gone.
 int proc_open(int pid, const char *file);
-bool proc_read_stat(int stat_fd, struct proc_stat *stat);
+// From an open "statm", which is more precise than "stat". -1 if the process has gone.
+int64_t proc_read_rss(int statm_fd);
 bool proc_stat_of(int pid, struct proc_stat *stat);
 
 // The process that a thread belongs to; 0 if there is no such thread.

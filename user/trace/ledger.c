@@ -16,7 +16,7 @@ struct entry {
     struct process *process;
     Estimator *estimator;
     double unspoken_ns;
-    int stat_fd;
+    int statm;
     bool omitted;
     bool replaced;     // by an exec
     bool end_reported;
@@ -43,7 +43,7 @@ static void free_entry(void *data)
     struct entry *entry = data;
     process_free(entry->process);
     estimator_free(entry->estimator);
-    close_fd(&entry->stat_fd);
+    close_fd(&entry->statm);
     g_free(entry);
 }
 
@@ -74,7 +74,7 @@ static struct entry *entry_of(Ledger *ledger, uint32_t id)
     struct entry *entry = g_hash_table_lookup(ledger->entries, GUINT_TO_POINTER(id));
     if (!entry) {
         entry = g_new0(struct entry, 1);
-        entry->stat_fd = -1;
+        entry->statm = -1;
         entry->until = NEVER;
         entry->process = process_new(&(struct about){.id = id, .rss = -1, .rss_growth = NAN});
         g_hash_table_insert(ledger->entries, GUINT_TO_POINTER(id), entry);
@@ -91,26 +91,25 @@ static void set_comm(struct entry *entry, const char comm[COMM_LENGTH])
 static void refresh(struct entry *entry, int64_t now)
 {
     struct about *about = &entry->process->about;
-    struct proc_stat stat;
+    int64_t rss = proc_read_rss(entry->statm);
 
-    if (!proc_read_stat(entry->stat_fd, &stat) || stat.is_zombie)
+    if (rss < 0)
         return;
     if (about->rss >= 0 && now > entry->rss_time)
-        about->rss_growth = (double)(stat.rss - about->rss) * 60 * SECOND / (double)(now - entry->rss_time);
-    about->rss = stat.rss;
+        about->rss_growth = (double)(rss - about->rss) * 60 * SECOND / (double)(now - entry->rss_time);
+    about->rss = rss;
     entry->rss_time = now;
-    set_comm(entry, stat.comm);
 }
 
 void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_t now)
 {
-    int stat_fd = proc_open((int)identity->pid, "stat");
+    int statm = proc_open((int)identity->pid, "statm");
     LOCK(&ledger->mutex);
     struct entry *entry = entry_of(ledger, identity->id);
     struct about *about = &entry->process->about;
 
     entry->identity = *identity;
-    entry->stat_fd = stat_fd;
+    entry->statm = statm;
     entry->since = now;
     about->pid = (int)identity->pid;
     about->ns_pid = (int)identity->ns_pid;
@@ -137,7 +136,7 @@ void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *
     about->ended = true;
     about->rss = -1;
     about->rss_growth = NAN;
-    close_fd(&entry->stat_fd);
+    close_fd(&entry->statm);
     if (last) {
         entry->replaced = last->type == EVENT_REPLACED;
         book_drops(entry, last->dropped);
@@ -159,10 +158,11 @@ void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, co
     about->runtime = about->runtime ? about->runtime : runtime;
 }
 
-void ledger_set_container(Ledger *ledger, uint32_t process, const char *container, uint64_t limit)
+void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container, uint64_t limit)
 {
     LOCK(&ledger->mutex);
     struct about *about = &entry_of(ledger, process)->process->about;
+    about->comm = text_name(comm);
     about->container = container;
     about->memory_limit = limit;
 }

@@ -9,7 +9,7 @@
 #include <sys/eventfd.h>
 
 #define SWEEP_EVERY SECOND
-#define PLACES_PER_SWEEP 64 // processes whose container and limit are looked up again
+#define PLACES_PER_SWEEP 64 // processes whose name, container and limit are looked up again
 // Making a link holds up every fork on the host for a moment, so under a budget they are rationed.
 #define LINK_BURST 100.0
 #define LINKS_PER_SECOND 20.0
@@ -53,8 +53,12 @@ static void look_up_place(Tracker *tracker, const struct watched *watched)
 {
     int pid = (int)watched->identity.pid;
     g_autofree char *cgroup = cgroup_of(tracker->watch.cgroups, pid);
-    if (cgroup)
-        ledger_set_container(tracker->watch.ledger, watched->identity.id,
+    struct proc_stat stat;
+    struct process_state state;
+
+    // After an exec, the name would be the next program's.
+    if (cgroup && proc_stat_of(pid, &stat) && kernel_read_process(tracker->watch.kernel, &watched->identity, &state))
+        ledger_set_names(tracker->watch.ledger, watched->identity.id, stat.comm,
                              container_of(tracker->containers, cgroup).name,
                              cgroup_memory_of(tracker->watch.cgroups, pid).limit);
 }
