@@ -20,7 +20,7 @@ def test_no_program_has_a_per_cpu_stack(host):
     lines = subprocess.check_output([WORKLOADS / "private_stack", *ids], text=True).splitlines()
     stacks = dict(line.split() for line in lines)
     control = stacks.pop("control")
-    assert set(stacks) >= {"on_allocation", "on_fork", "on_exec", "on_exit", "on_switch"}
+    assert set(stacks) >= {"on_allocation", "on_fork", "on_exec", "on_exit", "on_switch", "dead_tail_call"}
     assert set(stacks.values()) == {"task"}
     # The check can see such a stack, on any kernel that makes them.
     assert control == "private" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 13)

@@ -1,4 +1,4 @@
-// Prints, for each BPF program that a process holds and then for a control with a large frame,
+// Prints, for each BPF program whose id is given and then for two controls with large frames,
 // whether the kernel has compiled it to use a per-CPU stack.
 #include <bpf/bpf.h>
 #include <stdio.h>
@@ -25,18 +25,30 @@ static void report(int program)
     printf("%s %s\n", info.name, has_private_stack(code, info.jited_prog_len) ? "private" : "task");
 }
 
-// The arguments are program ids.
-int main(int argc, char **argv)
+// Of a type that still gets such a stack on kernels where uprobe programs no longer do.
+static int load_control(const char *name, int has_tail_call)
 {
-    const struct bpf_insn control[] = {
+    int array = bpf_map_create(BPF_MAP_TYPE_PROG_ARRAY, NULL, 4, 4, 1, NULL);
+    const struct bpf_insn skip = {.code = BPF_ALU64 | BPF_MOV | BPF_K};
+    const struct bpf_insn tail_call = {.code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_tail_call};
+    const struct bpf_insn code[] = {
         {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -256},
-        {.code = BPF_ALU64 | BPF_MOV | BPF_K},
+        {.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3},
+        {.code = BPF_JMP | BPF_JEQ | BPF_K, .dst_reg = BPF_REG_3, .off = 3}, // always taken
+        {.code = BPF_LD | BPF_DW | BPF_IMM, .dst_reg = BPF_REG_2, .src_reg = BPF_PSEUDO_MAP_FD, .imm = array},
+        {0},
+        has_tail_call ? tail_call : skip,
+        skip,
         {.code = BPF_JMP | BPF_EXIT},
     };
+    return bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, name, "GPL", code, sizeof(code) / sizeof(*code), NULL);
+}
 
+int main(int argc, char **argv)
+{
     for (int i = 1; i < argc; i++)
         report(bpf_prog_get_fd_by_id(strtoul(argv[i], NULL, 10)));
-    // Of a type that still gets such a stack where uprobe programs no longer do
-    report(bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, "control", "GPL", control, 3, NULL));
+    report(load_control("control", 0));
+    report(load_control("dead_tail_call", 1));
     return 0;
 }

@@ -14,6 +14,7 @@
 #define RESOLUTION 0.06
 #define TRAP_DOUBT 0.06
 #define CORRECTION_DOUBT 0.2
+#define HIDDEN_SLOWDOWN 0.1
 #define SHORTEST_GAP_NS 2.5
 // A program that keeps time by the clock loses no calls to the traps, if they take less than this.
 #define CATCHES_UP_BELOW 0.35
@@ -35,6 +36,8 @@ struct gap gap_without_probes(struct seen seen, double trap_ns)
     double resolved = (restarted + hypot(restarted, 2 * RESOLUTION * trap_ns)) / 2;
     double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety, VARIED_MOST * trap_ns * variety);
     double doubt = TRAP_DOUBT * trap_ns + CORRECTION_DOUBT * fabs(between - likely);
+    // Code can be varied between its calls and still make them all from one place.
+    doubt += (1 - variety) * fmin(HIDDEN_SLOWDOWN * likely, VARIED_MOST * trap_ns);
     // Only a loop can call every few nanoseconds.
     double shortest = variety > 0.5 ? likely * likely / (likely + doubt) : likely - doubt;
     double caught_up = seen.cost_ns < CATCHES_UP_BELOW * seen.cpu_ns ? seen.cost_ns / seen.traps : 0;
