@@ -21,11 +21,14 @@ const volatile struct settings settings;
 
 // These programs can be preempted by another run of themselves on the same CPU. From Linux 6.13 a
 // program with a large frame gets a per-CPU stack, which the second run would overwrite, unless it
-// contains a tail call. So each contains one that is never made. Program arrays are typed by their
-// first user, hence one each.
+// contains a tail call. So each contains one that is never made. The flag is writable because newer
+// kernels overlook a call that they can prove dead. Program arrays are typed by their first user,
+// hence one each.
+volatile __u32 never;
+
 #define KEEP_TASK_STACK(ctx, program)                                                              \
     do {                                                                                           \
-        if (settings.never)                                                                        \
+        if (never)                                                                                 \
             bpf_tail_call(ctx, &program##_tail, 0);                                                \
     } while (0)
 

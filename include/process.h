@@ -122,8 +122,7 @@ struct settings {
     __u8 watch_all;
     __u8 report_outsiders;
     __u8 wants_stacks;
-    __u8 never; // false, which the compiler does not know
-    __u32 padding;
+    __u8 padding[5];
 };
 
 // What a trap costs outside our program, as measured on this machine.

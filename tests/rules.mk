@@ -14,7 +14,8 @@ $(UNIT_TESTS) $(BUILD)/tests/bench/floor: %: %.o $(BUILD)/libheapsnoop.a
 W := $(BUILD)/workloads
 WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -Wextra -pthread
 WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-static chains \
-	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl idle-32 \
+	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
+	idle-32 \
 	plugin_one.so plugin_two.so count_hook.so private_stack idle-go python-plain)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
@@ -39,6 +40,8 @@ $(eval $(call workload,prefixed,prefixed.c,$(CC),$(W)/libprefixed.a -lm))
 $(eval $(call workload,puppet,puppet.c,$(CC)))
 $(eval $(call workload,puppet-stripped,puppet.c,$(MUSL_CC),-static -s))
 $(eval $(call workload,puppet-musl,puppet.c,$(MUSL_CC)))
+$(eval $(call workload,puppet-musl-static,puppet.c,$(MUSL_CC),-static))
+$(eval $(call workload,puppet-musl-small,puppet.c,$(MUSL_CC),-static -Os))
 $(eval $(call workload,idle-32,idle32.c,$(CC),-m32 -nostdlib -static))
 $(eval $(call workload,plugin_one.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_one))
 $(eval $(call workload,plugin_two.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_two))
@@ -71,7 +74,9 @@ $(BUILD)/tests/bench/pairs: tests/bench/pairs.c | $(AFTER_DEPS)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(WORKLOAD_FLAGS) $(WERROR) -I. $< -o $@
 
-bench: $(BUILD)/heapsnoop $(BENCH_PROGRAMS) $(W)/puppet
+bench-programs: $(BUILD)/heapsnoop $(BENCH_PROGRAMS) $(W)/puppet
+
+bench: bench-programs
 	$(Q)cd tests && HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m bench $(PARTS)
 
 bench-vm: test-programs
@@ -79,3 +84,22 @@ bench-vm: test-programs
 
 demo: $(BUILD)/heapsnoop $(W)/puppet
 	$(Q)unshare --pid --fork --mount-proc --kill-child scripts/demo $(abspath $(BUILD)) $(PYTHON)
+
+C_FILES = $(shell find bpf include user vmlinux tests -name '*.[ch]' -o -name '*.cc')
+RUFF ?= ruff
+TIDY := xargs -P $(shell nproc) -I FILE clang-tidy --quiet FILE --
+
+format:
+	clang-format -i $(C_FILES)
+	$(RUFF) format --no-cache tests
+
+lint: $(SKELETON)
+	clang-format --dry-run --Werror $(C_FILES)
+	scripts/check-layers
+	shellcheck .ci/run scripts/* tests/vm/run tests/vm/init
+	$(RUFF) check --no-cache tests
+	$(RUFF) format --no-cache --check tests
+	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=skip --ignore-missing-imports --allow-subclassing-any -p bench
+	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(TIDY) $(USER_FLAGS)
+	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name
+	$(Q)echo bpf/heapsnoop.bpf.c | $(TIDY) $(BPF_FLAGS)

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from harness import ALLOCATORS, WORKLOADS, breakpoints, calls_of_size, notices, only, processes, under, wait_until
+from harness import ALLOCATORS, IN_GUEST, WORKLOADS, breakpoints, calls_of_size, notices, only, processes, under, wait_until
 
 
 def wait_for_method(snoop, pid, method):
@@ -129,3 +129,17 @@ def test_two_instances_on_one_target(host, second_options):
         puppet.do("alloc 123 3000")
         second.next_period()
         assert sum(calls_of_size(only(period), 3000) for period in second.periods()) == 123
+
+
+def test_short_lived_processes_share_one_allowance(world):
+    """Each stays well within an allowance of its own, and all together are far beyond it."""
+    calls = 300 if IN_GUEST else 8000
+    loop = f'echo ready 0; while :; do "$0" "rest 20" "alloc {calls} 64"; done'
+    snoop = world.snoop("hist", "-i", "200ms")
+    world.puppet("sh", "-c", loop, WORKLOADS / "puppet")
+
+    def methods():
+        return [p["method"] for period in snoop.periods() for p in processes(period, comm="puppet") if p.get("calls")]
+
+    wait_until(lambda: "windows" in methods(), "the shared allowance to run out")
+    assert methods()[0] == "exact"

@@ -190,3 +190,27 @@ def test_a_program_rewritten_in_place_is_planned_again(host, tmp_path):
     script = f"for p in family-static family-musl-static; do cp {WORKLOADS}/$p {program}; {program} || exit; done"
     report = host.profile("hist", "sh", "-c", script, options=("--exact", "--min-size=101", "--max-size=101"))
     assert sorted((p["allocators"], p["calls"]) for p in processes(report, comm="program")) == [(["glibc"], 1000), (["musl"], 1000)]
+
+
+@pytest.mark.guest
+def test_a_link_for_all_does_not_outlive_its_program(host, tmp_path):
+    snoop = host.snoop("hist", "-i", "100ms")
+    program = tmp_path / "program"
+    for source in ("puppet-musl-static", "puppet-musl-small", "puppet-musl-static"):
+        shutil.copy(WORKLOADS / source, program)
+        snoop.next_period()
+        puppet = host.puppet(program)
+        wait_until_counted(snoop, puppet, puppet.pid)
+        assert puppet.do("alloc 10 3000") == 10
+        puppet.send("quit")
+        assert puppet.process.wait() == 0
+        snoop.next_period()
+    assert total(snoop, 3000, comm="program") == 30
+
+
+def test_a_main_thread_that_exits_is_reported(host):
+    puppet = host.puppet()
+    snoop = host.snoop("hist", "-i", "100ms", "-p", puppet.pid)
+    puppet.do("pace 10 10")
+    puppet.send("end-thread")
+    wait_until(lambda: "probes_missing" in notices(only(snoop.next_period())), "the notice")

@@ -18,10 +18,12 @@ def test_no_program_has_a_per_cpu_stack(host):
     snoop = host.snoop("stacks", "-p", host.puppet().pid)
     ids = {match for info in Path(f"/proc/{snoop.pid}/fdinfo").iterdir() for match in program_ids(info)}
     lines = subprocess.check_output([WORKLOADS / "private_stack", *ids], text=True).splitlines()
-    stacks = dict(line.split() for line in lines)
-    control = stacks.pop("control")
-    assert set(stacks) >= {"on_allocation", "on_fork", "on_exec", "on_exit", "on_switch", "dead_tail_call"}
-    assert set(stacks.values()) == {"task"}
+    found = {name: (stack, call) for name, stack, call in map(str.split, lines)}
+    control, _ = found.pop("control")
+    assert found.pop("steer")[0] == "task"  # its type never gets one
+    assert set(found) >= {"on_allocation", "on_fork", "on_exec", "on_exit", "on_switch", "with_tail_call"}
+    # The tail call is what protects them on other kernels than this.
+    assert found == dict.fromkeys(found, ("task", "tail"))
     # The check can see such a stack, on any kernel that makes them.
     assert control == "private" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 13)
 

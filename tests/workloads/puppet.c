@@ -272,6 +272,11 @@ static long rest(void)
     return usleep(first * 1000);
 }
 
+static long end_thread(void)
+{
+    pthread_exit(NULL);
+}
+
 static long quit(void)
 {
     _exit((int)first);
@@ -302,6 +307,7 @@ static const struct {
     {"confine", confine},
     {"next-pid", choose_next_pid}, // PID
     {"rest", rest},              // MILLISECONDS
+    {"end-thread", end_thread},
     {"quit", quit},              // [STATUS]
 };
 

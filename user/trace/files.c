@@ -7,6 +7,7 @@
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/inotify.h>
 
 #define IDLE_LIFE (20 * SECOND)
 
@@ -16,6 +17,7 @@ struct files {
     GHashTable *by_inode;
     GPtrArray *all; // also those that were rewritten, and no longer answer to their inode
     uint32_t last_id;
+    int changes; // inotify
 };
 
 Files *files_new(Kernel *kernel, Namer *namer)
@@ -24,6 +26,7 @@ Files *files_new(Kernel *kernel, Namer *namer)
     files->kernel = kernel;
     files->namer = namer;
     files->by_inode = g_hash_table_new(g_int64_hash, g_int64_equal);
+    files->changes = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     files->all = g_ptr_array_new();
     return files;
 }
@@ -52,6 +55,7 @@ void files_free(Files *files)
     files_unshare_all(files);
     pointers_each(struct known_file, file, files->all)
         free_file(file);
+    close_fd(&files->changes);
     g_ptr_array_unref(files->all);
     g_hash_table_unref(files->by_inode);
     g_free(files);
@@ -63,6 +67,7 @@ static void withdraw(Files *files, struct known_file *file)
     if (g_hash_table_lookup(files->by_inode, &file->inode) != file)
         return;
     unshare_file(files, file);
+    inotify_rm_watch(files->changes, file->change_watch);
     kernel_remove_file(files->kernel, file->inode, &file->record,
                        file->plan ? file->plan->inner_calls : NULL);
     g_hash_table_remove(files->by_inode, &file->inode);
@@ -146,6 +151,7 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     struct known_file *file = g_new0(struct known_file, 1);
 
     file->inode = mapping->inode;
+    file->change_watch = -1;
     file->fd = proc_open_mapped(pid, mapping->start, mapping->end, &file->path);
     if (file->fd < 0 || fstat(file->fd, &file->status) ||
         kernel_inode_of(files->kernel, file->fd) != file->inode) {
@@ -155,6 +161,11 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     file->record.id = ++files->last_id;
     namer_add_file(files->namer, file->record.id, file->fd, file->path);
     study(files, file);
+    if (file->plan && file->plan->sites->len) {
+        g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
+        file->change_watch = inotify_add_watch(files->changes, path, IN_MODIFY);
+    }
+    file->never_share = file->change_watch < 0;
     g_hash_table_insert(files->by_inode, &file->inode, file);
     g_ptr_array_add(files->all, file);
     return file;
@@ -164,8 +175,7 @@ struct known_file *files_acquire(Files *files, int pid, const struct code_mappin
 {
     struct known_file *file = g_hash_table_lookup(files->by_inode, &mapping->inode);
 
-    // `cp` over a program that is not running keeps its inode. A file that is in use is left as it
-    // is, since a mere `touch` looks the same.
+    // A file that is in use is left as it is, since a mere `touch` looks the same.
     if (file && !file->users && was_rewritten(file)) {
         withdraw(files, file);
         file = NULL;
@@ -193,6 +203,22 @@ void files_load_table(Files *files, struct known_file *file)
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(GArray) rows = unwind_table_build(image, cfi);
     kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
+}
+
+int files_change_fd(const Files *files)
+{
+    return files->changes;
+}
+
+void files_withdraw_rewritten(Files *files)
+{
+    char events[4096];
+
+    if (read(files->changes, events, sizeof(events)) <= 0)
+        return;
+    pointers_each(struct known_file, file, files->all)
+        if (!file->users && file->change_watch >= 0 && was_rewritten(file))
+            withdraw(files, file);
 }
 
 void files_unshare_all(Files *files)

@@ -12,6 +12,7 @@ struct known_file {
     struct file_record record;
     uint64_t inode;
     int fd;
+    int change_watch; // or -1
     struct stat status;
     char *path;
 
@@ -44,6 +45,11 @@ void files_release(struct known_file *file);
 void files_load_table(Files *files, struct known_file *file);
 // Whether its path still leads to the bytes that were planned. An overlay can copy a file up.
 bool files_is_unchanged(Files *files, const struct known_file *file);
+
+// `cp` over a program keeps its inode, and a link would put breakpoints at the old offsets in the
+// new code. Call the second whenever the first is readable.
+int files_change_fd(const Files *files);
+void files_withdraw_rewritten(Files *files);
 
 void files_unshare_all(Files *files);
 // Closes those that nobody has used for a while, so that they pin no container's mounts.

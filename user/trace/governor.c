@@ -303,7 +303,7 @@ Governor *governor_start(Kernel *kernel, double budget, governor_complaint compl
     governor->wards = g_hash_table_new_full(NULL, NULL, NULL, free_ward);
     governor->timed = g_hash_table_new(NULL, NULL);
     governor->alerts = kernel_ring(kernel, RING_ALERTS, on_alert, governor);
-    governor->worker = worker_start("governor", governor->alerts, take_turn, governor);
+    governor->worker = worker_start("governor", governor->alerts, -1, take_turn, governor);
     return governor;
 }
 

@@ -49,7 +49,7 @@ static struct watched *find_by_pid(const Tracker *tracker, int pid)
     return g_hash_table_lookup(tracker->by_pid, GINT_TO_POINTER(pid));
 }
 
-static void look_up_place(Tracker *tracker, const struct watched *watched)
+static void look_up_place(Tracker *tracker, struct watched *watched)
 {
     int pid = (int)watched->identity.pid;
     g_autofree char *cgroup = cgroup_of(tracker->watch.cgroups, pid);
@@ -57,7 +57,13 @@ static void look_up_place(Tracker *tracker, const struct watched *watched)
     struct process_state state;
 
     // After an exec, the name would be the next program's.
-    if (cgroup && proc_stat_of(pid, &stat) && kernel_read_process(tracker->watch.kernel, &watched->identity, &state))
+    if (!cgroup || !proc_stat_of(pid, &stat) || !kernel_read_process(tracker->watch.kernel, &watched->identity, &state))
+        return;
+    // Any exit of several threads passes through this state, but does not stay in it.
+    if (stat.is_zombie && watched->lost_main_thread)
+        ledger_notice(tracker->watch.ledger, watched->identity.id, "probes_missing",
+                      "its main thread has exited, and the kernel does not keep probes in such a process, so counts may be short");
+    watched->lost_main_thread = stat.is_zombie;
         ledger_set_names(tracker->watch.ledger, watched->identity.id, stat.comm,
                              container_of(tracker->containers, cgroup).name,
                              cgroup_memory_of(tracker->watch.cgroups, pid).limit);
@@ -303,6 +309,7 @@ static int64_t take_turn(void *context)
     LOCK(&tracker->mutex);
 
     ring_buffer__consume(tracker->events);
+    files_withdraw_rewritten(tracker->watch.files);
     for (void *id; (id = g_async_queue_try_pop(tracker->complaints));)
         if (find_by_id(tracker, GPOINTER_TO_UINT(id)))
             watched_restrain(&tracker->watch, find_by_id(tracker, GPOINTER_TO_UINT(id)));
@@ -383,7 +390,7 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct trac
     // Named pids that ended just now leave nothing to wait for.
     tracker->has_had_targets |= !target_is_open(options.target);
     tracker->next_sweep = clock_now() + SWEEP_EVERY;
-    g_atomic_pointer_set(&tracker->worker, worker_start("tracker", tracker->events, take_turn, tracker));
+    g_atomic_pointer_set(&tracker->worker, worker_start("tracker", tracker->events, files_change_fd(tracker->watch.files), take_turn, tracker));
     return tracker;
 }
 

@@ -37,6 +37,7 @@ struct watched {
     bool needs_scan;
     bool awaits_links;
     bool is_muted;
+    bool lost_main_thread;
     int64_t born;
     int64_t rescan_at; // for libraries that are still to come, while no probe can tell of them
     int64_t blind_since; // it may have been calling unseen from then on; 0 if not

@@ -12,14 +12,14 @@ struct worker {
     GThread *thread;
     worker_turn turn;
     void *context;
-    int ring, bell;
+    int ring, bell, other;
     atomic_bool stopping;
 };
 
 static void *run(void *data)
 {
     Worker *worker = data;
-    struct pollfd sources[] = {{worker->ring, POLLIN, 0}, {worker->bell, POLLIN, 0}};
+    struct pollfd sources[] = {{worker->ring, POLLIN, 0}, {worker->bell, POLLIN, 0}, {worker->other, POLLIN, 0}};
 
     while (!worker->stopping) {
         struct timespec timeout = clock_until(worker->turn(worker->context));
@@ -30,9 +30,10 @@ static void *run(void *data)
     return NULL;
 }
 
-Worker *worker_start(const char *name, const struct ring_buffer *ring, worker_turn turn, void *context)
+Worker *worker_start(const char *name, const struct ring_buffer *ring, int other, worker_turn turn, void *context)
 {
     Worker *worker = g_new0(Worker, 1);
+    worker->other = other;
     worker->turn = turn;
     worker->context = context;
     worker->ring = ring_buffer__epoll_fd(ring);
