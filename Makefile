@@ -11,7 +11,7 @@ say = $(if $(V),,@printf '  %-6s %s\n' $(1) $@)
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all deps demo test test-programs test-vm bench bench-programs bench-vm lint format install uninstall clean
+.PHONY: all deps demo test test-programs test-sanitized test-vm bench bench-programs bench-vm lint format install uninstall clean
 
 # Expanded late, so that `make deps demo` asks pkg-config only once it is installed.
 LIBRARIES := libbpf libelf libdw capstone glib-2.0 jansson ncursesw

@@ -14,7 +14,8 @@
     X(STACK_TOO_DEEP, "stack_too_deep", "calls whose stack was cut at 128 frames")                 \
     X(STACK_UNREADABLE, "stack_unreadable", "calls whose stack was cut at unreadable memory")      \
     X(STACK_NO_RULE, "stack_no_unwind_info", "calls whose stack was cut in code with no CFI")      \
-    X(STACK_FILE_PENDING, "stack_file_pending", "calls whose stack was cut in a file not yet read")\
+    X(STACK_FILE_PENDING, "stack_file_pending",                                                    \
+      "calls whose stack was cut in a file not yet read")                                          \
     X(STACK_MAPS_BUSY, "stack_maps_busy", "calls whose stack was cut while mappings were locked")
 
 #define HOST_LOSSES(X)                                                                             \

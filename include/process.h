@@ -25,11 +25,11 @@ enum process_mode {
 
 // An exec ends one of these and starts another.
 struct process_identity {
-    __u64 start_ns; // since boot
-    __u32 id;       // unique in a run
-    __u32 tgid;     // as the kernel numbers it
-    __u32 pid;      // in heapsnoop's PID namespace
-    __u32 ns_pid;   // in its own
+    __u64 start_ns;       // since boot
+    __u32 id;             // unique in a run
+    __u32 tgid;           // as the kernel numbers it
+    __u32 pid;            // in heapsnoop's PID namespace
+    __u32 ns_pid;         // in its own
     __u32 borrows_memory; // a vfork child
     __u32 padding;
     char comm[COMM_LENGTH];
@@ -51,7 +51,7 @@ struct process_state {
     __u64 refilled_ns;
     __u64 spent_ns;
     __u64 cpu_ns;
-    __u64 sleeps; // since the last period
+    __u64 sleeps;    // since the last period
     __u64 opened_ns; // the last window
     __u64 closed_ns;
     __u64 reported_ns; // of cpu_ns - spent_ns, the part that periods have covered

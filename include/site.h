@@ -35,12 +35,12 @@ struct operand {
 };
 
 enum site_flag {
-    SITE_FORWARDS = 1 << 0,    // may pass the request on to another site
-    SITE_RESIZES = 1 << 1,     // `subject` is the old block
-    SITE_ALIGNS = 1 << 2,      // `subject` is the alignment
-    SITE_IF_EQUAL = 1 << 3,    // a guard, which counts only when its compare found equality
-    SITE_IN_CALLER = 1 << 4,   // inlined, so the site's own function is the first frame
-    SITE_STEPPED = 1 << 5,     // the kernel cannot emulate the instruction
+    SITE_FORWARDS = 1 << 0,         // may pass the request on to another site
+    SITE_RESIZES = 1 << 1,          // `subject` is the old block
+    SITE_ALIGNS = 1 << 2,           // `subject` is the alignment
+    SITE_IF_EQUAL = 1 << 3,         // a guard, which counts only when its compare found equality
+    SITE_IN_CALLER = 1 << 4,        // inlined, so the site's own function is the first frame
+    SITE_STEPPED = 1 << 5,          // the kernel cannot emulate the instruction
     SITE_JUMPS_TO_PLAIN = 1 << 6,   // has a tail call to a site without SITE_ALIGNS
     SITE_JUMPS_TO_ALIGNED = 1 << 7, // has one to a site with it
     // In the mmap layer, `size`, `count` and `subject` are mmap's length, protection and flags, or:

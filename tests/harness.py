@@ -123,7 +123,9 @@ class Host(contextlib.ExitStack):
     def start(self, *command, env=None, **options):
         options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0} | options
         settings = ["env", *(f"{name}={value}" for name, value in env.items())] if env else []
-        process = subprocess.Popen([str(word) for word in (*self.prefix, *settings, *command)], **options)
+        process = subprocess.Popen(
+            [str(word) for word in (*self.prefix, *settings, *command)], **options
+        )
         self.callback(self.end, process)
         return process
 
@@ -145,7 +147,9 @@ class Host(contextlib.ExitStack):
         output = self.enter_context(tempfile.TemporaryFile())
         if not {"--format", "-o"} & set(arguments):
             arguments = (arguments[0], "--format", "json", *arguments[1:])
-        process = self.start(HEAPSNOOP, *arguments, stdout=output, stderr=subprocess.PIPE, **options)
+        process = self.start(
+            HEAPSNOOP, *arguments, stdout=output, stderr=subprocess.PIPE, **options
+        )
         return Snoop(process, output, self.outer_pid)
 
     def run(self, *arguments, status=0, **options):
@@ -156,7 +160,9 @@ class Host(contextlib.ExitStack):
 
     def profile(self, command, *program, options=("--exact",), **more):
         """The JSON report on a program that heapsnoop starts."""
-        return json.loads(self.run(command, "--format", "json", *options, "--", *program, **more)[0])
+        return json.loads(
+            self.run(command, "--format", "json", *options, "--", *program, **more)[0]
+        )
 
 
 class Namespace(Host):
@@ -164,9 +170,18 @@ class Namespace(Host):
 
     def __enter__(self):
         super().__enter__()
-        holder = self.start("unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", "echo; read x")
+        holder = self.start(
+            "unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "sh", "-c", "echo; read x"
+        )
         read_line(holder.stdout)
-        self.prefix = ["nsenter", "--target", children_of(holder.pid)[0], "--pid", "--mount", f"--wd={ROOT}"]
+        self.prefix = [
+            "nsenter",
+            "--target",
+            children_of(holder.pid)[0],
+            "--pid",
+            "--mount",
+            f"--wd={ROOT}",
+        ]
         return self
 
     def outer_pid(self, process):
@@ -174,7 +189,11 @@ class Namespace(Host):
 
 
 def processes(report, **fields):
-    return [p for p in report["processes"] if all(p.get(name) == value for name, value in fields.items())]
+    return [
+        p
+        for p in report["processes"]
+        if all(p.get(name) == value for name, value in fields.items())
+    ]
 
 
 def only(report, **fields):

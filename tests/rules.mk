@@ -66,6 +66,11 @@ test-programs: $(BUILD)/heapsnoop $(UNIT_TESTS) $(WORKLOADS)
 test: test-programs
 	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests $(PYTEST_FLAGS)
 
+# The same tests, with heapsnoop under AddressSanitizer and UBSan.
+test-sanitized:
+	$(Q)UBSAN_OPTIONS=halt_on_error=1 G_SLICE=always-malloc $(MAKE) BUILD=$(BUILD)/sanitized \
+		CFLAGS='-O1 -g -fsanitize=address,undefined' PYTEST_FLAGS="-m 'not slow' $(PYTEST_FLAGS)" test
+
 test-vm: test-programs
 	$(Q)tests/vm/run $(BUILD) $(KERNELS) -- $(PYTEST_FLAGS)
 
@@ -99,7 +104,7 @@ lint: $(SKELETON)
 	shellcheck .ci/run scripts/* tests/vm/run tests/vm/init
 	$(RUFF) check --no-cache tests
 	$(RUFF) format --no-cache --check tests
-	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=skip --ignore-missing-imports --allow-subclassing-any -p bench
+	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench
 	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(TIDY) $(USER_FLAGS)
 	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name
 	$(Q)echo bpf/heapsnoop.bpf.c | $(TIDY) $(BPF_FLAGS)

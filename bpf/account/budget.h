@@ -138,7 +138,8 @@ static long settle_cpu(__u32 cpu, struct settling *settling)
     return 0;
 }
 
-static __always_inline void period_end(struct process_state *state, enum process_mode old, __u64 now)
+static __always_inline void period_end(struct process_state *state, enum process_mode old,
+                                       __u64 now)
 {
     __u64 own_ns = state->cpu_ns - state->spent_ns;
     __s64 ran_ns = own_ns - state->reported_ns;

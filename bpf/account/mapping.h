@@ -14,12 +14,14 @@ static long note_anonymous(struct task_struct *task, struct vm_area_struct *vma,
 }
 
 // The anonymous memory that the call asks for, or 0.
-static __always_inline __u64 mapping_growth(const struct site *site, const struct registers *registers)
+static __always_inline __u64 mapping_growth(const struct site *site,
+                                            const struct registers *registers)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     __u64 size, second, third, anonymous = true;
 
-    if (!operand_read(&site->size, registers, &size) || !operand_read(&site->count, registers, &second) ||
+    if (!operand_read(&site->size, registers, &size) ||
+        !operand_read(&site->count, registers, &second) ||
         !operand_read(&site->subject, registers, &third))
         return 0;
     if (site->flags & SITE_BRK)

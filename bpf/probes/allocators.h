@@ -35,7 +35,8 @@ int on_allocation(struct pt_regs *ctx)
         else
             allocation_count(&visit, site, index);
     }
-    visit_end(&visit, (site->flags & SITE_STEPPED ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
-                          state->links * trap_costs.link_ns);
+    visit_end(&visit,
+              (site->flags & SITE_STEPPED ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
+                  state->links * trap_costs.link_ns);
     return 0;
 }

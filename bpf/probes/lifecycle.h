@@ -96,7 +96,8 @@ TAIL_ARRAY(on_switch);
 // Loaded only under a budget. The process clocks of other processes lag by up to a tick, which is
 // longer than a window.
 SEC("tp_btf/sched_switch")
-int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next, unsigned int previous_state)
+int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct task_struct *next,
+             unsigned int previous_state)
 {
     KEEP_TASK_STACK(ctx, on_switch);
     struct running *slot = running_here();

@@ -96,7 +96,8 @@ static long walk_step(__u32 step, struct walk **walking)
     struct walk *walk = *walking;
     struct stack_record *record = &walk->record;
 
-    record->cut = step < MAX_FRAMES ? locate(walk->image, walk->pc, &walk->at) : LOSS_STACK_TOO_DEEP;
+    record->cut =
+        step < MAX_FRAMES ? locate(walk->image, walk->pc, &walk->at) : LOSS_STACK_TOO_DEEP;
     if (record->cut)
         return 1;
     record->frames[step % MAX_FRAMES] = walk->at.frame;

@@ -11,4 +11,6 @@ PARTS = ["per_call", "budget", "scale"]
 print(f"Linux {platform.release()}")
 for part in sys.argv[1:] or PARTS:
     importlib.import_module(f"bench.{part}").run()
-print(f"\n{len(figures.missed)} targets were missed." if figures.missed else "\nEvery target was met.")
+print(
+    f"\n{len(figures.missed)} targets were missed." if figures.missed else "\nEvery target was met."
+)

@@ -12,6 +12,7 @@ from statistics import median
 
 from bench.figures import heading, row
 from bench.loads import Flask, Load, Loop, Redis, SlowSqlite, Sqlite, Work
+
 from harness import Host
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "10"))
@@ -49,15 +50,30 @@ def profile(host: Host, load: Load, seconds: float, *options: str) -> Result:
             fields.update({name: process[name], f"{name} low": low, f"{name} high": high})
         for size in process["sizes"]:
             sizes[size["min"]] += size["calls"]
-    return Result(work, units + work.units, fields, {size: calls / fields["calls"] for size, calls in sizes.items()})
+    return Result(
+        work,
+        units + work.units,
+        fields,
+        {size: calls / fields["calls"] for size, calls in sizes.items()},
+    )
 
 
 def report_cost(alone: list[Work], results: list[Result], exact: Result) -> None:
     # Each run is set against the runs without probes on either side of it.
-    loss = median(1 - 2 * r.work.rate / (a.rate + b.rate) for r, a, b in zip(results, alone, alone[1:], strict=False))
-    row("throughput lost", f"{loss:6.1%}   (with --exact {1 - exact.work.rate / alone[0].rate:.0%})", "at most 3%", loss <= 0.03)
+    loss = median(
+        1 - 2 * r.work.rate / (a.rate + b.rate)
+        for r, a, b in zip(results, alone, alone[1:], strict=False)
+    )
+    row(
+        "throughput lost",
+        f"{loss:6.1%}   (with --exact {1 - exact.work.rate / alone[0].rate:.0%})",
+        "at most 3%",
+        loss <= 0.03,
+    )
     if alone[0].p99_ms:
-        rise = median(r.work.p99_ms or 0 for r in results) - median(work.p99_ms or 0 for work in alone)
+        rise = median(r.work.p99_ms or 0 for r in results) - median(
+            work.p99_ms or 0 for work in alone
+        )
         row("p99 rise", f"{rise:+6.2f} ms", "at most 1 ms", rise <= 1)
 
 
@@ -69,11 +85,21 @@ def report_accuracy(results: list[Result], exact: Result, is_slow: bool) -> None
         held = sum(low <= truth <= high for (low, high), truth in zip(bounds, truths, strict=True))
         span = median(high / max(low, 1) for low, high in bounds)
         most = 0.05 if is_slow else 0.2
-        row(f"{name}: error", f"{median(errors):+6.1%}   ({min(errors):+.1%} to {max(errors):+.1%})",
-            f"within {most:.0%}", max(map(abs, errors)) <= most)
-        row(f"{name}: interval", f"holds {held} of {len(results)}, spans {span:.2f}x", "9 in 10, at most 2x",
-            held >= 0.9 * len(results) and span <= 2)
-    gap = max(abs(r.shares.get(size, 0) - share) for r in results for size, share in exact.shares.items())
+        row(
+            f"{name}: error",
+            f"{median(errors):+6.1%}   ({min(errors):+.1%} to {max(errors):+.1%})",
+            f"within {most:.0%}",
+            max(abs(error) for error in errors) <= most,
+        )
+        row(
+            f"{name}: interval",
+            f"holds {held} of {len(results)}, spans {span:.2f}x",
+            "9 in 10, at most 2x",
+            held >= 0.9 * len(results) and span <= 2,
+        )
+    gap = max(
+        abs(r.shares.get(size, 0) - share) for r in results for size, share in exact.shares.items()
+    )
     row("histogram shares", f"{100 * gap:6.1f} points off at most", "within 3", gap <= 0.03)
 
 

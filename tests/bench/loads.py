@@ -41,7 +41,9 @@ def wait_for_port(port: int) -> None:
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run([*CLIENT, *map(str, command)], capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [*CLIENT, *map(str, command)], capture_output=True, text=True, check=True
+    ).stdout
 
 
 class Redis(Load):
@@ -53,7 +55,21 @@ class Redis(Load):
 
     def drive(self, seconds: float) -> Work:
         count = int(self.rate * seconds) // 1600 * 1600 + 1600
-        options = ["-h", "127.0.0.1", "-p", self.port, "-t", "set", "-P", 16, "-r", 10000, "-n", count, "--csv"]
+        options = [
+            "-h",
+            "127.0.0.1",
+            "-p",
+            self.port,
+            "-t",
+            "set",
+            "-P",
+            16,
+            "-r",
+            10000,
+            "-n",
+            count,
+            "--csv",
+        ]
         (result,) = csv.DictReader(output_of("redis-benchmark", *options).splitlines())
         self.rate = float(result["rps"])
         return Work(count, self.rate, float(result["p99_latency_ms"]))
@@ -69,8 +85,18 @@ class Flask(Load):
         wait_until(lambda: children_of(master.pid))
 
     def drive(self, seconds: float) -> Work:
-        text = output_of("wrk", "-t1", "-c4", f"-d{max(round(seconds), 1)}s", "--latency", f"http://127.0.0.1:{self.port}/")
-        ((count,), (rate,)) = re.findall(r"(\d+) requests in", text), re.findall(r"Requests/sec:\s+(\S+)", text)
+        text = output_of(
+            "wrk",
+            "-t1",
+            "-c4",
+            f"-d{max(round(seconds), 1)}s",
+            "--latency",
+            f"http://127.0.0.1:{self.port}/",
+        )
+        ((count,), (rate,)) = (
+            re.findall(r"(\d+) requests in", text),
+            re.findall(r"Requests/sec:\s+(\S+)", text),
+        )
         ((p99, unit),) = re.findall(r"99%\s+([\d.]+)(\w+)", text)
         return Work(int(count), float(rate), float(p99) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit])
 
@@ -112,7 +138,9 @@ class SlowSqlite(Sqlite):
     lines = 1
 
     def __init__(self, host: Host) -> None:
-        table = "CREATE TABLE t AS SELECT value AS x, hex(value * 77) AS y FROM generate_series(1, 200)"
+        table = (
+            "CREATE TABLE t AS SELECT value AS x, hex(value * 77) AS y FROM generate_series(1, 200)"
+        )
         self.process = host.start(*SERVER, "sqlite3", "-cmd", table)
         self.pid = self.process.pid
 

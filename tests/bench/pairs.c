@@ -34,7 +34,9 @@ FRAME static void *run(void *cpu)
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &before);
     descend(OWN_FRAMES);
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &after);
-    return (void *)(((after.tv_sec - before.tv_sec) * 1000000000L + after.tv_nsec - before.tv_nsec) * 1000 / count);
+    return (
+        void *)(((after.tv_sec - before.tv_sec) * 1000000000L + after.tv_nsec - before.tv_nsec) *
+                1000 / count);
 }
 
 int main(void)

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.figures import heading, row
+
 from harness import ALLOCATORS, BUILD, LIBRARIES, Host, Puppet, only, read_line, under
 
 ROUNDS = 5
@@ -44,7 +45,7 @@ def heapsnoop(command: str) -> Tool:
 
 
 def bpftrace(host: Host, target: Puppet, library: Path) -> Callable[[], object]:
-    program = f"uprobe:{library}:malloc {{ @[pid, ustack] = hist(arg0); }} i:ms:50 {{ printf(\"live\\n\"); }}"
+    program = f'uprobe:{library}:malloc {{ @[pid, ustack] = hist(arg0); }} i:ms:50 {{ printf("live\\n"); }}'
     process = host.start("bpftrace", "-B", "line", "-e", program, stderr=subprocess.DEVNULL)
     while (line := read_line(process.stdout)) != "live\n":
         assert line, "bpftrace did not start"
@@ -72,14 +73,23 @@ def measure(original: Path) -> dict[tuple[str, int], float]:
                 detach = tool(host, target, library)
                 count = int(1e11 / target.do("1 20000"))
                 for threads in (1, 2, 1, 2):
-                    times.setdefault((name, threads), []).append(target.do(f"{threads} {count}") / 1000)
+                    times.setdefault((name, threads), []).append(
+                        target.do(f"{threads} {count}") / 1000
+                    )
                 detach()
-    return {(name, n): median(values) - median(times["alone", n]) for (name, n), values in times.items()}
+    return {
+        (name, n): median(values) - median(times["alone", n]) for (name, n), values in times.items()
+    }
 
 
 def run() -> None:
-    for allocator, library in (("glibc", LIBRARIES / "libc.so.6"), ("jemalloc", ALLOCATORS["jemalloc"])):
-        heading(f"Cost of one malloc in {allocator}, 12 frames deep (ns, times the floor; then with two threads)")
+    for allocator, library in (
+        ("glibc", LIBRARIES / "libc.so.6"),
+        ("jemalloc", ALLOCATORS["jemalloc"]),
+    ):
+        heading(
+            f"Cost of one malloc in {allocator}, 12 frames deep (ns, times the floor; then with two threads)"
+        )
         cost = measure(library)
         floor_ns = cost["floor", 1]
         targets = {
@@ -90,7 +100,12 @@ def run() -> None:
         }
         for name in list(TOOLS)[1:]:
             target, most = targets.get(name, ("", float("inf")))
-            row(name, f"{cost[name, 1]:6.0f} ns {cost[name, 1] / floor_ns:5.2f}x", target, cost[name, 1] <= most)
+            row(
+                name,
+                f"{cost[name, 1]:6.0f} ns {cost[name, 1] / floor_ns:5.2f}x",
+                target,
+                cost[name, 1] <= most,
+            )
         rises = {name: cost[name, 2] / cost[name, 1] - 1 for name in list(TOOLS)[1:]}
         for name, rise in rises.items():
             target = "at most 25 points over the floor" if name in targets else ""

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bench.figures import heading, row
+
 from harness import IN_GUEST, WORKLOADS, Host, Namespace
 
 SECONDS = 10
@@ -33,7 +34,7 @@ def memory_bytes(pid: int) -> int:
 
 
 def measure(world: Host, count: int, command: str) -> None:
-    """One process in ten allocates 100 times a second, one without pause, and one forks 100 times a second."""
+    """Every tenth process allocates 100 times a second, one without pause, and one forks."""
     puppet = WORKLOADS / "puppet"
     script = f"""for i in $(seq {count}); do
         if [ $((i % 10)) = 0 ]; then {puppet} 'trickle' & else {puppet} 'rest 3600000' & fi
@@ -49,7 +50,9 @@ def measure(world: Host, count: int, command: str) -> None:
 
     _, alone = longest_fork_ms(lambda: time.sleep(SECONDS))
     start = time.monotonic()
-    snoop, attaching = longest_fork_ms(lambda: world.snoop(command, "--format", "text", "-i", "1s", "-n", "10"))
+    snoop, attaching = longest_fork_ms(
+        lambda: world.snoop(command, "--format", "text", "-i", "1s", "-n", "10")
+    )
     ready = time.monotonic() - start
     time.sleep(2)
     before = cpu_seconds(snoop.pid)
@@ -62,12 +65,17 @@ def measure(world: Host, count: int, command: str) -> None:
     row("heapsnoop's CPU", f"{share:6.1%} of a core", "at most 2%", share <= 0.02)
     row("its memory, maps included", f"{memory:6.0f} MiB", "at most 256", memory <= 256)
     row("to live probes; to its exit", f"{ready:6.2f} s; {time.monotonic() - start:.2f} s")
-    row("longest fork", f"{alone:6.2f} ms alone; attach {attaching:.2f}; steady {steady:.2f}; detach {detaching:.2f}")
+    row(
+        "longest fork",
+        f"{alone:6.2f} ms alone; attach {attaching:.2f}; steady {steady:.2f}; detach {detaching:.2f}",
+    )
 
 
 def run() -> None:
     for count in (100, 1000):
         for command in ("top", "stacks"):
-            heading(f"`{command}` over {count} processes, with links for each {'file' if IN_GUEST else 'process'}")
+            heading(
+                f"`{command}` over {count} processes, with links for each {'file' if IN_GUEST else 'process'}"
+            )
             with Host() if IN_GUEST else Namespace() as world:
                 measure(world, count, command)

@@ -6,7 +6,17 @@ import signal
 
 import pytest
 
-from harness import ALLOCATORS, IN_GUEST, WORKLOADS, breakpoints, calls_of_size, notices, only, processes, under, wait_until
+from harness import (
+    ALLOCATORS,
+    IN_GUEST,
+    WORKLOADS,
+    breakpoints,
+    calls_of_size,
+    notices,
+    only,
+    processes,
+    wait_until,
+)
 
 
 def wait_for_method(snoop, pid, method):
@@ -31,7 +41,14 @@ def test_idle_then_hot_then_idle(world):
         wait_until(lambda: breakpoints(puppet.outer_pid) < armed, "a pause")
 
         puppet.do("stop")
-        wait_until(lambda: breakpoints(puppet.outer_pid) == armed and all(only(snoop.next_period(), pid=puppet.pid)["method"] == "exact" for _ in range(8)))
+        wait_until(
+            lambda: (
+                breakpoints(puppet.outer_pid) == armed
+                and all(
+                    only(snoop.next_period(), pid=puppet.pid)["method"] == "exact" for _ in range(8)
+                )
+            )
+        )
         start = len(snoop.periods())
         puppet.do("alloc 123 3000")
         snoop.next_period()
@@ -42,7 +59,9 @@ def test_idle_then_hot_then_idle(world):
 
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
 def test_shares_hold_in_windows(host, allocator):
-    puppet = host.puppet(env={"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {})
+    puppet = host.puppet(
+        env={"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {}
+    )
     puppet.do("churn 1000")
     puppet.do("spin")
     snoop = host.snoop("hist", "-i", "1s", "-p", puppet.pid)
@@ -58,8 +77,15 @@ def test_estimates_are_marked_in_every_view(host):
     for command in ("top", "hist", "stacks"):
         text = host.run(command, "-d", "2s", "-p", puppet.pid)[0]
         assert "~" in text and "90%" in text and ".." in text
-        rows = list(csv.DictReader(host.run(command, "--format", "csv", "-d", "2s", "-p", puppet.pid)[0].splitlines()))
-        assert rows and all(row["method"] == "windows" and int(row["calls_low"]) < int(row["calls_high"]) for row in rows)
+        rows = list(
+            csv.DictReader(
+                host.run(command, "--format", "csv", "-d", "2s", "-p", puppet.pid)[0].splitlines()
+            )
+        )
+        assert rows and all(
+            row["method"] == "windows" and int(row["calls_low"]) < int(row["calls_high"])
+            for row in rows
+        )
 
 
 def test_the_child_of_a_paused_process_is_counted(world):
@@ -68,10 +94,27 @@ def test_the_child_of_a_paused_process_is_counted(world):
     puppet.do("churn 0")
     wait_for_method(snoop, puppet.pid, "windows")
     child = puppet.do("fork")
-    wait_until(lambda: puppet.do("alloc 1 1") and any(p["calls"] for period in snoop.periods() for p in processes(period, pid=child) if "calls" in p))
+    wait_until(
+        lambda: (
+            puppet.do("alloc 1 1")
+            and any(
+                p["calls"]
+                for period in snoop.periods()
+                for p in processes(period, pid=child)
+                if "calls" in p
+            )
+        )
+    )
     puppet.do("alloc 44 3000")
     snoop.stop()
-    assert sum(calls_of_size(p, 3000) for period in snoop.periods() for p in processes(period, pid=child)) == 44
+    assert (
+        sum(
+            calls_of_size(p, 3000)
+            for period in snoop.periods()
+            for p in processes(period, pid=child)
+        )
+        == 44
+    )
 
 
 def test_a_hot_library_from_dlopen_is_dropped_not_paused(world):
@@ -81,7 +124,11 @@ def test_a_hot_library_from_dlopen_is_dropped_not_paused(world):
 
     def is_dropped():
         puppet.do("call-mimalloc 50000 8")
-        return any("over_budget" in notices(p) for period in snoop.periods() for p in processes(period, pid=puppet.pid))
+        return any(
+            "over_budget" in notices(p)
+            for period in snoop.periods()
+            for p in processes(period, pid=puppet.pid)
+        )
 
     wait_until(is_dropped, "the notice")
     assert puppet.do("call-mimalloc 1000000 8")
@@ -90,12 +137,20 @@ def test_a_hot_library_from_dlopen_is_dropped_not_paused(world):
 def test_children_past_the_ration_do_not_trap(host):
     """A burst of forks gets its links in batches. Those that wait are paused, and the gap is told."""
     count = 150
-    shell = host.puppet("bash", "-c", f"echo ready $$; read; exec 3<&0; for i in $(seq {count}); do read <&3 & done; echo; wait")
+    shell = host.puppet(
+        "bash",
+        "-c",
+        f"echo ready $$; read; exec 3<&0; for i in $(seq {count}); do read <&3 & done; echo; wait",
+    )
     snoop = host.snoop("hist", "-i", "100ms", "-p", shell.pid)
     shell.ask("")
 
     def watched():
-        return [p for p in snoop.next_period()["processes"] if p["pid"] != shell.pid and p["allocators"] and not p["exited"]]
+        return [
+            p
+            for p in snoop.next_period()["processes"]
+            if p["pid"] != shell.pid and p["allocators"] and not p["exited"]
+        ]
 
     wait_until(lambda: len(watched()) == count, "every child's probes")
     assert all("unwatched_gap" in notices(process) for process in watched())
@@ -122,7 +177,10 @@ def test_two_instances_on_one_target(host, second_options):
     else:
         for snoop in (first, second, first, second):
             hot = wait_for_method(snoop, puppet.pid, "windows")
-            assert calls_of_size(hot, 40) / hot["calls"] == pytest.approx(0.75, abs=0.1) and not hot["notices"]
+            assert (
+                calls_of_size(hot, 40) / hot["calls"] == pytest.approx(0.75, abs=0.1)
+                and not hot["notices"]
+            )
         os.kill(first.pid, signal.SIGKILL)
         puppet.do("stop")
         wait_until(lambda: all(only(second.next_period())["method"] == "exact" for _ in range(8)))
@@ -139,7 +197,12 @@ def test_short_lived_processes_share_one_allowance(world):
     world.puppet("sh", "-c", loop, WORKLOADS / "puppet")
 
     def methods():
-        return [p["method"] for period in snoop.periods() for p in processes(period, comm="puppet") if p.get("calls")]
+        return [
+            p["method"]
+            for period in snoop.periods()
+            for p in processes(period, comm="puppet")
+            if p.get("calls")
+        ]
 
     wait_until(lambda: "windows" in methods(), "the shared allowance to run out")
     assert methods()[0] == "exact"

@@ -3,15 +3,20 @@
 import csv
 import json
 import os
-import shutil
 import signal
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
-from harness import HEAPSNOOP, IN_GUEST, ROOT, WORKLOADS, calls_of_size, children_of, notices, only, processes, under, wait_until
+from harness import (
+    HEAPSNOOP,
+    ROOT,
+    WORKLOADS,
+    calls_of_size,
+    notices,
+    only,
+    wait_until,
+)
 
 PUPPET = WORKLOADS / "puppet"
 
@@ -60,15 +65,26 @@ def test_missing_privileges(host, keep, tmp_path):
 
 
 def test_no_btf(host):
-    host.prefix = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/kernel/btf && exec "$@"', "-"]
+    host.prefix = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs none /sys/kernel/btf && exec "$@"',
+        "-",
+    ]
     assert "CONFIG_DEBUG_INFO_BTF" in host.run("hist", "--", "true", status=1)[1]
 
 
 def test_a_failed_start_leaves_no_child(world, tmp_path):
     """With too few descriptors the probes cannot be loaded, and the command has been forked by then."""
     world.prefix = [*world.prefix, "prlimit", "--nofile=12:12"]
-    process = world.start(HEAPSNOOP, "hist", "--", "touch", tmp_path / "ran", stderr=subprocess.PIPE)
-    assert b"Too many open files" in process.communicate()[1]  # which waits for all holders of the pipe
+    process = world.start(
+        HEAPSNOOP, "hist", "--", "touch", tmp_path / "ran", stderr=subprocess.PIPE
+    )
+    assert (
+        b"Too many open files" in process.communicate()[1]
+    )  # which waits for all holders of the pipe
     assert process.returncode == 1 and not (tmp_path / "ran").exists()
 
 
@@ -77,7 +93,9 @@ def test_no_allocator_found(host):
     output, errors = host.run("hist", "--format", "json", "-d", "100ms", "-p", puppet.pid, status=1)
     assert "no allocator found" in errors and "keep the symbols" in errors
     process = only(json.loads(output))
-    assert notices(process) == ["no_allocator"] and "calls" not in process and process["rss_bytes"] > 0
+    assert (
+        notices(process) == ["no_allocator"] and "calls" not in process and process["rss_bytes"] > 0
+    )
 
 
 def test_a_command_is_seen_from_its_first_allocation(host):
@@ -88,12 +106,16 @@ def test_a_command_is_seen_from_its_first_allocation(host):
 
 
 def test_a_commands_children_two_levels_down(host):
-    report = host.profile("hist", "sh", "-c", f"sh -c '\"$0\" \"alloc 77 3000\"; true' {PUPPET}; true")
+    report = host.profile(
+        "hist", "sh", "-c", f'sh -c \'"$0" "alloc 77 3000"; true\' {PUPPET}; true'
+    )
     assert calls_of_size(only(report, comm="puppet"), 3000) == 77
 
 
 def test_a_commands_status_and_output(host):
-    output, errors = host.run("hist", "--format", "json", "--", "sh", "-c", "echo hello; exit 7", status=7)
+    output, errors = host.run(
+        "hist", "--format", "json", "--", "sh", "-c", "echo hello; exit 7", status=7
+    )
     assert "hello\n" in errors and json.loads(output)["version"] == 1
     assert host.run("hist", "--", "echo", "hello")[0].startswith("hello\n")
     host.run("hist", "--", "sh", "-c", "kill -TERM $$", status=128 + signal.SIGTERM)
@@ -106,11 +128,17 @@ def test_a_command_outlives_the_run(host, tmp_path):
     assert snoop.process.wait() == 0
     snoop.process.stdin.write(b"\n")
     done = tmp_path / "done"
-    assert wait_until(lambda: done.exists() and done.read_text()).split()[:3] == ["0", "TracerPid:", "0"]
+    assert wait_until(lambda: done.exists() and done.read_text()).split()[:3] == [
+        "0",
+        "TracerPid:",
+        "0",
+    ]
 
 
 def test_a_command_can_use_ptrace_itself(host):
-    _, errors = host.run("hist", "--", "strace", "-e", "trace=exit_group", PUPPET, "quit 3", status=3)
+    _, errors = host.run(
+        "hist", "--", "strace", "-e", "trace=exit_group", PUPPET, "quit 3", status=3
+    )
     assert "exit_group(3)" in errors
 
 
@@ -125,7 +153,9 @@ def test_output_files(host, tmp_path):
 
     host.run("hist", "-o", path, "-p", "4194304", status=1)
     assert path.read_text() == before
-    assert "cannot write" in host.run("hist", "-o", tmp_path / "no/folder", "--", "true", status=1)[1]
+    assert (
+        "cannot write" in host.run("hist", "-o", tmp_path / "no/folder", "--", "true", status=1)[1]
+    )
     output, errors = host.run("hist", "-o", "/dev/full", "--", PUPPET, "alloc 5 5", status=1)
     assert "No space left" in errors and "5 calls" in output
 
@@ -141,7 +171,12 @@ def test_formats_agree_and_names_stay_text(host, command):
     process = only(json.loads(host.run(command, "--format", "json", *program)[0]))
     assert (process["comm"], process["calls"], process["bytes"]) == (shown, 1234, 123400)
     (row,) = csv.DictReader(host.run(command, "--format", "csv", *program)[0].splitlines())
-    assert (row["comm"], row["calls"], row["bytes"], row["calls_low"]) == ("'" + shown, "1234", "123400", "")
+    assert (row["comm"], row["calls"], row["bytes"], row["calls_low"]) == (
+        "'" + shown,
+        "1234",
+        "123400",
+        "",
+    )
     assert None not in row and None not in row.values()
 
 
@@ -161,7 +196,15 @@ def test_doctor_lists_the_probes(host):
     report = json.loads(host.run("doctor", "--format", "json", "-p", puppet.pid)[0])
     (libc,) = only(report)["files"]
     emulated = {probe["function"] for probe in libc["probes"] if probe["emulated"]}
-    assert report["ok"] and emulated >= {"malloc", "calloc", "realloc", "memalign", "posix_memalign", "valloc", "pvalloc"}
+    assert report["ok"] and emulated >= {
+        "malloc",
+        "calloc",
+        "realloc",
+        "memalign",
+        "posix_memalign",
+        "valloc",
+        "pvalloc",
+    }
     assert "glibc     malloc" in host.run("doctor", "-p", puppet.pid)[0]
 
 
@@ -169,6 +212,8 @@ def test_doctor_lists_the_probes(host):
 def test_install_and_demo(host, tmp_path):
     make = ["make", "-s", "-C", ROOT, f"BUILD={os.path.relpath(HEAPSNOOP.parent, ROOT)}"]
     subprocess.run([*make, "install", f"DESTDIR={tmp_path}/a b", "PREFIX=/opt/x"], check=True)
-    assert subprocess.check_output([tmp_path / "a b/opt/x/bin/heapsnoop", "--version"]).startswith(b"heapsnoop ")
+    assert subprocess.check_output([tmp_path / "a b/opt/x/bin/heapsnoop", "--version"]).startswith(
+        b"heapsnoop "
+    )
     frames = subprocess.check_output([*make, "demo"], stdin=subprocess.DEVNULL, text=True)
     assert frames.count("CALLS/s (90%)") >= 3 and "leaky" in frames and "py3." in frames

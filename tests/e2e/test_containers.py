@@ -10,7 +10,19 @@ from pathlib import Path
 
 import pytest
 
-from harness import HEAPSNOOP, LIBRARIES, WORKLOADS, Namespace, breakpoints, calls_of_size, notices, only, processes, under, wait_until
+from harness import (
+    HEAPSNOOP,
+    LIBRARIES,
+    WORKLOADS,
+    Namespace,
+    breakpoints,
+    calls_of_size,
+    notices,
+    only,
+    processes,
+    under,
+    wait_until,
+)
 
 IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 
@@ -21,7 +33,9 @@ def unique(name):
 
 @pytest.fixture
 def cgroup(host):
-    lines = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    lines = dict(
+        line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()
+    )
     own = Path("/sys/fs/cgroup" + (lines[""] if IS_V2 else "/memory" + lines["memory"]))
 
     def remove(path):
@@ -69,10 +83,15 @@ def container(host, image, tmp_path):
         for folder in ("rootfs", "upper", "work"):
             (bundle / folder).mkdir(parents=True)
         layers = f"lowerdir={image},upperdir={bundle}/upper,workdir={bundle}/work"
-        subprocess.run(["mount", "-t", "overlay", "-o", layers, "none", bundle / "rootfs"], check=True)
+        subprocess.run(
+            ["mount", "-t", "overlay", "-o", layers, "none", bundle / "rootfs"], check=True
+        )
         host.callback(subprocess.run, ["umount", "--lazy", bundle / "rootfs"], check=True)
         # A relative path puts the cgroup under our own.
-        linux = {"cgroupsPath": name, "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts")]}
+        linux = {
+            "cgroupsPath": name,
+            "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts")],
+        }
         if limit:
             linux["resources"] = {"memory": {"limit": limit}}
         config = {
@@ -128,7 +147,9 @@ def test_a_library_that_is_copied_up(host, container):
     puppet.do("alloc 100 3000")
     periods = [only(json.loads(process.stdout.readline())) for _ in range(3)]
     counted = sum(calls_of_size(period, 3000) for period in periods)
-    assert counted == 100 or (counted == 0 and {"unreadable_file", "file_changed"} & set(notices(periods[-1])))
+    assert counted == 100 or (
+        counted == 0 and {"unreadable_file", "file_changed"} & set(notices(periods[-1]))
+    )
 
     puppet.do("exec")
     snoop = host.snoop("hist", "-p", puppet.pid)
@@ -164,8 +185,14 @@ def test_inside_a_namespace_with_a_target_one_deeper(host):
         assert breakpoints(outsider.pid) == 0
         first, second = processes(snoop.report(), comm="puppet")
         assert not snoop.errors
-    assert (under(first, "allocate_blocks")[0], first["ns_pid"]) == (200, 1) and first["pid"] > beside.pid
-    assert (under(second, "allocate_blocks")[0], second["pid"], second["ns_pid"]) == (100, beside.pid, beside.pid)
+    assert (under(first, "allocate_blocks")[0], first["ns_pid"]) == (200, 1) and first[
+        "pid"
+    ] > beside.pid
+    assert (under(second, "allocate_blocks")[0], second["pid"], second["ns_pid"]) == (
+        100,
+        beside.pid,
+        beside.pid,
+    )
 
 
 def test_a_cgroup_and_a_process_that_joins_it_later(host, cgroup):
@@ -179,7 +206,10 @@ def test_a_cgroup_and_a_process_that_joins_it_later(host, cgroup):
     for puppet in (first, later, outsider):
         puppet.do("alloc 100 3000")
     assert breakpoints(outsider.pid) == 0
-    assert {p["pid"]: p["calls"] for p in snoop.report()["processes"]} == {first.pid: 100, later.pid: 100}
+    assert {p["pid"]: p["calls"] for p in snoop.report()["processes"]} == {
+        first.pid: 100,
+        later.pid: 100,
+    }
 
 
 @pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.guest)])
@@ -191,6 +221,8 @@ def test_probes_never_push_a_cgroup_over_its_limit(host, cgroup, everything):
     usage = int((tight / ("memory.current" if IS_V2 else "memory.usage_in_bytes")).read_text())
     set_limit(tight, usage + 16384)
     target = [] if everything else ["-p", puppet.pid]
-    process = only(json.loads(host.run("top", "--format", "json", "-d", "100ms", *target)[0]), pid=puppet.pid)
+    process = only(
+        json.loads(host.run("top", "--format", "json", "-d", "100ms", *target)[0]), pid=puppet.pid
+    )
     assert "memory_limit" in notices(process) and "calls" not in process
     assert puppet.do("rest 1") == 0

@@ -98,8 +98,28 @@ def test_mappings_are_a_layer_of_their_own(host, allocator):
 
 
 def test_powers_of_two(host):
-    sizes = [0, 1, 2, 3, 4, 1023, 1024, 1279, 1281, 2047, 2048, 2049, 4080, 4095, 4096, (1 << 20) - 1, 1 << 20]
-    process = profile(host, "glibc", WORKLOADS / "puppet", *(f"alloc 1 {size}" for size in sizes), command="hist")
+    sizes = [
+        0,
+        1,
+        2,
+        3,
+        4,
+        1023,
+        1024,
+        1279,
+        1281,
+        2047,
+        2048,
+        2049,
+        4080,
+        4095,
+        4096,
+        (1 << 20) - 1,
+        1 << 20,
+    ]
+    process = profile(
+        host, "glibc", WORKLOADS / "puppet", *(f"alloc 1 {size}" for size in sizes), command="hist"
+    )
     expected = {}
     for size in sizes:
         least = 1 << size.bit_length() >> 1
@@ -113,7 +133,27 @@ def test_powers_of_two(host):
 def test_usable_bytes_are_the_allocators_own(host, allocator):
     env = {"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {}
     puppet = host.puppet(env=env)
-    sizes = [1, 8, 9, 17, 24, 25, 40, 41, 65, 100, 129, 500, 1032, 1033, 1281, 2048, 2049, 5000, 70001]
+    sizes = [
+        1,
+        8,
+        9,
+        17,
+        24,
+        25,
+        40,
+        41,
+        65,
+        100,
+        129,
+        500,
+        1032,
+        1033,
+        1281,
+        2048,
+        2049,
+        5000,
+        70001,
+    ]
     usable = sum(puppet.do(f"usable {size}") for size in sizes)
 
     snoop = host.snoop("hist", "--by", "class", "--exact", "-p", puppet.pid)
@@ -129,8 +169,12 @@ def test_usable_bytes_are_the_allocators_own(host, allocator):
 
 def test_size_filters_are_exact(host):
     calls = [f"alloc 7 {size}" for size in (4095, 4096, 5000, 5001)]
-    process = profile(host, "glibc", WORKLOADS / "puppet", *calls, options=("--min-size", "4K", "--max-size=5000"))
-    assert (process["calls"], process["bytes"]) == under(process, "allocate_blocks") == (14, 7 * 9096)
+    process = profile(
+        host, "glibc", WORKLOADS / "puppet", *calls, options=("--min-size", "4K", "--max-size=5000")
+    )
+    assert (
+        (process["calls"], process["bytes"]) == under(process, "allocate_blocks") == (14, 7 * 9096)
+    )
 
 
 def test_intervals_lose_no_call_between_them(host):

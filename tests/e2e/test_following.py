@@ -1,18 +1,27 @@
 """Which processes are watched, through fork, exec, dlopen and exit."""
 
 import json
-import os
 import shutil
-import signal
-from pathlib import Path
 
 import pytest
 
-from harness import ALLOCATORS, WORKLOADS, breakpoints, calls_of_size, children_of, notices, only, processes, read_line, under, wait_until
+from harness import (
+    ALLOCATORS,
+    WORKLOADS,
+    breakpoints,
+    calls_of_size,
+    notices,
+    only,
+    processes,
+    under,
+    wait_until,
+)
 
 
 def total(snoop, size, **fields):
-    return sum(calls_of_size(p, size) for period in snoop.periods() for p in processes(period, **fields))
+    return sum(
+        calls_of_size(p, size) for period in snoop.periods() for p in processes(period, **fields)
+    )
 
 
 def wait_until_counted(snoop, puppet, pid, command="alloc 1 1"):
@@ -27,7 +36,11 @@ def test_a_bystander_has_no_breakpoint(host):
     target, bystander = host.puppet(), host.puppet()
     for _ in range(2):
         snoop = host.snoop("hist", "-p", target.pid)
-        assert breakpoints(target.pid) > 0 and breakpoints(bystander.pid) == 0 and breakpoints(snoop.pid) <= 2
+        assert (
+            breakpoints(target.pid) > 0
+            and breakpoints(bystander.pid) == 0
+            and breakpoints(snoop.pid) <= 2
+        )
         target.do("alloc 100 3000")
         bystander.do("alloc 200 3000")
         assert only(snoop.report())["calls"] == 100
@@ -46,8 +59,17 @@ def test_existing_and_new_children(host):
     puppet.do("quit")
     puppet.do("alloc 33 3000")
     snoop.stop()
-    assert [total(snoop, 3000, pid=pid) for pid in (old_child, new_child, puppet.pid)] == [11, 22, 33]
-    gaps = {p["pid"] for period in snoop.periods() for p in period["processes"] if "unwatched_gap" in notices(p)}
+    assert [total(snoop, 3000, pid=pid) for pid in (old_child, new_child, puppet.pid)] == [
+        11,
+        22,
+        33,
+    ]
+    gaps = {
+        p["pid"]
+        for period in snoop.periods()
+        for p in period["processes"]
+        if "unwatched_gap" in notices(p)
+    }
     assert gaps == {new_child}
 
 
@@ -84,7 +106,11 @@ def test_everything_in_order_and_without_heapsnoop(world):
     for puppet, count in ((early, 300), (late, 100), (idle[0], 200)):
         puppet.do(f"leak {count} 100000")
     report = snoop.report()
-    assert [(p["pid"], p["bytes"] // 100000) for p in report["processes"][:3]] == [(early.pid, 300), (idle[0].pid, 200), (late.pid, 100)]
+    assert [(p["pid"], p["bytes"] // 100000) for p in report["processes"][:3]] == [
+        (early.pid, 300),
+        (idle[0].pid, 200),
+        (late.pid, 100),
+    ]
     assert under(report["processes"][0], "leak") == (300, 300 * 100000)
     assert not processes(report, comm="heapsnoop") and len(processes(report, comm="puppet")) == 11
 
@@ -97,7 +123,9 @@ def test_one_link_covers_a_new_process_from_its_first_call(host):
     for puppet in puppets:
         puppet.wait()
     report = snoop.report()
-    assert [calls_of_size(only(report, pid=p.pid, comm="puppet"), 3000) for p in puppets] == [5] * 10
+    assert [calls_of_size(only(report, pid=p.pid, comm="puppet"), 3000) for p in puppets] == [
+        5
+    ] * 10
 
 
 def test_a_pid_that_is_used_again(world):
@@ -115,7 +143,9 @@ def test_a_pid_that_is_used_again(world):
     by_start = {}
     for period in snoop.periods():
         for process in processes(period, pid=pids[0]):
-            by_start[process["start_time"]] = by_start.get(process["start_time"], 0) + calls_of_size(process, 3000)
+            by_start[process["start_time"]] = by_start.get(
+                process["start_time"], 0
+            ) + calls_of_size(process, 3000)
     assert pids[0] == pids[1] and list(by_start.values()) == [11, 22]
 
 
@@ -137,7 +167,10 @@ def test_comm_takes_later_starts_and_no_others(world, tmp_path):
 def test_workers_merged_and_apart(host):
     workers = [host.puppet() for _ in range(4)]
     pids = ",".join(str(worker.pid) for worker in workers)
-    merged, apart = host.snoop("stacks", "--group", "comm", "-p", pids), host.snoop("stacks", "-p", pids)
+    merged, apart = (
+        host.snoop("stacks", "--group", "comm", "-p", pids),
+        host.snoop("stacks", "-p", pids),
+    )
     for index, worker in enumerate(workers):
         worker.do(f"alloc {1000 if index == 2 else 10} 100")
     group = only(merged.report())
@@ -188,8 +221,13 @@ def test_a_library_at_an_odd_path_beside_many_copies(world, tmp_path):
 def test_a_program_rewritten_in_place_is_planned_again(host, tmp_path):
     program = tmp_path / "program"
     script = f"for p in family-static family-musl-static; do cp {WORKLOADS}/$p {program}; {program} || exit; done"
-    report = host.profile("hist", "sh", "-c", script, options=("--exact", "--min-size=101", "--max-size=101"))
-    assert sorted((p["allocators"], p["calls"]) for p in processes(report, comm="program")) == [(["glibc"], 1000), (["musl"], 1000)]
+    report = host.profile(
+        "hist", "sh", "-c", script, options=("--exact", "--min-size=101", "--max-size=101")
+    )
+    assert sorted((p["allocators"], p["calls"]) for p in processes(report, comm="program")) == [
+        (["glibc"], 1000),
+        (["musl"], 1000),
+    ]
 
 
 @pytest.mark.guest

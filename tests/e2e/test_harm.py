@@ -11,21 +11,43 @@ from pathlib import Path
 
 import pytest
 
-from harness import ALLOCATORS, HEAPSNOOP, IN_GUEST, WORKLOADS, breakpoints, calls_of_size, only, processes, wait_until
+from harness import (
+    ALLOCATORS,
+    HEAPSNOOP,
+    IN_GUEST,
+    WORKLOADS,
+    breakpoints,
+    calls_of_size,
+    only,
+    processes,
+    wait_until,
+)
 
 
 def test_no_program_has_a_per_cpu_stack(host):
     snoop = host.snoop("stacks", "-p", host.puppet().pid)
-    ids = {match for info in Path(f"/proc/{snoop.pid}/fdinfo").iterdir() for match in program_ids(info)}
+    ids = {
+        match for info in Path(f"/proc/{snoop.pid}/fdinfo").iterdir() for match in program_ids(info)
+    }
     lines = subprocess.check_output([WORKLOADS / "private_stack", *ids], text=True).splitlines()
     found = {name: (stack, call) for name, stack, call in map(str.split, lines)}
     control, _ = found.pop("control")
     assert found.pop("steer")[0] == "task"  # its type never gets one
-    assert set(found) >= {"on_allocation", "on_fork", "on_exec", "on_exit", "on_switch", "with_tail_call"}
+    assert set(found) >= {
+        "on_allocation",
+        "on_fork",
+        "on_exec",
+        "on_exit",
+        "on_switch",
+        "with_tail_call",
+    }
     # The tail call is what protects them on other kernels than this.
     assert found == dict.fromkeys(found, ("task", "tail"))
     # The check can see such a stack, on any kernel that makes them.
-    assert control == "private" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 13)
+    assert control == "private" or tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (
+        6,
+        13,
+    )
 
 
 def program_ids(info):
@@ -57,14 +79,21 @@ def start_busy_target(world):
     return puppet
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments(world):
     puppet = start_busy_target(world)
     start = time.monotonic()
     world.snoop("hist").stop()
     life = time.monotonic() - start
     for kill in range(15 if IN_GUEST else 200):
-        process = world.start(HEAPSNOOP, "stacks", "-d", f"{life / 2:.3f}", stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-        pid = wait_until(lambda process=process: world.outer_pid(process) or process.poll() is not None)
+        process = world.start(
+            HEAPSNOOP,
+            "stacks",
+            "-d",
+            f"{life / 2:.3f}",
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
         time.sleep(random.uniform(0, 1.3 * life))
         if process.poll() is None:
             world.end(process)
@@ -82,6 +111,7 @@ def test_forks_execs_and_dlcloses_in_mid_switch(world):
     wait_until(lambda: breakpoints(puppet.outer_pid) == 0, "the breakpoints to go")
 
 
+@pytest.mark.slow
 def test_attach_and_detach_under_load(host):
     puppet = start_busy_target(host)
     for round in range(5 if IN_GUEST else 100):
@@ -103,7 +133,11 @@ def test_ctrl_z_leaves_targets_at_full_speed(world, options):
     assert breakpoints(puppet.outer_pid) == breakpoints(idle.outer_pid) == 0
 
     os.kill(snoop.pid, signal.SIGCONT)
-    wait_until(lambda: idle.do("alloc 1 3000") and calls_of_size(only(snoop.periods()[-1], pid=idle.pid), 3000))
+    wait_until(
+        lambda: (
+            idle.do("alloc 1 3000") and calls_of_size(only(snoop.periods()[-1], pid=idle.pid), 3000)
+        )
+    )
     assert snoop.periods()[-1]["notices"][0]["code"] == "suspended"
 
 

@@ -16,7 +16,11 @@ PYTHONS = {
     "debian": ["/usr/bin/python3"],
     # Debian builds its shared library without the inlining.
     "plain": [WORKLOADS / "python-plain"],
-    **{path.split("/")[-3]: [path] for path in os.environ.get("HEAPSNOOP_PYTHONS", "").split(":") if path},
+    **{
+        path.split("/")[-3]: [path]
+        for path in os.environ.get("HEAPSNOOP_PYTHONS", "").split(":")
+        if path
+    },
 }
 ENV = {"PYTHONHASHSEED": "0", "OBJECT_COUNT": 5000 if IN_GUEST else 50000}
 
@@ -33,12 +37,16 @@ def counts_by_kind(host, puppet, command):
         answers[kind] = [int(word) for word in puppet.ask(kind)]
         snoop.next_period()
         periods = [only(period) for period in snoop.periods()]
-        rows = [row for process in periods[seen:] for row in process["sizes"] if row["layer"] != "mmap"]
+        rows = [
+            row for process in periods[seen:] for row in process["sizes"] if row["layer"] != "mmap"
+        ]
         counted[kind] = [sum(row[field] for row in rows) for field in ("calls", "bytes")]
         seen = len(periods)
     snoop.stop()
     assert not any(process["notices"] or process["lost"] for process in periods)
-    assert not any(row["layer"] == "mmap" and row["min"] >= 256 << 10 for p in periods for row in p["sizes"])
+    assert not any(
+        row["layer"] == "mmap" and row["min"] >= 256 << 10 for p in periods for row in p["sizes"]
+    )
     return counted, answers
 
 
@@ -77,5 +85,9 @@ def test_a_copy_that_cannot_be_resolved_is_reported(host, tmp_path):
 
 
 def test_pythonmalloc_sends_objects_to_glibc(host):
-    process = only(host.profile("hist", "/usr/bin/python3", "-S", "-c", "pass", env={"PYTHONMALLOC": "malloc"}))
-    assert {row["layer"] for row in process["sizes"]} <= {"glibc", "mmap"} and process["calls"] > 5000
+    process = only(
+        host.profile("hist", "/usr/bin/python3", "-S", "-c", "pass", env={"PYTHONMALLOC": "malloc"})
+    )
+    assert {row["layer"] for row in process["sizes"]} <= {"glibc", "mmap"} and process[
+        "calls"
+    ] > 5000

@@ -6,7 +6,13 @@ from harness import IN_GUEST, SOURCES, only
 
 ROWS = 500 if IN_GUEST else 20000
 PROGRAMS = {
-    "sqlite3": ["sqlite3", "-cmd", f".parameter set @rows {ROWS}", ":memory:", f".read {SOURCES}/orders.sql"],
+    "sqlite3": [
+        "sqlite3",
+        "-cmd",
+        f".parameter set @rows {ROWS}",
+        ":memory:",
+        f".read {SOURCES}/orders.sql",
+    ],
     "python3": [sys.executable, SOURCES / "json_loop.py", ROWS // 200],
 }
 

@@ -100,11 +100,15 @@ def test_another_library_at_the_same_address(host):
     snoop.stop()
     assert len(addresses) == 1
     for name, size in (("one", 111), ("two", 222)):
-        assert sum(under(only(period), f"from_{name}")[1] for period in snoop.periods()) == 100 * size
+        assert (
+            sum(under(only(period), f"from_{name}")[1] for period in snoop.periods()) == 100 * size
+        )
 
 
 def test_a_thousand_short_programs_keep_their_names(host):
     count = 20 if IN_GUEST else 1000
     loop = f'i=0; while [ $i -lt {count} ]; do "$0" "alloc 10 100"; i=$((i + 1)); done'
     report = host.profile("stacks", "sh", "-c", loop, WORKLOADS / "puppet")
-    assert [under(p, "allocate_blocks") for p in processes(report, comm="puppet")] == [(10, 1000)] * count
+    assert [under(p, "allocate_blocks") for p in processes(report, comm="puppet")] == [
+        (10, 1000)
+    ] * count

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import HEAPSNOOP, WORKLOADS, read_line, wait_until
+from harness import HEAPSNOOP, wait_until
 
 pytestmark = pytest.mark.builder
 
@@ -13,7 +13,9 @@ pytestmark = pytest.mark.builder
 class Screen:
     def __init__(self, socket, *arguments):
         self.tmux = ["tmux", "-u", "-f", "/dev/null", "-S", str(socket)]
-        command = shlex.join(["env", "LC_ALL=C.UTF-8", *map(str, (HEAPSNOOP, "top", "-i", "100ms", *arguments))])
+        command = shlex.join(
+            ["env", "LC_ALL=C.UTF-8", *map(str, (HEAPSNOOP, "top", "-i", "100ms", *arguments))]
+        )
         self.do("new-session", "-d", "-x", "80", "-y", "24", f"{command}; echo status $?; read x")
 
     def do(self, *arguments):
@@ -25,12 +27,16 @@ class Screen:
     def shows(self, *texts, without=None):
         def check():
             text = self.do("capture-pane", "-p")
-            return all(each in text for each in texts) and not (without and without in text) and text
+            return (
+                all(each in text for each in texts) and not (without and without in text) and text
+            )
 
         return wait_until(check, f"{texts} on the screen")
 
     def order(self, *names):
-        wait_until(lambda: sorted(names, key=self.shows(*names).index) == list(names), f"the order {names}")
+        wait_until(
+            lambda: sorted(names, key=self.shows(*names).index) == list(names), f"the order {names}"
+        )
 
 
 @pytest.fixture
@@ -49,7 +55,9 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
         puppet.do(f"name {name}")
         puppet.do(load)
     screen = open_top("-p", f"{many.pid},{large.pid}")
-    screen.shows("2 processes", "budget 2%", "lost 0", "RSS", "GROWTH/min", "sort:bytes", without="TREND")
+    screen.shows(
+        "2 processes", "budget 2%", "lost 0", "RSS", "GROWTH/min", "sort:bytes", without="TREND"
+    )
     screen.order("large", "many")
     screen.press("s")
     screen.shows("sort:calls")
@@ -69,7 +77,9 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
     screen.press("g", "Down", "Enter")
     screen.shows("large", "64K..128K", "allocate_blocks < pace", without="many")
     screen.do("resize-window", "-x", "200", "-y", "50")
-    assert any("LAYER" in line and "STACKS" in line for line in screen.shows("TREND", "LIMIT").splitlines())
+    assert any(
+        "LAYER" in line and "STACKS" in line for line in screen.shows("TREND", "LIMIT").splitlines()
+    )
 
     large.do("stop")
     screen.press("Space")
@@ -82,7 +92,9 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
     large.send("quit")
     screen.shows("ended", "4321")
     screen.press("Escape")
-    assert any(line.startswith(">") and "large" in line for line in screen.shows("many").splitlines())
+    assert any(
+        line.startswith(">") and "large" in line for line in screen.shows("many").splitlines()
+    )
     screen.press("q")
     screen.shows("status 0")
 

@@ -24,10 +24,11 @@ struct simulation {
     int64_t spent, dearest_window;
 };
 
-static void add(Estimator *estimator, uint32_t window, uint32_t lane, enum count_kind kind, uint64_t what,
-                double calls, double bytes)
+static void add(Estimator *estimator, uint32_t window, uint32_t lane, enum count_kind kind,
+                uint64_t what, double calls, double bytes)
 {
-    struct sample sample = {{what, 1, window, lane, kind, 0}, {llround(calls), llround(bytes)}, 0, 0};
+    struct sample sample = {
+        {what, 1, window, lane, kind, 0}, {llround(calls), llround(bytes)}, 0, 0};
     estimator_add(estimator, &sample);
 }
 
@@ -42,11 +43,13 @@ static void run_free(struct simulation *simulation, int64_t from, int64_t to)
 {
     for (int64_t now = from; now < to; now += MILLISECOND)
         for (int thread = 0; thread < simulation->threads; thread++)
-            simulation->truth[thread] += (double)MIN(MILLISECOND, to - now) / simulation->gap_ns(thread, now);
+            simulation->truth[thread] +=
+                (double)MIN(MILLISECOND, to - now) / simulation->gap_ns(thread, now);
 }
 
 // Returns the window's cost, and shortens it if that reaches the limit.
-static double run_window(struct simulation *simulation, Estimator *estimator, uint32_t window, int64_t now, int64_t *length)
+static double run_window(struct simulation *simulation, Estimator *estimator, uint32_t window,
+                         int64_t now, int64_t *length)
 {
     double traps_per_ns = 0;
 
@@ -54,7 +57,8 @@ static double run_window(struct simulation *simulation, Estimator *estimator, ui
         traps_per_ns += 1 / (simulation->gap_ns(thread, now) + HIT_NS + RESTART_NS);
     *length = (int64_t)fmin((double)*length, WINDOW_COST_LIMIT / HIT_NS / traps_per_ns);
     for (int thread = 0; thread < simulation->threads; thread++) {
-        double traps = round((double)*length / (simulation->gap_ns(thread, now) + HIT_NS + RESTART_NS));
+        double traps =
+            round((double)*length / (simulation->gap_ns(thread, now) + HIT_NS + RESTART_NS));
         simulation->truth[thread] += traps;
         add(estimator, window, thread, COUNT_CPU, 0, 0, (double)*length);
         add(estimator, window, thread, COUNT_COST, 0, traps, traps * HIT_NS);
@@ -80,7 +84,8 @@ static void simulate(struct simulation *simulation, GRand *random)
         reading = (struct reading){next + length, RESERVE_NS, reading.spent + cost};
         simulation->dearest_window = MAX(simulation->dearest_window, cost);
         double period = (double)(reading.now - closed);
-        add(estimator, window, 0, COUNT_PERIOD, length, period, period * simulation->threads - (double)cost);
+        add(estimator, window, 0, COUNT_PERIOD, length, period,
+            period * simulation->threads - (double)cost);
         next = schedule_closed(&schedule, reading, g_rand_double(random));
         if (reading.now - settled > SECOND / 2 || reading.now >= RUN) {
             assert_true(estimator_settle(estimator, TRAP_NS, book, simulation) == 0);
@@ -105,7 +110,8 @@ static void check(int threads, double (*gap_ns)(int, int64_t), double tolerance)
         for (int thread = 0; thread < threads; thread++) {
             struct amount calls = simulation.calls[thread];
             ratios[thread] += calls.value / simulation.truth[thread] / runs;
-            held += amount_low(calls) <= simulation.truth[thread] && simulation.truth[thread] <= amount_high(calls);
+            held += amount_low(calls) <= simulation.truth[thread] &&
+                    simulation.truth[thread] <= amount_high(calls);
         }
     }
     for (int thread = 0; thread < threads; thread++)
@@ -182,12 +188,15 @@ static void a_gap_lies_within_its_bounds(void **state)
 {
     for (int between = 0; between < 100000; between = between * 2 + 7) {
         for (int varied = 0; varied <= 100; varied += 25) {
-            struct gap gap = gap_without_probes((struct seen){100 * (between + HIT_NS), 100 * HIT_NS, 100, varied}, TRAP_NS);
+            struct gap gap = gap_without_probes(
+                (struct seen){100 * (between + HIT_NS), 100 * HIT_NS, 100, varied}, TRAP_NS);
             assert_true(gap.shortest > 0 && gap.shortest <= gap.likely && gap.likely < gap.longest);
         }
     }
 }
 
-UNIT_MAIN(cmocka_unit_test(estimates_are_unbiased_within_the_budget), cmocka_unit_test(bursts_are_scaled_by_sleeps),
-          cmocka_unit_test(time_that_no_window_saw_is_told), cmocka_unit_test(a_quiet_process_becomes_calm),
+UNIT_MAIN(cmocka_unit_test(estimates_are_unbiased_within_the_budget),
+          cmocka_unit_test(bursts_are_scaled_by_sleeps),
+          cmocka_unit_test(time_that_no_window_saw_is_told),
+          cmocka_unit_test(a_quiet_process_becomes_calm),
           cmocka_unit_test(a_gap_lies_within_its_bounds))

@@ -10,10 +10,12 @@
 #include <sys/mman.h>
 
 #define FUNCTION(name, body)                                                                       \
-    __asm__(".text\n.type " #name ", @function\n" #name ": .cfi_startproc\n" body "\n.cfi_endproc\n")
+    __asm__(".text\n.type " #name ", @function\n" #name ": .cfi_startproc\n" body                  \
+            "\n.cfi_endproc\n")
 
 FUNCTION(slides_to_branch, "endbr64; test %rdi, %rdi; slides_to_branch_site: je 1f; 1: ret");
-FUNCTION(moves_argument, "sub $24, %rsp; mov %rdi, %rax; xor %edi, %edi; moves_argument_site: jmp 1f; 1: ret");
+FUNCTION(moves_argument,
+         "sub $24, %rsp; mov %rdi, %rax; xor %edi, %edi; moves_argument_site: jmp 1f; 1: ret");
 FUNCTION(loses_argument, "endbr64; loses_argument_site: add $8, %edi; push %rbx; ret");
 FUNCTION(loops_back, "loops_back_site: mov %rdi, %rax; 1: dec %rcx; jne 1b; ret");
 FUNCTION(calls_first, "calls_first_site: mov %rdi, %rax; call 1f; 1: push %rbx; ret");
@@ -29,7 +31,8 @@ static void check_entry(const char *name, enum reg size, int cfa_offset)
     struct planner planner = {image, cfi, decoder, NULL, functions, 0, 0};
     struct site site;
 
-    uint64_t address = entry_site(&planner, image_find(image, name)->address, (struct signature){.size = 1}, &site);
+    uint64_t address = entry_site(&planner, image_find(image, name)->address,
+                                  (struct signature){.size = 1}, &site);
     assert_int_equal(address, image_find(image, label)->address);
     assert_int_equal(site.size.base, size);
     assert_int_equal(site.rule.cfa_offset, cfa_offset);
@@ -59,9 +62,11 @@ static unsigned read_everything(const char *bytes, size_t length)
     struct plan *plan = plan_file(image, cfi);
     unsigned sites = plan->sites->len;
     array_each(struct planned_site, planned, plan->sites)
-        assert_true(planned->site.place.at < length && (uint8_t)bytes[planned->site.place.at] == planned->first_byte);
+        assert_true(planned->site.place.at < length &&
+                    (uint8_t)bytes[planned->site.place.at] == planned->first_byte);
     for (unsigned i = 1; i < rows->len; i++)
-        assert_true(g_array_index(rows, struct unwind_row, i - 1).offset < g_array_index(rows, struct unwind_row, i).offset);
+        assert_true(g_array_index(rows, struct unwind_row, i - 1).offset <
+                    g_array_index(rows, struct unwind_row, i).offset);
     plan_free(plan);
     return sites;
 }
@@ -72,16 +77,20 @@ static void damaged_files_do_no_harm(void **state)
     g_autofree char *original = NULL;
     size_t length;
 
-    assert_true(g_file_get_contents("/usr/lib/x86_64-linux-gnu/libmimalloc.so.2", &original, &length, NULL));
+    assert_true(g_file_get_contents("/usr/lib/x86_64-linux-gnu/libmimalloc.so.2", &original,
+                                    &length, NULL));
     assert_true(read_everything(original, length) > 10);
     for (int round = 0; round < 400; round++) {
         g_autofree char *copy = g_memdup2(original, length);
         // The headers are at either end.
-        int start = round % 3 == 1 ? (int)length - 2048 : 0, end = round % 3 == 2 ? 1024 : (int)length;
+        int start = round % 3 == 1 ? (int)length - 2048 : 0,
+            end = round % 3 == 2 ? 1024 : (int)length;
         for (int i = 0; i < (end - start) / 100; i++)
             copy[g_rand_int_range(random, start, end)] = (char)g_rand_int(random);
-        read_everything(copy, round % 10 ? length : (size_t)g_rand_int_range(random, 0, (int)length));
+        read_everything(copy,
+                        round % 10 ? length : (size_t)g_rand_int_range(random, 0, (int)length));
     }
 }
 
-UNIT_MAIN(cmocka_unit_test(probes_slide_only_where_it_is_safe), cmocka_unit_test(damaged_files_do_no_harm))
+UNIT_MAIN(cmocka_unit_test(probes_slide_only_where_it_is_safe),
+          cmocka_unit_test(damaged_files_do_no_harm))

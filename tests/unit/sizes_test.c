@@ -19,14 +19,16 @@ static void check(uint64_t size)
         assert_int_equal(size_by_class(layer, class.min).max, class.max);
         assert_true(class.usable >= size);
     }
-    assert_int_equal(size_by_class(LAYER_GLIBC, key).usable - key, size_by_class(LAYER_GLIBC, size).usable - size);
-    assert_int_equal(size_by_class(LAYER_JEMALLOC, key).usable, size_by_class(LAYER_JEMALLOC, size).usable);
+    assert_int_equal(size_by_class(LAYER_GLIBC, key).usable - key,
+                     size_by_class(LAYER_GLIBC, size).usable - size);
+    assert_int_equal(size_by_class(LAYER_JEMALLOC, key).usable,
+                     size_by_class(LAYER_JEMALLOC, size).usable);
 }
 
 static void a_key_stands_for_its_size_in_every_view(void **state)
 {
     for (uint64_t size = 1; size < 300000; size++)
-            check(size);
+        check(size);
     for (int bit = 19; bit < 47; bit++)
         for (int near = -40; near <= 40; near++)
             check((1ULL << bit) + near), check((3ULL << (bit - 1)) + near);
@@ -39,4 +41,5 @@ static void pymalloc_rounds_to_sixteen(void **state)
     assert_int_equal(size_by_class(LAYER_PYMALLOC, 512).usable, 512);
 }
 
-UNIT_MAIN(cmocka_unit_test(a_key_stands_for_its_size_in_every_view), cmocka_unit_test(pymalloc_rounds_to_sixteen))
+UNIT_MAIN(cmocka_unit_test(a_key_stands_for_its_size_in_every_view),
+          cmocka_unit_test(pymalloc_rounds_to_sixteen))

@@ -9,9 +9,11 @@ static void sizes_as_people_type_them(void **state)
     static const struct {
         const char *text;
         uint64_t bytes;
-    } good[] = {{"0", 0},          {"512", 512},       {"512B", 512},    {"64k", 65536},    {"64K", 65536},
-                {"64KiB", 65536},  {" 64 kB ", 65536}, {"64Ki", 65536},  {"1.5m", 3 << 19}, {".5G", 1 << 29}};
-    static const char *const bad[] = {"", "k", "-1", "1e3", "1,000", "1.2.3", "4Q", "4k4", "0x10", "99999999999T"};
+    } good[] = {{"0", 0},          {"512", 512},     {"512B", 512},      {"64k", 65536},
+                {"64K", 65536},    {"64KiB", 65536}, {" 64 kB ", 65536}, {"64Ki", 65536},
+                {"1.5m", 3 << 19}, {".5G", 1 << 29}};
+    static const char *const bad[] = {"",      "k",  "-1",  "1e3",  "1,000",
+                                      "1.2.3", "4Q", "4k4", "0x10", "99999999999T"};
     uint64_t bytes;
 
     for (size_t i = 0; i < G_N_ELEMENTS(good); i++) {
@@ -27,7 +29,8 @@ static void times_and_percentages(void **state)
     static const struct {
         const char *text;
         int64_t milliseconds;
-    } good[] = {{"10", 10000}, {"0.5", 500}, {"250ms", 250}, {"1.5m", 90000}, {"2 min", 120000}, {"1h30m", 5400000}, {"10S", 10000}};
+    } good[] = {{"10", 10000},     {"0.5", 500},       {"250ms", 250}, {"1.5m", 90000},
+                {"2 min", 120000}, {"1h30m", 5400000}, {"10S", 10000}};
     int64_t time;
     double percent;
 
@@ -55,7 +58,8 @@ static void figures(void **state)
 static void names_stay_text(void **state)
 {
     assert_string_equal(text_name("a\033[2J\n\xff\xc2\x9b é"), "a\\x1b[2J\\x0a\\xff\\xc2\\x9b é");
-    assert_string_equal(text_name("\xe2\x80\xae\xe2\x80"), "\\xe2\\x80\\xae\\xe2\\x80"); // NOLINT: a direction override
+    assert_string_equal(text_name("\xe2\x80\xae\xe2\x80"),
+                        "\\xe2\\x80\\xae\\xe2\\x80"); // NOLINT: a direction override
     g_autofree char *cut = text_fit("日本語", 5), *padded = text_fit("é", -3);
     assert_string_equal(cut, "日本 ");
     assert_string_equal(padded, "  é");

@@ -87,7 +87,8 @@ FRAME static void *branch(unsigned path, int depth)
 static void converse(const char *line)
 {
     char reply[16];
-    if (write(STDOUT_FILENO, line, strlen(line)) < 0 || read(STDIN_FILENO, reply, sizeof(reply)) < 0)
+    if (write(STDOUT_FILENO, line, strlen(line)) < 0 ||
+        read(STDIN_FILENO, reply, sizeof(reply)) < 0)
         abort();
 }
 
@@ -105,7 +106,8 @@ int main(int argc, char **argv)
         return 0;
     }
     signal(SIGUSR1, on_signal);
-    REPEAT(CALLS) {
+    REPEAT(CALLS)
+    {
         free(one());
         free(a());
         free(recurse(124, 1002)); // with main and the three frames below it, 128

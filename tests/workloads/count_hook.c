@@ -61,6 +61,7 @@ void hook_install(void)
     static struct allocator inner[3];
     for (int domain = 0; domain <= 2; domain++) {
         PyMem_GetAllocator(domain, &inner[domain]);
-        PyMem_SetAllocator(domain, &(struct allocator){&inner[domain], hook_malloc, hook_calloc, hook_realloc, hook_free});
+        PyMem_SetAllocator(domain, &(struct allocator){&inner[domain], hook_malloc, hook_calloc,
+                                                       hook_realloc, hook_free});
     }
 }

@@ -77,7 +77,8 @@ FRAME static void *tail_memalign(void)
 
 FRAME static void by_turns_from_one_place(void)
 {
-    static void *(*volatile const turns[])(void) = {tail_calloc, tail_malloc, tail_memalign, tail_malloc};
+    static void *(*volatile const turns[])(void) = {tail_calloc, tail_malloc, tail_memalign,
+                                                    tail_malloc};
     for (volatile int i = 0; i < CALLS; i++)
         free(turns[i % 4]());
 }

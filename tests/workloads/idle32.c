@@ -7,7 +7,11 @@ static long system_call(long number, long first, const void *second, long third)
 
 void _start(void) // NOLINT: the linker wants this name
 {
-    enum { EXIT = 1, READ = 3, WRITE = 4 };
+    enum {
+        EXIT = 1,
+        READ = 3,
+        WRITE = 4
+    };
     char byte;
 
     system_call(WRITE, 1, "ready 0\n", 8);

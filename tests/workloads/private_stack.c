@@ -18,13 +18,15 @@ static int has_private_stack(const unsigned char *code, size_t length)
 static int has_tail_call(int program)
 {
     static struct bpf_insn code[1 << 16];
-    struct bpf_prog_info info = {.xlated_prog_len = sizeof(code), .xlated_prog_insns = (unsigned long)code};
+    struct bpf_prog_info info = {.xlated_prog_len = sizeof(code),
+                                 .xlated_prog_insns = (unsigned long)code};
     unsigned length = sizeof(info);
 
     if (bpf_obj_get_info_by_fd(program, &info, &length))
         exit(1);
     for (size_t i = 0; i < info.xlated_prog_len / sizeof(*code); i++)
-        if (code[i].code == (BPF_JMP | BPF_CALL) && !code[i].src_reg && code[i].imm == BPF_FUNC_tail_call)
+        if (code[i].code == (BPF_JMP | BPF_CALL) && !code[i].src_reg &&
+            code[i].imm == BPF_FUNC_tail_call)
             return 1;
     return 0;
 }
@@ -32,12 +34,15 @@ static int has_tail_call(int program)
 static void report(int program)
 {
     static unsigned char code[1 << 20];
-    struct bpf_prog_info info = {.jited_prog_len = sizeof(code), .jited_prog_insns = (unsigned long)code};
+    struct bpf_prog_info info = {.jited_prog_len = sizeof(code),
+                                 .jited_prog_insns = (unsigned long)code};
     unsigned length = sizeof(info);
 
-    if (bpf_obj_get_info_by_fd(program, &info, &length) || !info.jited_prog_insns || !info.jited_prog_len)
+    if (bpf_obj_get_info_by_fd(program, &info, &length) || !info.jited_prog_insns ||
+        !info.jited_prog_len)
         exit(1);
-    printf("%s %s %s\n", info.name, has_private_stack(code, info.jited_prog_len) ? "private" : "task",
+    printf("%s %s %s\n", info.name,
+           has_private_stack(code, info.jited_prog_len) ? "private" : "task",
            has_tail_call(program) ? "tail" : "none");
 }
 
@@ -50,13 +55,17 @@ static int load_control(const char *name, int calls_on)
     const struct bpf_insn code[] = {
         {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -256},
         {.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3},
-        {.code = BPF_LD | BPF_DW | BPF_IMM, .dst_reg = BPF_REG_2, .src_reg = BPF_PSEUDO_MAP_FD, .imm = array},
+        {.code = BPF_LD | BPF_DW | BPF_IMM,
+         .dst_reg = BPF_REG_2,
+         .src_reg = BPF_PSEUDO_MAP_FD,
+         .imm = array},
         {0},
         calls_on ? tail_call : skip,
         skip,
         {.code = BPF_JMP | BPF_EXIT},
     };
-    return bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, name, "GPL", code, sizeof(code) / sizeof(*code), NULL);
+    return bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, name, "GPL", code, sizeof(code) / sizeof(*code),
+                         NULL);
 }
 
 int main(int argc, char **argv)

@@ -146,7 +146,8 @@ static void *pace(void *packed)
                 memset(keep(malloc(size)), 1, size);
         }
         due += 1000000;
-        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &(struct timespec){due / 1000000000, due % 1000000000}, NULL);
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
+                        &(struct timespec){due / 1000000000, due % 1000000000}, NULL);
     }
     return NULL;
 }
@@ -234,9 +235,11 @@ static long call_library_malloc(void)
 
 FRAME static long map_memory(void)
 {
-    REPEAT(first) {
+    REPEAT(first)
+    {
         char *reserved = mmap(NULL, second, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-        char *block = mmap(reserved, second, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
+        char *block = mmap(reserved, second, PROT_READ | PROT_WRITE,
+                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
         munmap(mremap(block, second, 3 * second, MREMAP_MAYMOVE), 3 * second);
     }
     return keep(sbrk(second)) != (void *)-1;
@@ -251,14 +254,20 @@ static long rename_self(void)
 static long confine(void)
 {
 #define ALLOW(name)                                                                                \
-    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##name, 0, 1), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_##name, 0, 1),                                         \
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        ALLOW(read), ALLOW(write), ALLOW(brk), ALLOW(getrandom), ALLOW(exit_group),
+        ALLOW(read),
+        ALLOW(write),
+        ALLOW(brk),
+        ALLOW(getrandom),
+        ALLOW(exit_group),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
     };
     struct sock_fprog program = {sizeof(filter) / sizeof(*filter), filter};
-    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
+    return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) ||
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
 static long choose_next_pid(void)
@@ -286,29 +295,29 @@ static const struct {
     const char *name;
     long (*run)(void);
 } commands[] = {
-    {"alloc", alloc},            // COUNT SIZE
-    {"usable", usable}, // SIZE
-    {"leak", leak},              // COUNT SIZE
-    {"churn", start_churn},      // STEPS
+    {"alloc", alloc},       // COUNT SIZE
+    {"usable", usable},     // SIZE
+    {"leak", leak},         // COUNT SIZE
+    {"churn", start_churn}, // STEPS
     {"spin", start_spin},
-    {"storm", start_storm},      // LIBRARY
-    {"pace", start_pace},        // RATE SIZE
+    {"storm", start_storm}, // LIBRARY
+    {"pace", start_pace},   // RATE SIZE
     {"time-forks", start_timing_forks},
     {"trickle", trickle},
-    {"stop", stop},              // answers with the calls of those that were started
+    {"stop", stop}, // answers with the calls of those that were started
     {"fork", fork_child},
-    {"exec", exec_program},      // [PROGRAM]
+    {"exec", exec_program}, // [PROGRAM]
     {"thread-exec", exec_in_thread},
-    {"load", load},              // LIBRARY
-    {"call", call_library},      // COUNT SIZE
+    {"load", load},         // LIBRARY
+    {"call", call_library}, // COUNT SIZE
     {"call-mimalloc", call_library_malloc},
-    {"map", map_memory},         // COUNT SIZE
-    {"name", rename_self},       // NAME
+    {"map", map_memory},   // COUNT SIZE
+    {"name", rename_self}, // NAME
     {"confine", confine},
     {"next-pid", choose_next_pid}, // PID
-    {"rest", rest},              // MILLISECONDS
+    {"rest", rest},                // MILLISECONDS
     {"end-thread", end_thread},
-    {"quit", quit},              // [STATUS]
+    {"quit", quit}, // [STATUS]
 };
 
 static long obey(char *line)

@@ -23,7 +23,7 @@ static inline void close_fd(int *fd)
 
 // `item` is each `type *` in a GPtrArray.
 #define pointers_each(type, item, array)                                                           \
-    for (type *item, **item##_at = (type **)(array)->pdata;                                        \
+    for (type * item, **item##_at = (type **)(array)->pdata;                                       \
          item##_at && item##_at < (type **)(array)->pdata + (array)->len && (item = *item##_at);   \
          item##_at++)
 

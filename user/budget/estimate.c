@@ -138,8 +138,9 @@ static double dilation_by_sleeps(const struct batch *batch, double trap_ns)
     double sleeps = 0, length_ns = 0, overrun_ns = 0;
 
     table_each(struct lane, lane, batch->lanes) {
-        all = (struct seen){all.cpu_ns + lane->seen.cpu_ns, all.cost_ns + lane->seen.cost_ns,
-                            all.traps + lane->seen.traps, all.varied_traps + lane->seen.varied_traps};
+        all =
+            (struct seen){all.cpu_ns + lane->seen.cpu_ns, all.cost_ns + lane->seen.cost_ns,
+                          all.traps + lane->seen.traps, all.varied_traps + lane->seen.varied_traps};
         sleeps += lane->seen.traps ? lane->sleeps : 0;
     }
     table_each(struct window, window, batch->windows) {
@@ -236,7 +237,8 @@ static struct amount rate_of(const struct batch *batch, const struct sample *fir
     }
     double ratio = sum / batch->progress, windows = batch->active_windows;
     double residuals = squares - 2 * ratio * products + ratio * ratio * progress_squares;
-    double variance = windows > 1 ? fmax(residuals, 0) * windows / (windows - 1) : squares * STALE_DOUBT * STALE_DOUBT;
+    double variance = windows > 1 ? fmax(residuals, 0) * windows / (windows - 1)
+                                  : squares * STALE_DOUBT * STALE_DOUBT;
     struct amount amount = {sum, variance, fmax(sum - low, 0), fmax(high - sum, 0), true};
     return amount_scaled(amount, 1 / batch->progress);
 }
@@ -266,7 +268,8 @@ static GArray *measure_rates(const struct batch *batch, GArray *samples)
 static bool update_rates(Estimator *estimator, double trap_ns)
 {
     g_autoptr(GHashTable) lanes = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
-    g_autoptr(GHashTable) windows = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    g_autoptr(GHashTable) windows =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(GArray) ready = g_array_new(false, false, sizeof(struct sample));
     struct batch batch = {.lanes = lanes, .windows = windows};
     unsigned kept = 0;

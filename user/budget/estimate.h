@@ -14,7 +14,8 @@ struct sample {
 };
 
 typedef struct estimator Estimator;
-typedef void (*estimate_sink)(const struct count_key *row, const struct tally *tally, void *context);
+typedef void (*estimate_sink)(const struct count_key *row, const struct tally *tally,
+                              void *context);
 
 Estimator *estimator_new(void);
 void estimator_free(Estimator *estimator);

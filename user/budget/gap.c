@@ -6,7 +6,7 @@
 
 #include <math.h>
 
-#define RESTART 0.09 // that any code loses
+#define RESTART 0.09  // that any code loses
 #define EVICTION 0.02 // of the program's own time: a long stack walk empties caches too
 #define VARIED_SLOWDOWN 2.5
 #define VARIED_MOST 1.0 // that varied code loses, however long it runs
@@ -19,7 +19,8 @@
 // A program that keeps time by the clock loses no calls to the traps, if they take less than this.
 #define CATCHES_UP_BELOW 0.35
 
-// Inverts seen = gap + extra, where the extra starts at (slowdown - 1) * gap and levels off at `most`.
+// Inverts seen = gap + extra, where the extra starts at (slowdown - 1) * gap and levels off at
+// `most`.
 static double before_slowdown(double seen, double slowdown, double most)
 {
     if (slowdown <= 1)
@@ -32,15 +33,19 @@ struct gap gap_without_probes(struct seen seen, double trap_ns)
 {
     double between = fmax(seen.cpu_ns - seen.cost_ns, 0) / seen.traps;
     double variety = fmin(1, 2 * seen.varied_traps / seen.traps);
-    double restarted = between - RESTART * trap_ns - EVICTION * fmax(seen.cost_ns / seen.traps - trap_ns, 0);
+    double restarted =
+        between - RESTART * trap_ns - EVICTION * fmax(seen.cost_ns / seen.traps - trap_ns, 0);
     double resolved = (restarted + hypot(restarted, 2 * RESOLUTION * trap_ns)) / 2;
-    double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety, VARIED_MOST * trap_ns * variety);
+    double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety,
+                                    VARIED_MOST * trap_ns * variety);
     double doubt = TRAP_DOUBT * trap_ns + CORRECTION_DOUBT * fabs(between - likely);
     // Code can be varied between its calls and still make them all from one place.
     doubt += (1 - variety) * fmin(HIDDEN_SLOWDOWN * likely, VARIED_MOST * trap_ns);
     // Only a loop can call every few nanoseconds.
     double shortest = variety > 0.5 ? likely * likely / (likely + doubt) : likely - doubt;
-    double caught_up = seen.cost_ns < CATCHES_UP_BELOW * seen.cpu_ns ? seen.cost_ns / seen.traps : 0;
+    double caught_up =
+        seen.cost_ns < CATCHES_UP_BELOW * seen.cpu_ns ? seen.cost_ns / seen.traps : 0;
 
-    return (struct gap){fmax(likely, SHORTEST_GAP_NS), fmax(shortest, SHORTEST_GAP_NS), likely + doubt + caught_up};
+    return (struct gap){fmax(likely, SHORTEST_GAP_NS), fmax(shortest, SHORTEST_GAP_NS),
+                        likely + doubt + caught_up};
 }

@@ -11,7 +11,8 @@
 #include <sys/utsname.h>
 
 static const struct argp_option own_options[] = {
-    {"repair", FIRST_OWN_KEY, NULL, 0, "take out breakpoints that a tracer left behind when it was killed", 2},
+    {"repair", FIRST_OWN_KEY, NULL, 0,
+     "take out breakpoints that a tracer left behind when it was killed", 2},
     {0},
 };
 
@@ -20,7 +21,8 @@ static error_t parse_own(int key, G_GNUC_UNUSED char *text, struct argp_state *s
     struct options *options = state->input;
 
     if (key == ARGP_KEY_END && options->session.target.command)
-        argp_failure(state, EXIT_USAGE, 0, "doctor starts no program; start it yourself and give -p PID");
+        argp_failure(state, EXIT_USAGE, 0,
+                     "doctor starts no program; start it yourself and give -p PID");
     if (key != FIRST_OWN_KEY)
         return ARGP_ERR_UNKNOWN;
     options->repair = true;
@@ -32,8 +34,9 @@ static bool check_features(json_t *checks)
 {
     for (const struct feature *feature = features; feature->name; feature++) {
         bool present = feature->probe();
-        json_array_append_new(checks, json_pack("{sssbsbss*}", "name", feature->name, "ok", present, "required",
-                                                feature->required, "message", present ? NULL : feature->if_missing));
+        json_array_append_new(checks, json_pack("{sssbsbss*}", "name", feature->name, "ok", present,
+                                                "required", feature->required, "message",
+                                                present ? NULL : feature->if_missing));
         if (feature->required && !present)
             return false;
     }
@@ -45,10 +48,12 @@ static json_t *describe_file(const struct inspected_file *file)
     json_t *probes = json_array();
 
     array_each(struct inspected_site, site, file->sites)
-        json_array_append_new(probes, json_pack("{sssssIsbsb}", "function", site->function, "layer", site->layer,
-                                                "offset", (json_int_t)site->offset, "emulated", !site->stepped,
-                                                "breakpoint", site->has_breakpoint));
-    return json_pack("{ssss*sbso}", "path", file->path, "notice", file->gap, "repaired", file->repaired, "probes", probes);
+        json_array_append_new(probes,
+                              json_pack("{sssssIsbsb}", "function", site->function, "layer",
+                                        site->layer, "offset", (json_int_t)site->offset, "emulated",
+                                        !site->stepped, "breakpoint", site->has_breakpoint));
+    return json_pack("{ssss*sbso}", "path", file->path, "notice", file->gap, "repaired",
+                     file->repaired, "probes", probes);
 }
 
 static json_t *describe_processes(const GArray *processes)
@@ -59,7 +64,8 @@ static json_t *describe_processes(const GArray *processes)
         json_t *files = json_array();
         array_each(struct inspected_file, file, process->files)
             json_array_append_new(files, describe_file(file));
-        json_array_append_new(list, json_pack("{sissso}", "pid", process->pid, "comm", process->comm, "files", files));
+        json_array_append_new(list, json_pack("{sissso}", "pid", process->pid, "comm",
+                                              process->comm, "files", files));
     }
     return list;
 }
@@ -69,14 +75,20 @@ static void write_checks(FILE *out, const json_t *checks, enum format format)
     size_t index;
     json_t *check;
 
-    json_array_foreach(checks, index, check) {
+    json_array_foreach(checks, index, check)
+    {
         const char *name = json_string_value(json_object_get(check, "name"));
         const char *message = json_string_value(json_object_get(check, "message"));
         bool required = json_is_true(json_object_get(check, "required"));
         if (format == FORMAT_CSV)
-            fprintf(out, "%s,%s,%s,\"%s\"\n", name, message ? "false" : "true", required ? "true" : "false", message ? message : "");
+            fprintf(out, "%s,%s,%s,\"%s\"\n", name, message ? "false" : "true",
+                    required ? "true" : "false", message ? message : "");
         else
-            fprintf(out, "  %-12s %s%s\n", name, !message ? "ok" : required ? "MISSING: " : "no: ", message ? message : "");
+            fprintf(out, "  %-12s %s%s\n", name,
+                    !message   ? "ok"
+                    : required ? "MISSING: "
+                               : "no: ",
+                    message ? message : "");
     }
 }
 
@@ -86,15 +98,19 @@ static void write_file(FILE *out, const struct inspected_file *file, bool lists_
 
     array_each(struct inspected_site, site, file->sites)
         breakpoints += site->has_breakpoint;
-    fprintf(out, "  %s: %u probes%s\n", file->path, file->sites->len, file->repaired ? "; breakpoints that were left behind are now out" : "");
+    fprintf(out, "  %s: %u probes%s\n", file->path, file->sites->len,
+            file->repaired ? "; breakpoints that were left behind are now out" : "");
     if (breakpoints)
-        fprintf(out, "    %u have a breakpoint now: a tracer is running, or `doctor --repair` takes them out\n", breakpoints);
+        fprintf(out,
+                "    %u have a breakpoint now: a tracer is running, or `doctor --repair` takes "
+                "them out\n",
+                breakpoints);
     if (file->gap)
         fprintf(out, "    note: %s\n", file->gap);
     array_each(struct inspected_site, site, file->sites)
         if (lists_sites)
-            fprintf(out, "    0x%-8" PRIx64 " %-9s %s%s\n", site->offset, site->layer, site->function,
-                    site->stepped ? "  (single-stepped)" : "");
+            fprintf(out, "    0x%-8" PRIx64 " %-9s %s%s\n", site->offset, site->layer,
+                    site->function, site->stepped ? "  (single-stepped)" : "");
 }
 
 static void write_processes(FILE *out, const GArray *processes)
@@ -102,27 +118,32 @@ static void write_processes(FILE *out, const GArray *processes)
     array_each(struct inspected_process, process, processes) {
         fprintf(out, "\n%s  pid %d\n", process->comm, process->pid);
         if (!process->files->len)
-            fputs("  no allocator found: a stripped static program, a 32-bit one, or one with its own\n", out);
+            fputs("  no allocator found: a stripped static program, a 32-bit one, or one with its "
+                  "own\n",
+                  out);
         array_each(struct inspected_file, file, process->files)
             write_file(out, file, processes->len == 1);
     }
 }
 
-static void write_report(FILE *out, enum format format, bool is_ready, json_t *checks, const GArray *processes)
+static void write_report(FILE *out, enum format format, bool is_ready, json_t *checks,
+                         const GArray *processes)
 {
     struct utsname system;
 
     uname(&system);
     if (format == FORMAT_JSON) {
-        json_auto_t *report = json_pack("{sisssbsOso*}", "version", 1, "kernel", system.release, "ok", is_ready,
-                                        "checks", checks, "processes", processes ? describe_processes(processes) : NULL);
+        json_auto_t *report = json_pack("{sisssbsOso*}", "version", 1, "kernel", system.release,
+                                        "ok", is_ready, "checks", checks, "processes",
+                                        processes ? describe_processes(processes) : NULL);
         json_dumpf(report, out, JSON_COMPACT);
         fputc('\n', out);
     } else if (format == FORMAT_CSV) {
         fputs("name,ok,required,message\n", out);
         write_checks(out, checks, format);
     } else {
-        fprintf(out, "Linux %s: heapsnoop %s run here.\n", system.release, is_ready ? "can" : "cannot");
+        fprintf(out, "Linux %s: heapsnoop %s run here.\n", system.release,
+                is_ready ? "can" : "cannot");
         write_checks(out, checks, format);
         if (processes)
             write_processes(out, processes);
@@ -150,8 +171,11 @@ int command_doctor(int argc, char **argv)
     g_auto(Options) options = {0};
     g_autoptr(GError) error = NULL;
 
-    options_parse(&options, (struct argp){own_options, parse_own, .doc = "Show what this kernel and user allow and, "
-                                          "for a target, the probes that would be placed."}, false, argc, argv);
+    options_parse(&options,
+                  (struct argp){own_options, parse_own,
+                                .doc = "Show what this kernel and user allow and, "
+                                       "for a target, the probes that would be placed."},
+                  false, argc, argv);
     bool is_well = examine(&options, &error);
     if (error)
         complain("%s", error->message);

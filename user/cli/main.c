@@ -19,13 +19,15 @@ static const struct command {
 static void print_usage(FILE *out)
 {
     fputs("Usage: heapsnoop COMMAND [OPTION...] [-- PROGRAM [ARG...]]\n"
-          "Profile the allocations of running processes, with nothing installed in them.\n\n", out);
+          "Profile the allocations of running processes, with nothing installed in them.\n\n",
+          out);
     for (const struct command *command = commands; command->name; command++)
         fprintf(out, "  %-8s %s\n", command->name, command->answers);
     fputs("\n`heapsnoop COMMAND --help` lists the options. For example:\n"
           "  sudo heapsnoop top\n"
           "  sudo heapsnoop hist -p 1234 -d 10s\n"
-          "  sudo heapsnoop stacks --exact -- python3 app.py\n", out);
+          "  sudo heapsnoop stacks --exact -- python3 app.py\n",
+          out);
 }
 
 int main(int argc, char **argv)

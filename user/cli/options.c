@@ -55,7 +55,8 @@ static const struct argp_option tracing_options[] = {
     {0},
 };
 
-int options_choose(struct argp_state *state, const char *option, const char *text, const char *const *names)
+int options_choose(struct argp_state *state, const char *option, const char *text,
+                   const char *const *names)
 {
     for (int i = 0; names[i]; i++)
         if (!g_ascii_strcasecmp(text, names[i]))
@@ -84,7 +85,8 @@ static void add_pids(struct argp_state *state, struct target *target, const char
         if (**word)
             g_array_append_val(target->pids, (int){positive_number(state, "--pid", *word)});
     if (target->pids->len == before)
-        argp_failure(state, EXIT_USAGE, 0, "--pid: no pid was given; write one like 1234 or 1234,1240");
+        argp_failure(state, EXIT_USAGE, 0,
+                     "--pid: no pid was given; write one like 1234 or 1234,1240");
 }
 
 static void take_arguments(struct argp_state *state, struct target *target, char *first)
@@ -95,7 +97,9 @@ static void take_arguments(struct argp_state *state, struct target *target, char
     } else if (target->pids && g_ascii_isdigit(*first)) {
         add_pids(state, target, first);
     } else {
-        argp_failure(state, EXIT_USAGE, 0, "what is '%s'? Write `-p PID` for a process, or `-- PROGRAM` to start one", first);
+        argp_failure(state, EXIT_USAGE, 0,
+                     "what is '%s'? Write `-p PID` for a process, or `-- PROGRAM` to start one",
+                     first);
     }
 }
 
@@ -105,7 +109,9 @@ static void finish_common(struct argp_state *state, struct options *options)
     const char *extension = options->output ? strrchr(options->output, '.') : NULL;
 
     if ((target->pids != NULL) + (target->command != NULL) + target_is_open(target) > 1)
-        argp_failure(state, EXIT_USAGE, 0, "give one kind of target: -p, a program after --, or --comm, --cgroup and --container");
+        argp_failure(
+            state, EXIT_USAGE, 0,
+            "give one kind of target: -p, a program after --, or --comm, --cgroup and --container");
     if (state->quoted && !target->command)
         argp_failure(state, EXIT_USAGE, 0, "no program follows --; name one, or leave the -- out");
     for (int i = 0; extension && !options->has_format && format_names[i]; i++)
@@ -202,7 +208,9 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
         break;
     case KEY_MIN_SIZE:
     case KEY_MAX_SIZE:
-        parse_size(text, key == KEY_MIN_SIZE ? &options->session.min_size : &options->session.max_size, &error);
+        parse_size(text,
+                   key == KEY_MIN_SIZE ? &options->session.min_size : &options->session.max_size,
+                   &error);
         break;
     case 'n':
         options->view.top = positive_number(state, "--top", text);
@@ -219,7 +227,8 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
     default:
         return ARGP_ERR_UNKNOWN;
     }
-    for (const struct argp_option *option = tracing_options; error && (option->key || option->doc); option++)
+    for (const struct argp_option *option = tracing_options; error && (option->key || option->doc);
+         option++)
         if (option->key == key)
             argp_failure(state, EXIT_USAGE, 0, "--%s: %s", option->name, error->message);
     return 0;
@@ -239,13 +248,19 @@ void options_parse(struct options *options, struct argp own, bool traces, int ar
     static const struct argp common = {.options = common_options, .parser = parse_common};
     static const struct argp tracing = {.options = tracing_options, .parser = parse_tracing};
     static const struct argp_option none[] = {{0}};
-    const struct argp own_options = {.options = own.options ? own.options : none, .parser = own.parser};
-    const struct argp_child children[] = {{.argp = &common}, {.argp = &own_options}, {.argp = traces ? &tracing : NULL}, {0}};
-    const struct argp whole = {.parser = share_input, .args_doc = traces ? "[-- PROGRAM [ARG...]]" : NULL,
-                               .doc = own.doc, .children = children};
+    const struct argp own_options = {.options = own.options ? own.options : none,
+                                     .parser = own.parser};
+    const struct argp_child children[] = {
+        {.argp = &common}, {.argp = &own_options}, {.argp = traces ? &tracing : NULL}, {0}};
+    const struct argp whole = {.parser = share_input,
+                               .args_doc = traces ? "[-- PROGRAM [ARG...]]" : NULL,
+                               .doc = own.doc,
+                               .children = children};
 
     *options = (struct options){
-        .session = {.budget_pct = DEFAULT_BUDGET_PCT, .max_size = UINT64_MAX, .streams = {-1, -1, -1}},
+        .session = {.budget_pct = DEFAULT_BUDGET_PCT,
+                    .max_size = UINT64_MAX,
+                    .streams = {-1, -1, -1}},
         .view.is_first = true,
     };
     argp_err_exit_status = EXIT_USAGE;

@@ -17,7 +17,7 @@ struct options {
     struct view view;
     enum group group;
     enum format format;
-    const char *output; // or NULL
+    const char *output;         // or NULL
     int64_t duration, interval; // 0 if not given
     bool has_format, has_budget, is_exact;
     bool repair;
@@ -34,4 +34,5 @@ typedef struct options Options;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)
 
 // The index of `text` among `names`, which end with NULL.
-int options_choose(struct argp_state *state, const char *option, const char *text, const char *const *names);
+int options_choose(struct argp_state *state, const char *option, const char *text,
+                   const char *const *names);

@@ -17,7 +17,8 @@ bool output_open(Output *output, const char *path, GError **error)
         fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
     output->stream = fd < 0 ? NULL : fdopen(fd, "w");
     return output->stream ||
-           fail(error, "cannot write to %s: %s; give -o a path that can be written", path, g_strerror(errno));
+           fail(error, "cannot write to %s: %s; give -o a path that can be written", path,
+                g_strerror(errno));
 }
 
 FILE *output_stream(Output *output)
@@ -33,7 +34,8 @@ bool output_flush(Output *output, GError **error)
 {
     if (!fflush(output->stream) && !ferror(output->stream))
         return true;
-    return fail(error, "cannot write to %s: %s", output->path ? output->path : "standard output", g_strerror(errno));
+    return fail(error, "cannot write to %s: %s", output->path ? output->path : "standard output",
+                g_strerror(errno));
 }
 
 void output_close(Output *output)

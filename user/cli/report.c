@@ -11,7 +11,8 @@ static void (*const writers[])(FILE *out, const Profile *profile, const struct v
     [FORMAT_CSV] = view_csv,
 };
 
-static bool write_report(Run *run, struct options *options, History *history, Output *output, GError **error)
+static bool write_report(Run *run, struct options *options, History *history, Output *output,
+                         GError **error)
 {
     g_autoptr(Profile) period = run_snapshot(run);
 
@@ -43,15 +44,18 @@ static int report(struct options *options, GError **error)
         happening = run_wait(&run, -1);
         if (happening == RUN_SUSPEND)
             run_suspend(&run);
-        if ((happening == RUN_TICK || happening == RUN_OVER) && !write_report(&run, options, history, &output, error))
+        if ((happening == RUN_TICK || happening == RUN_OVER) &&
+            !write_report(&run, options, history, &output, error))
             return EXIT_FAILED;
     }
 
     const struct target *target = &options->session.target;
     int status = run_exit_status(&run);
-    if (status || run.has_measured || options->view.subject == SUBJECT_PROCESSES || !(target->pids || target->command))
+    if (status || run.has_measured || options->view.subject == SUBJECT_PROCESSES ||
+        !(target->pids || target->command))
         return status;
-    (void)fail(error, "no allocator found that could be probed; the report says why, and `heapsnoop top` still shows RSS");
+    (void)fail(error, "no allocator found that could be probed; the report says why, and "
+                      "`heapsnoop top` still shows RSS");
     return EXIT_FAILED;
 }
 

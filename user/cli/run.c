@@ -56,7 +56,8 @@ static void announce(const Run *run)
     pointers_each(struct process, process, profile->processes)
         array_each(struct notice, notice, process->notices)
             if (!target_is_everything(&options->session.target) && notices++ < MOST_EARLY_NOTICES)
-                complain("%s (pid %d): %s", process->about.comm, process->about.pid, notice->message);
+                complain("%s (pid %d): %s", process->about.comm, process->about.pid,
+                         notice->message);
 }
 
 bool run_start(Run *run, const struct options *options, GError **error)
@@ -84,7 +85,9 @@ static enum happening stop(Run *run)
 
 enum happening run_wait(Run *run, int input)
 {
-    struct pollfd sources[] = {{run->signals, POLLIN, 0}, {session_finished_fd(run->session), POLLIN, 0}, {input, POLLIN, 0}};
+    struct pollfd sources[] = {{run->signals, POLLIN, 0},
+                               {session_finished_fd(run->session), POLLIN, 0},
+                               {input, POLLIN, 0}};
     // The last interval ends with the run, not a moment before it.
     bool ticks = run->next_tick < run->end - run->options->interval / 10;
     struct timespec timeout = clock_until(ticks ? run->next_tick : run->end);
@@ -102,7 +105,8 @@ enum happening run_wait(Run *run, int input)
         return stop(run);
     if (!ticks || clock_now() < run->next_tick)
         return RUN_INPUT;
-    run->next_tick = MAX(run->next_tick, clock_now() - run->options->interval / 2) + run->options->interval;
+    run->next_tick =
+        MAX(run->next_tick, clock_now() - run->options->interval / 2) + run->options->interval;
     return RUN_TICK;
 }
 
@@ -120,7 +124,8 @@ Profile *run_snapshot(Run *run)
     pointers_each(struct process, process, profile->processes)
         run->has_measured |= process_is_measured(process);
     if (!profile->processes->len && !run->has_measured)
-        notices_add(profile->notices, "no_process", "no process has matched the target; `heapsnoop top` lists them");
+        notices_add(profile->notices, "no_process",
+                    "no process has matched the target; `heapsnoop top` lists them");
     return profile;
 }
 

@@ -4,7 +4,7 @@
 #include "cli/options.h"
 
 enum happening {
-    RUN_TICK,    // an interval has passed
+    RUN_TICK, // an interval has passed
     RUN_INPUT,
     RUN_RESIZED,
     RUN_SUSPEND, // Ctrl-Z: put the terminal in order, then call run_suspend()

@@ -52,7 +52,9 @@ static void capture_end(struct capture *capture, bool is_running)
     char buffer[65536];
     ssize_t got;
 
-    for (off_t at = 0; capture->fd >= 0 && !is_running && (got = pread(capture->fd, buffer, sizeof(buffer), at)) > 0; at += got)
+    for (off_t at = 0; capture->fd >= 0 && !is_running &&
+                       (got = pread(capture->fd, buffer, sizeof(buffer), at)) > 0;
+         at += got)
         fwrite(buffer, 1, got, stdout);
     if (capture->fd >= 0 && is_running)
         complain("the command is still running, and its output goes on to %s", capture->path);
@@ -134,11 +136,14 @@ static int run_full_screen(struct options *options)
 int command_top(int argc, char **argv)
 {
     g_auto(Options) options = {0};
-    options_parse(&options, (struct argp){.doc = "Show who allocates and grows right now: on the full screen "
-                                                 "at a terminal, else as plain frames."}, true, argc, argv);
+    options_parse(&options,
+                  (struct argp){.doc = "Show who allocates and grows right now: on the full screen "
+                                       "at a terminal, else as plain frames."},
+                  true, argc, argv);
     options.view.subject = SUBJECT_PROCESSES;
     if (options.format != FORMAT_TEXT)
         return run_report(&options);
     options.interval = options.interval ? options.interval : SECOND;
-    return !options.output && terminal_is_capable() ? run_full_screen(&options) : run_report(&options);
+    return !options.output && terminal_is_capable() ? run_full_screen(&options)
+                                                    : run_report(&options);
 }

@@ -39,12 +39,25 @@ static const x86_reg register_names[REG_NONE][5] = {
 };
 
 static const uint8_t ops[X86_INS_ENDING] = {
-    [X86_INS_MOV] = OP_MOVE,       [X86_INS_MOVABS] = OP_MOVE,     [X86_INS_LEA] = OP_ADDRESS,
-    [X86_INS_ADD] = OP_ADD,        [X86_INS_SUB] = OP_SUBTRACT,    [X86_INS_SHL] = OP_SHIFT_LEFT,
-    [X86_INS_SAL] = OP_SHIFT_LEFT, [X86_INS_CMP] = OP_COMPARE,     [X86_INS_PUSH] = OP_PUSH,
-    [X86_INS_POP] = OP_POP,        [X86_INS_NOP] = OP_NOTHING,     [X86_INS_ENDBR64] = OP_NOTHING,
-    [X86_INS_SYSCALL] = OP_SYSTEM_CALL, [X86_INS_CALL] = OP_CALL,      [X86_INS_JMP] = OP_JUMP,        [X86_INS_RET] = OP_STOP,
-    [X86_INS_UD2] = OP_STOP,       [X86_INS_HLT] = OP_STOP,        [X86_INS_INT3] = OP_STOP,
+    [X86_INS_MOV] = OP_MOVE,
+    [X86_INS_MOVABS] = OP_MOVE,
+    [X86_INS_LEA] = OP_ADDRESS,
+    [X86_INS_ADD] = OP_ADD,
+    [X86_INS_SUB] = OP_SUBTRACT,
+    [X86_INS_SHL] = OP_SHIFT_LEFT,
+    [X86_INS_SAL] = OP_SHIFT_LEFT,
+    [X86_INS_CMP] = OP_COMPARE,
+    [X86_INS_PUSH] = OP_PUSH,
+    [X86_INS_POP] = OP_POP,
+    [X86_INS_NOP] = OP_NOTHING,
+    [X86_INS_ENDBR64] = OP_NOTHING,
+    [X86_INS_SYSCALL] = OP_SYSTEM_CALL,
+    [X86_INS_CALL] = OP_CALL,
+    [X86_INS_JMP] = OP_JUMP,
+    [X86_INS_RET] = OP_STOP,
+    [X86_INS_UD2] = OP_STOP,
+    [X86_INS_HLT] = OP_STOP,
+    [X86_INS_INT3] = OP_STOP,
 };
 
 static const uint8_t conditions[X86_INS_ENDING] = {
@@ -147,7 +160,8 @@ bool decode(Decoder *decoder, uint64_t address, struct instruction *instruction)
 {
     uint64_t into = address - decoder->start;
     if (into >= decoder->length || decoder->length - into < MAX_INSTRUCTION_BYTES) {
-        decoder->length = image_read(decoder->image, address, decoder->bytes, sizeof(decoder->bytes));
+        decoder->length =
+            image_read(decoder->image, address, decoder->bytes, sizeof(decoder->bytes));
         decoder->start = address;
         into = 0;
     }
@@ -170,7 +184,8 @@ bool decode(Decoder *decoder, uint64_t address, struct instruction *instruction)
     if (instruction->op == OP_OTHER && cs_insn_group(decoder->handle, raw, CS_GRP_JUMP))
         instruction->op = OP_BRANCH;
     if (raw->id == X86_INS_XOR && instruction->to.kind == PLACE_REGISTER &&
-        instruction->from.kind == PLACE_REGISTER && instruction->to.base == instruction->from.base) {
+        instruction->from.kind == PLACE_REGISTER &&
+        instruction->to.base == instruction->from.base) {
         instruction->op = OP_MOVE;
         instruction->from = (struct place){PLACE_CONSTANT, REG_NONE, REG_NONE, .value = 0};
     }
@@ -212,7 +227,8 @@ GArray *decode_function(Decoder *decoder, struct range function)
     array_each(struct instruction, jump, code) {
         uint64_t landing = jump->to.value;
         if ((jump->op == OP_JUMP || jump->op == OP_BRANCH) && jump->to.kind == PLACE_CONSTANT &&
-            landing >= function.start && landing < function.end && !decode_is_boundary(code, landing))
+            landing >= function.start && landing < function.end &&
+            !decode_is_boundary(code, landing))
             return NULL;
     }
     return instruction.next == function.end ? g_steal_pointer(&code) : NULL;

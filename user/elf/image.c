@@ -39,8 +39,9 @@ Image *image_open(int fd, GError **error)
     if (pread(fd, &raw, sizeof(raw), 0) == sizeof(raw) && !memcmp(raw.e_ident, ELFMAG, SELFMAG) &&
         (raw.e_ident[EI_CLASS] != ELFCLASS64 || raw.e_shnum || !raw.e_shoff))
         image->elf = elf_begin(fd, ELF_C_READ, NULL);
-    if (!image->elf || !gelf_getehdr(image->elf, &header) || elf_getphdrnum(image->elf, &segments) ||
-        elf_getshdrnum(image->elf, &sections) || segments > MAX_SEGMENTS || sections > MAX_SECTIONS)
+    if (!image->elf || !gelf_getehdr(image->elf, &header) ||
+        elf_getphdrnum(image->elf, &segments) || elf_getshdrnum(image->elf, &sections) ||
+        segments > MAX_SEGMENTS || sections > MAX_SECTIONS)
         return (void)fail(error, "not a valid ELF file"), NULL;
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64)
         return (void)fail(error, "a 32-bit or foreign program"), NULL;

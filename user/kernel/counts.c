@@ -32,8 +32,8 @@ struct count_batch kernel_take_counts(Kernel *kernel)
 
     // It ends with ENOENT, having reached the end of the table.
     int status = bpf_map_lookup_and_delete_batch(
-        bpf_map__fd(side ? bpf->maps.counts_odd : bpf->maps.counts_even), NULL, &cursor, kernel->keys,
-        kernel->counts, &length, NULL);
+        bpf_map__fd(side ? bpf->maps.counts_odd : bpf->maps.counts_even), NULL, &cursor,
+        kernel->keys, kernel->counts, &length, NULL);
     if (status && status != -ENOENT)
         return (struct count_batch){0}; // they stay for the table's next turn
     bpf->bss->count_entries[side] = 0;

@@ -27,9 +27,11 @@ static bool has_capabilities(void)
 
 int features_empty_program(bool multi)
 {
-    const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K}, {.code = BPF_JMP | BPF_EXIT}};
+    const struct bpf_insn code[] = {{.code = BPF_ALU64 | BPF_MOV | BPF_K},
+                                    {.code = BPF_JMP | BPF_EXIT}};
     LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = multi ? UPROBE_MULTI : 0);
-    int program = bpf_prog_load(BPF_PROG_TYPE_KPROBE, "empty", "GPL", code, G_N_ELEMENTS(code), &options);
+    int program =
+        bpf_prog_load(BPF_PROG_TYPE_KPROBE, "empty", "GPL", code, G_N_ELEMENTS(code), &options);
     return MAX(program, -1);
 }
 

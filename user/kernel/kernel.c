@@ -12,7 +12,8 @@
 
 static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
 {
-    return level == LIBBPF_WARN && g_getenv("HEAPSNOOP_DEBUG") ? vfprintf(stderr, format, arguments) : 0;
+    return level == LIBBPF_WARN && g_getenv("HEAPSNOOP_DEBUG") ? vfprintf(stderr, format, arguments)
+                                                               : 0;
 }
 
 static void *view_array(const struct bpf_map *map, size_t size)
@@ -36,14 +37,16 @@ static bool load(Kernel *kernel, const struct settings *settings, bool multi, GE
         bpf_program__set_expected_attach_type(bpf->progs.on_allocation, UPROBE_MULTI);
     int status = heapsnoop_bpf__load(bpf);
     if (status)
-        return fail(error, "the kernel refused the BPF programs: %s; `heapsnoop doctor` checks what "
-                           "they need, and HEAPSNOOP_DEBUG=1 shows the kernel's log",
+        return fail(error,
+                    "the kernel refused the BPF programs: %s; `heapsnoop doctor` checks what "
+                    "they need, and HEAPSNOOP_DEBUG=1 shows the kernel's log",
                     g_strerror(-status));
 
     kernel->writers_size = settings->cpus * sizeof(struct count_writers);
     kernel->writers = view_array(bpf->maps.count_writers, kernel->writers_size);
     kernel->sites = view_array(bpf->maps.sites, SITES_SIZE);
-    return (kernel->writers && kernel->sites) || fail(error, "cannot map a BPF array: %s", g_strerror(errno));
+    return (kernel->writers && kernel->sites) ||
+           fail(error, "cannot map a BPF array: %s", g_strerror(errno));
 }
 
 #define ATTACH(bpf, name) (((bpf)->links.name = bpf_program__attach((bpf)->progs.name)) != NULL)

@@ -7,7 +7,8 @@
 #include <sys/mman.h>
 
 // Runs an iterator over one process, and gives the records that it writes.
-static GArray *iterate(const struct bpf_program *program, union bpf_iter_link_info task, size_t size)
+static GArray *iterate(const struct bpf_program *program, union bpf_iter_link_info task,
+                       size_t size)
 {
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &task, .iter_info_len = sizeof(task));
     auto_fd link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &options);
@@ -26,8 +27,8 @@ static GArray *iterate(const struct bpf_program *program, union bpf_iter_link_in
 
 bool kernel_enrol(Kernel *kernel, int pid, struct process_identity *identity)
 {
-    g_autoptr(GArray) found = iterate(kernel->bpf->progs.enrol,
-                                      (union bpf_iter_link_info){.task.tid = pid}, sizeof(*identity));
+    g_autoptr(GArray) found = iterate(
+        kernel->bpf->progs.enrol, (union bpf_iter_link_info){.task.tid = pid}, sizeof(*identity));
     if (found->len)
         *identity = g_array_index(found, struct process_identity, 0);
     return found->len;

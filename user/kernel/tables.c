@@ -11,8 +11,10 @@
 static bool put(const struct bpf_map *map, const void *key, const void *value)
 {
     int status;
-    for (int i = 0; (status = bpf_map_update_elem(bpf_map__fd(map), key, value, BPF_ANY)) == -ENOMEM &&
-                    i < REFILL_TRIES; i++)
+    for (int i = 0;
+         (status = bpf_map_update_elem(bpf_map__fd(map), key, value, BPF_ANY)) == -ENOMEM &&
+         i < REFILL_TRIES;
+         i++)
         g_usleep(REFILL_WAIT_US);
     return !status;
 }

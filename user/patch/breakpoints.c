@@ -41,7 +41,8 @@ void breakpoints_free(Breakpoints *breakpoints)
     g_free(breakpoints);
 }
 
-enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t address, uint8_t original)
+enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t address,
+                                    uint8_t original)
 {
     uint8_t byte;
     if (pread(breakpoints->memory, &byte, 1, (off_t)address) != 1)
@@ -64,7 +65,8 @@ void breakpoints_forget(Breakpoints *breakpoints, uint32_t file)
 }
 
 // It fails only when the process has gone, or where the kernel forbids it: `doctor` tells.
-static void write_byte(const Breakpoints *breakpoints, const struct breakpoint *breakpoint, uint8_t byte)
+static void write_byte(const Breakpoints *breakpoints, const struct breakpoint *breakpoint,
+                       uint8_t byte)
 {
     (void)!pwrite(breakpoints->memory, &byte, 1, (off_t)breakpoint->site.address);
 }

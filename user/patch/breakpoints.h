@@ -27,9 +27,10 @@ enum site_state {
 };
 
 // What the site's byte is now.
-enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t address, uint8_t original);
-// Takes charge of a site. It will be resumed only if `owned`: our link covers it, and the kernel was
-// seen to install it here or in the address space that this one was forked from.
+enum site_state breakpoints_inspect(const Breakpoints *breakpoints, uint64_t address,
+                                    uint8_t original);
+// Takes charge of a site. It will be resumed only if `owned`: our link covers it, and the kernel
+// was seen to install it here or in the address space that this one was forked from.
 void breakpoints_add(Breakpoints *breakpoints, uint32_t file, struct placed_site site, bool owned);
 void breakpoints_forget(Breakpoints *breakpoints, uint32_t file);
 

@@ -1,5 +1,6 @@
 // All tracers of a process share its breakpoint bytes, so instances of heapsnoop tell each other
-// what they are doing with them. Claims are host-wide, across namespaces, and end with their holder.
+// what they are doing with them. Claims are host-wide, across namespaces, and end with their
+// holder.
 #pragma once
 
 #include <stdbool.h>

@@ -72,7 +72,8 @@ uint64_t entry_site(struct planner *planner, uint64_t entry, struct signature si
     struct flow flow;
 
     flow_start(&flow, planner->image);
-    for (int i = 0; i < MAX_SLIDE && decode(planner->decoder, instruction.next, &instruction); i++) {
+    for (int i = 0; i < MAX_SLIDE && decode(planner->decoder, instruction.next, &instruction);
+         i++) {
         if (instruction.emulated && describe(&flow, signature, site) &&
             (instruction.address == entry || !is_reentered(planner, entry, instruction.address)))
             return instruction.address;
@@ -87,6 +88,8 @@ uint64_t entry_site(struct planner *planner, uint64_t entry, struct signature si
     instruction.next = entry;
     for (int i = 0; i < MAX_SLIDE && decode(planner->decoder, instruction.next, &instruction); i++)
         if (instruction.op != OP_NOTHING)
-            return instruction.op == OP_CALL || instruction.op == OP_SYSTEM_CALL ? 0 : instruction.address;
+            return instruction.op == OP_CALL || instruction.op == OP_SYSTEM_CALL
+                       ? 0
+                       : instruction.address;
     return 0;
 }

@@ -36,7 +36,8 @@ static struct value sum(struct value a, struct value b)
     const struct {
         enum reg reg;
         int scale;
-    } terms[] = {{a.is.index, a.is.scale}, {b.is.index, b.is.scale}, {a.is.base, 1}, {b.is.base, 1}};
+    } terms[] = {
+        {a.is.index, a.is.scale}, {b.is.index, b.is.scale}, {a.is.base, 1}, {b.is.base, 1}};
 
     if (value_equal(b, constant(0)))
         return a;
@@ -128,7 +129,8 @@ void flow_start(struct flow *flow, Image *image)
 // What an instruction leaves in its first operand.
 static struct value result_of(const struct flow *flow, const struct instruction *instruction)
 {
-    struct value to = flow_value(flow, &instruction->to), from = flow_value(flow, &instruction->from);
+    struct value to = flow_value(flow, &instruction->to),
+                 from = flow_value(flow, &instruction->from);
     struct value result = unknown;
 
     if (instruction->op == OP_MOVE)
@@ -155,7 +157,9 @@ void flow_step(struct flow *flow, const struct instruction *instruction)
 {
     const struct place *to = &instruction->to;
     struct value result = result_of(flow, instruction), stack = flow->registers[REG_STACK];
-    uint32_t lost = instruction->op == OP_CALL || instruction->op == OP_SYSTEM_CALL ? CALL_CLOBBERS : instruction->writes;
+    uint32_t lost = instruction->op == OP_CALL || instruction->op == OP_SYSTEM_CALL
+                        ? CALL_CLOBBERS
+                        : instruction->writes;
 
     if (instruction->op == OP_PUSH)
         store(flow, sum(stack, constant(-8)), flow_value(flow, to));

@@ -20,7 +20,8 @@ static bool is_sought(const struct table_call *call, uint64_t address, struct va
 {
     if (call->address)
         return address == call->address;
-    return call->pointer.known ? value_equal(pointer, call->pointer) : value_is_fixed(pointer, true);
+    return call->pointer.known ? value_equal(pointer, call->pointer)
+                               : value_is_fixed(pointer, true);
 }
 
 bool guard_find_call(struct planner *planner, struct flow *flow, uint64_t address,
@@ -33,7 +34,8 @@ bool guard_find_call(struct planner *planner, struct flow *flow, uint64_t addres
     struct instruction instruction;
     int open_count = 0;
 
-    for (int i = 0; i < MAX_PATH_INSTRUCTIONS && decode(planner->decoder, address, &instruction); i++) {
+    for (int i = 0; i < MAX_PATH_INSTRUCTIONS && decode(planner->decoder, address, &instruction);
+         i++) {
         bool indirect = (instruction.op == OP_CALL || instruction.op == OP_JUMP) &&
                         instruction.to.kind != PLACE_CONSTANT;
         struct value pointer = flow_value(flow, &instruction.to);
@@ -42,7 +44,8 @@ bool guard_find_call(struct planner *planner, struct flow *flow, uint64_t addres
             *call = (struct table_call){pointer, address, false};
             return true;
         }
-        call->in_doubt |= indirect && !value_is_fixed(pointer, true) && !value_is_fixed(pointer, false);
+        call->in_doubt |=
+            indirect && !value_is_fixed(pointer, true) && !value_is_fixed(pointer, false);
         if (indirect || instruction.op == OP_CALL || instruction.op == OP_STOP) {
             if (!open_count--)
                 return false;
@@ -140,7 +143,8 @@ static bool is_at(struct fact fact, const struct place *place)
 }
 
 // Carries a fact over an instruction. False if the instruction ends it.
-static bool survives(struct planner *planner, struct fact *fact, const struct instruction *instruction)
+static bool survives(struct planner *planner, struct fact *fact,
+                     const struct instruction *instruction)
 {
     struct flow flow;
 
@@ -196,6 +200,7 @@ bool guard_follow(struct planner *planner, const struct instruction *mention, GA
     if (fact_of(&mention->to, &first))
         learn(&tracking, first, mention->next);
     for (const struct fact *fact; (fact = g_queue_pop_head(&tracking.waiting));)
-        followed &= planner->followed++ < MAX_FOLLOWED && advance(planner, &tracking, *fact, guards);
+        followed &=
+            planner->followed++ < MAX_FOLLOWED && advance(planner, &tracking, *fact, guards);
     return followed;
 }

@@ -125,7 +125,8 @@ static char *find_prefix(Image *image, const struct allocator *allocator)
     if (allocator->prefix)
         return image_find(image, allocator->marker) ? g_strdup(allocator->prefix) : NULL;
     array_each(struct symbol, symbol, image_symbols(image))
-        if (symbol->defined && symbol->is_function && strnlen(symbol->name, MAX_PREFIX) < MAX_PREFIX &&
+        if (symbol->defined && symbol->is_function &&
+            strnlen(symbol->name, MAX_PREFIX) < MAX_PREFIX &&
             g_str_has_suffix(symbol->name, allocator->marker)) {
             g_autofree char *prefix =
                 g_strndup(symbol->name, strlen(symbol->name) - strlen(allocator->marker));
@@ -152,7 +153,8 @@ static void collect(struct planner *planner, GArray *entries, enum layer layer, 
         const struct symbol *symbol = image_find(planner->image, name);
         if (!symbol || !symbol->is_function)
             continue;
-        struct entry entry = {entry_resolve(planner, symbol->address), symbol->name, function, layer};
+        struct entry entry = {entry_resolve(planner, symbol->address), symbol->name, function,
+                              layer};
         if (!entry_at(entries, entry.address))
             g_array_append_val(entries, entry);
     }
@@ -256,14 +258,16 @@ static void add_mapping_sites(struct planner *planner, bool is_libc)
     };
 
     // tcmalloc has these too, and makes the system calls itself. Others' would be wrappers.
-    if (!is_libc && (!(planner->plan->layers & LAYER_BIT(LAYER_TCMALLOC)) || image_imports(planner->image, "dlsym")))
+    if (!is_libc && (!(planner->plan->layers & LAYER_BIT(LAYER_TCMALLOC)) ||
+                     image_imports(planner->image, "dlsym")))
         return;
     for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
         const struct symbol *symbol = image_find(planner->image, functions[i].name);
         struct site site;
         if (!symbol || !symbol->is_function)
             continue;
-        uint64_t address = entry_site(planner, entry_resolve(planner, symbol->address), functions[i].signature, &site);
+        uint64_t address = entry_site(planner, entry_resolve(planner, symbol->address),
+                                      functions[i].signature, &site);
         site.layer = LAYER_MMAP;
         site.flags = functions[i].flags;
         planner_add_site(planner, address, functions[i].name, site);
@@ -275,8 +279,9 @@ static bool is_wrapper(struct planner *planner)
 {
     if (!image_imports(planner->image, "dlsym") && !image_imports(planner->image, "__libc_malloc"))
         return false;
-    planner->plan->gap = "its malloc is not one that heapsnoop knows: only the calls that it passes "
-                         "on to the C library are counted";
+    planner->plan->gap =
+        "its malloc is not one that heapsnoop knows: only the calls that it passes "
+        "on to the C library are counted";
     return true;
 }
 

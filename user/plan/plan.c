@@ -72,8 +72,9 @@ static void note_foreign_heap(Image *image, struct plan *plan)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(foreign_heaps); i++) {
         GElf_Shdr header;
-        if (foreign_heaps[i].section ? image_section(image, foreign_heaps[i].section, &header) != NULL
-                                     : image_find(image, foreign_heaps[i].symbol) != NULL) {
+        if (foreign_heaps[i].section
+                ? image_section(image, foreign_heaps[i].section, &header) != NULL
+                : image_find(image, foreign_heaps[i].symbol) != NULL) {
             plan->runtime = foreign_heaps[i].runtime;
             plan->gap = foreign_heaps[i].gap;
         }

@@ -42,7 +42,8 @@ uint64_t entry_resolve(struct planner *planner, uint64_t entry);
 
 // reach.c: the calls, as struct instruction, that the code at `entry` makes before it returns, and
 // in `reached` those of `entries` (uint64_t) that it jumps to, where the search stops.
-GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entries, GArray *reached);
+GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entries,
+                    GArray *reached);
 // reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
 

@@ -45,8 +45,9 @@ static uint64_t find_table(struct planner *planner, const char *public_malloc)
     struct flow flow;
 
     flow_start(&flow, planner->image);
-    return symbol && guard_find_call(planner, &flow, symbol->address, &call) ? call.pointer.is.constant
-                                                                             : 0;
+    return symbol && guard_find_call(planner, &flow, symbol->address, &call)
+               ? call.pointer.is.constant
+               : 0;
 }
 
 // From the file and not the process, where a hook may have taken its place.
@@ -138,7 +139,8 @@ static void study_mention(const struct hunt *hunt, uint64_t mention, GArray *gua
     // The zeros that end the padding before a function also read as a way to it.
     if (!instruction && mention + sizeof(uint32_t) == hunt->function)
         return;
-    if (!instruction || (names(instruction, hunt->function) && !guard_follow(planner, instruction, guards)))
+    if (!instruction ||
+        (names(instruction, hunt->function) && !guard_follow(planner, instruction, guards)))
         ++*hunt->unresolved;
     else if (instruction->op == OP_CALL && (uint64_t)instruction->to.value == hunt->function)
         g_array_append_val(calls, *instruction);
@@ -219,19 +221,23 @@ void plan_pymalloc(struct planner *planner)
 
     planner->plan->runtime = runtime_name(planner->image);
     if (!object_malloc || !memory_malloc || object_malloc == raw_malloc) {
-        planner->plan->gap = "this Python has no pymalloc that heapsnoop can find (a debug build, or "
-                             "older than 3.4): objects are counted only with PYTHONMALLOC=malloc";
+        planner->plan->gap =
+            "this Python has no pymalloc that heapsnoop can find (a debug build, or "
+            "older than 3.4): objects are counted only with PYTHONMALLOC=malloc";
         return;
     }
-    // Only free-threaded builds give the domains a function each, and there mimalloc takes all sizes.
+    // Only free-threaded builds give the domains a function each, and there mimalloc takes all
+    // sizes.
     enum layer layer = object_malloc == memory_malloc ? LAYER_PYMALLOC : LAYER_MIMALLOC;
     plan_domain(planner, "PyObject", object_table, layer, &unresolved);
     if (object_malloc != memory_malloc)
         plan_domain(planner, "PyMem", memory_table, layer, &unresolved);
     if (unresolved) {
-        g_autofree char *gap = g_strdup_printf(
-            "%d inlined copies of Python's allocator could not be resolved, so counts are short; run "
-            "the program with PYTHONMALLOC=malloc for whole ones", unresolved);
+        g_autofree char *gap =
+            g_strdup_printf("%d inlined copies of Python's allocator could not be resolved, so "
+                            "counts are short; run "
+                            "the program with PYTHONMALLOC=malloc for whole ones",
+                            unresolved);
         planner->plan->gap = g_intern_string(gap);
     }
 }

@@ -263,7 +263,7 @@ bool cgroup_members(const char *directory, GArray *pids)
 
         g_auto(GStrv) lines = read_lines(path, "cgroup.procs");
         for (char **line = lines; *line; line++) {
-            int pid = atoi(*line);
+            int pid = (int)strtol(*line, NULL, 10);
             if (pid > 0) // 0 stands for a process outside our PID namespace
                 g_array_append_val(pids, pid);
         }

@@ -106,7 +106,8 @@ bool proc_namespace_is_initial(uint32_t inode)
 
 int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path)
 {
-    g_autofree char *link = g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start, end);
+    g_autofree char *link =
+        g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start, end);
     // A device can be mapped too, and merely opening one may set it going.
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
     struct stat status;
@@ -147,7 +148,8 @@ GArray *proc_link_map(int pid, uint64_t debug_slot)
         !read_memory(memory, debug_address, &debug, sizeof(debug)))
         return biases;
     struct link_map object = {.l_next = debug.r_map};
-    while (biases->len < MAX_LOADED_OBJECTS && read_memory(memory, object.l_next, &object, sizeof(object)))
+    while (biases->len < MAX_LOADED_OBJECTS &&
+           read_memory(memory, object.l_next, &object, sizeof(object)))
         g_array_append_val(biases, object.l_addr);
     return biases;
 }

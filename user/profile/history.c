@@ -47,7 +47,8 @@ static void carry_rss(struct about *now, const struct process *before, double se
     if (now->rss < 0)
         return;
     for (int i = 0; i < TREND_POINTS; i++)
-        now->recent_rss[i] = i + 1 < TREND_POINTS && before->seconds ? old->recent_rss[i + 1] : now->rss;
+        now->recent_rss[i] =
+            i + 1 < TREND_POINTS && before->seconds ? old->recent_rss[i + 1] : now->rss;
     if (!isnan(old->rss_growth) && !isnan(now->rss_growth) && seconds > 0) {
         double weight = seconds / (seconds + fmin(before->seconds, GROWTH_MEMORY_S));
         now->rss_growth = old->rss_growth + weight * (now->rss_growth - old->rss_growth);

@@ -69,19 +69,16 @@ static struct size_class pymalloc_class(uint64_t size)
     return class;
 }
 
-// tcmalloc merges classes at start-up, by page size and version; musl's depend on the slot's offset.
+// tcmalloc merges classes at start-up, by page size and version; musl's depend on the slot's
+// offset.
 static const struct {
     const char *name;
     struct size_class (*class_of)(uint64_t size);
 } layers[LAYER_COUNT] = {
-    [LAYER_GLIBC] = {"glibc", glibc_class},
-    [LAYER_MUSL] = {"musl", NULL},
-    [LAYER_JEMALLOC] = {"jemalloc", quartered},
-    [LAYER_TCMALLOC] = {"tcmalloc", NULL},
-    [LAYER_MIMALLOC] = {"mimalloc", mimalloc_class},
-    [LAYER_MALLOC] = {"malloc", NULL},
-    [LAYER_PYMALLOC] = {"pymalloc", pymalloc_class},
-    [LAYER_MMAP] = {"mmap", NULL},
+    [LAYER_GLIBC] = {"glibc", glibc_class},          [LAYER_MUSL] = {"musl", NULL},
+    [LAYER_JEMALLOC] = {"jemalloc", quartered},      [LAYER_TCMALLOC] = {"tcmalloc", NULL},
+    [LAYER_MIMALLOC] = {"mimalloc", mimalloc_class}, [LAYER_MALLOC] = {"malloc", NULL},
+    [LAYER_PYMALLOC] = {"pymalloc", pymalloc_class}, [LAYER_MMAP] = {"mmap", NULL},
 };
 
 const char *layer_name(enum layer layer)

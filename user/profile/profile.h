@@ -12,7 +12,7 @@
 struct frame {
     const char *function; // "module+0x1f" where there is no symbol
     const char *module;
-    uint64_t offset;      // in the module's file, inside the call instruction
+    uint64_t offset;       // in the module's file, inside the call instruction
     uint64_t displacement; // from the function's start
     bool named;
 };
@@ -48,10 +48,10 @@ struct about {
     const char *runtime;   // or NULL
     uint32_t layers;       // the LAYER_BITs of its allocators
     bool ended;
-    int64_t rss;       // -1 if it is not known
-    double rss_growth; // bytes a minute, or NAN
+    int64_t rss;                      // -1 if it is not known
+    double rss_growth;                // bytes a minute, or NAN
     int64_t recent_rss[TREND_POINTS]; // oldest first; kept by the live view alone
-    uint64_t memory_limit; // 0 if there is none
+    uint64_t memory_limit;            // 0 if there is none
 };
 
 // A process, or a group of them.
@@ -85,7 +85,7 @@ typedef struct profile {
     enum group group;
     double budget_pct; // 0 for none
     double seconds;
-    int64_t timestamp_us; // of its end, since the epoch
+    int64_t timestamp_us;           // of its end, since the epoch
     struct amount lost[LOSS_COUNT]; // only those that belong to no process
     GArray *notices;
 } Profile;

@@ -124,7 +124,8 @@ static bool copy_stack(Namer *namer, uint64_t id, struct stack_record *copy)
     if (!record)
         record = g_hash_table_lookup(namer->old_stacks, &id);
     if (record)
-        memcpy(copy, record, offsetof(struct stack_record, frames) + record->depth * sizeof(uint64_t));
+        memcpy(copy, record,
+               offsetof(struct stack_record, frames) + record->depth * sizeof(uint64_t));
     return record;
 }
 
@@ -156,7 +157,8 @@ struct backtrace *namer_backtrace(Namer *namer, uint64_t stack)
         return NULL;
 
     LOCK(&namer->files_mutex);
-    struct backtrace *backtrace = g_atomic_rc_box_alloc(sizeof(*backtrace) + record.depth * sizeof(void *));
+    struct backtrace *backtrace =
+        g_atomic_rc_box_alloc(sizeof(*backtrace) + record.depth * sizeof(void *));
     backtrace->cut = record.cut;
     backtrace->depth = record.depth;
     for (unsigned i = 0; i < record.depth; i++)

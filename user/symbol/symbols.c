@@ -88,7 +88,8 @@ char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displaceme
     if (!count)
         return NULL;
 
-    const struct function *function = &functions[count_before(symbols, functions[count - 1].offset)];
+    const struct function *function =
+        &functions[count_before(symbols, functions[count - 1].offset)];
     *displacement = offset - function->offset;
     if (*displacement >= function->size)
         return NULL;

@@ -66,7 +66,10 @@ Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError 
         return NULL;
 
     Collector *collector = g_new0(Collector, 1);
-    *collector = (Collector){.kernel = kernel, .ledger = ledger, .namer = namer, .calibration = calibration,
+    *collector = (Collector){.kernel = kernel,
+                             .ledger = ledger,
+                             .namer = namer,
+                             .calibration = calibration,
                              .next_settle = clock_now() + SETTLE_EVERY};
     collector->stacks = kernel_ring(kernel, RING_STACKS, on_stack, collector);
     collector->worker = worker_start("collector", collector->stacks, -1, take_turn, collector);

@@ -84,7 +84,8 @@ bool files_is_unchanged(Files *files, const struct known_file *file)
 {
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
     auto_fd again = open(path, O_RDONLY | O_CLOEXEC);
-    return !was_rewritten(file) && again >= 0 && kernel_inode_of(files->kernel, again) == file->inode;
+    return !was_rewritten(file) && again >= 0 &&
+           kernel_inode_of(files->kernel, again) == file->inode;
 }
 
 static void read_linkage(struct known_file *file, const Image *image)
@@ -112,7 +113,8 @@ static void store_sites(Files *files, struct known_file *file)
         site->place.file = file->record.id;
         file->offsets[i] = site->place.at;
         if (!kernel_add_site(files->kernel, site, &file->cookies[i])) {
-            file->plan->gap = "there is no room for more probes, so counts are short; name a target";
+            file->plan->gap =
+                "there is no room for more probes, so counts are short; name a target";
             g_array_set_size(sites, i);
         }
     }
@@ -133,7 +135,8 @@ static void study(Files *files, struct known_file *file)
         read_linkage(file, image);
         // A library that takes malloc's place is allocator through and through, but for tcmalloc,
         // through which the program's own sbrk passes too.
-        if (file->plan->interposes && !file->debug_slot && !(file->plan->layers & LAYER_BIT(LAYER_TCMALLOC)))
+        if (file->plan->interposes && !file->debug_slot &&
+            !(file->plan->layers & LAYER_BIT(LAYER_TCMALLOC)))
             file->record.rule_flags = RULE_ALLOCATOR;
         store_sites(files, file);
         // Even with no stacks asked for, an allocator's own mappings are known by their stacks.

@@ -75,7 +75,8 @@ static bool rival_claims(const Governor *governor, const struct ward *ward, enum
     return claim_held_by_other(governor->claims, claim, ward->identity.tgid);
 }
 
-static void set_claim(const Governor *governor, const struct ward *ward, enum claim claim, bool held)
+static void set_claim(const Governor *governor, const struct ward *ward, enum claim claim,
+                      bool held)
 {
     if (held)
         claim_take(governor->claims, claim, ward->identity.tgid);
@@ -108,7 +109,8 @@ static bool pause_if_free(Governor *governor, struct ward *ward, bool all)
     return is_puzzled;
 }
 
-// Any new link arms a paused process again. If pausing does not help, the sites are not in our charge.
+// Any new link arms a paused process again. If pausing does not help, the sites are not in our
+// charge.
 static void handle_stray_traps(Governor *governor, struct ward *ward)
 {
     if (pause_if_free(governor, ward, false) && ++ward->strays >= STRAYS_BEFORE_COMPLAINT) {
@@ -153,7 +155,8 @@ static void open_window(Governor *governor, struct ward *ward)
     } else {
         // Two instances share one budget.
         ward->schedule.rate = governor->budget * SPENDING_SHARE / (rival_is_hot ? 2 : 1);
-        // Before too, or traps on the first sites while the last are being armed would raise an alert.
+        // Before too, or traps on the first sites while the last are being armed would raise an
+        // alert.
         steer(governor, ward, COMMAND_ALLOW, WINDOW_COST_LIMIT);
         // Another instance pauses sites of its own choosing, and may have been killed since.
         breakpoints_resume(ward->breakpoints, rival_is_hot || ward->had_rival);
@@ -358,8 +361,8 @@ void governor_release(Governor *governor, uint32_t process)
     g_hash_table_remove(governor->wards, GUINT_TO_POINTER(process));
 }
 
-enum placement governor_place(Governor *governor, uint32_t process, uint32_t file, const GArray *sites,
-                              enum cover cover, bool pausable)
+enum placement governor_place(Governor *governor, uint32_t process, uint32_t file,
+                              const GArray *sites, enum cover cover, bool pausable)
 {
     LOCK(&governor->mutex);
     struct ward *ward = find_ward(governor, process);
@@ -371,7 +374,8 @@ enum placement governor_place(Governor *governor, uint32_t process, uint32_t fil
     bool may_be_paused = cover == COVER_INHERITED || rival_claims(governor, ward, CLAIM_HOT);
     breakpoints_forget(ward->breakpoints, file);
     array_each(struct placed_site, site, sites) {
-        enum site_state state = breakpoints_inspect(ward->breakpoints, site->address, site->original);
+        enum site_state state =
+            breakpoints_inspect(ward->breakpoints, site->address, site->original);
         bool owned = cover != COVER_NONE &&
                      (state == SITE_ARMED || (state == SITE_PAUSED && may_be_paused && pausable));
         if (pausable && (owned || state == SITE_ARMED))

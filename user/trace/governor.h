@@ -11,7 +11,8 @@ typedef struct governor Governor;
 typedef void (*governor_complaint)(uint32_t process, void *context);
 
 // With a `budget` (a share of one CPU) of 0, processes are paused only when they are muted.
-Governor *governor_start(Kernel *kernel, double budget, governor_complaint complaint, void *context);
+Governor *governor_start(Kernel *kernel, double budget, governor_complaint complaint,
+                         void *context);
 void governor_stop(Governor *governor);
 
 // Before any probe is placed in the process, and before its mappings are listed.
@@ -21,7 +22,8 @@ void governor_release(Governor *governor, uint32_t process);
 enum cover {
     COVER_NONE,      // no link of ours covers the sites in this process
     COVER_LINKED,    // one does
-    COVER_INHERITED, // and the kernel was seen to install them in the process that this is a fork of
+    COVER_INHERITED, // and the kernel was seen to install them in the process that this is a fork
+                     // of
 };
 
 enum placement {
@@ -31,8 +33,8 @@ enum placement {
 };
 
 // Checks a file's sites (struct placed_site) in a process, and takes charge of them if `pausable`.
-enum placement governor_place(Governor *governor, uint32_t process, uint32_t file, const GArray *sites,
-                              enum cover cover, bool pausable);
+enum placement governor_place(Governor *governor, uint32_t process, uint32_t file,
+                              const GArray *sites, enum cover cover, bool pausable);
 // Must be called before the link on the file closes.
 void governor_retire(Governor *governor, uint32_t process, uint32_t file);
 

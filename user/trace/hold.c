@@ -13,24 +13,27 @@
 #include <sys/wait.h>
 
 // Without TRACESYSGOOD, our death would send the process a real SIGTRAP.
-#define OPTIONS (PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK)
+#define OPTIONS                                                                                    \
+    (PTRACE_O_TRACESYSGOOD | PTRACE_O_TRACEEXEC | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK)
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define LOADER_WAIT_LIMIT (5 * G_TIME_SPAN_SECOND)
 
 // A program that waits like this has finished starting. Some of these would also fail with EINTR
 // under ptrace, for a signal that is otherwise ignored.
 static const long waiting_calls[] = {
-    SYS_poll,       SYS_ppoll,           SYS_select,       SYS_pselect6,     SYS_epoll_wait,
-    SYS_epoll_pwait, SYS_epoll_pwait2,   SYS_nanosleep,    SYS_clock_nanosleep, SYS_pause,
-    SYS_accept,     SYS_accept4,         SYS_setsockopt,   SYS_rt_sigtimedwait, SYS_semop,
-    SYS_semtimedop, SYS_io_getevents,    SYS_io_uring_enter,
+    SYS_poll,        SYS_ppoll,        SYS_select,         SYS_pselect6,        SYS_epoll_wait,
+    SYS_epoll_pwait, SYS_epoll_pwait2, SYS_nanosleep,      SYS_clock_nanosleep, SYS_pause,
+    SYS_accept,      SYS_accept4,      SYS_setsockopt,     SYS_rt_sigtimedwait, SYS_semop,
+    SYS_semtimedop,  SYS_io_getevents, SYS_io_uring_enter,
 };
 
 // What a dynamic loader does before any of the program's own code runs.
 static const long loader_calls[] = {
-    SYS_brk,  SYS_mmap,    SYS_munmap, SYS_open,       SYS_openat, SYS_access,   SYS_faccessat,
-    SYS_read, SYS_pread64, SYS_fstat,  SYS_newfstatat, SYS_close,  SYS_readlink, SYS_readlinkat,
-    SYS_fcntl, SYS_getcwd, SYS_uname,  SYS_arch_prctl, SYS_set_tid_address, SYS_execve,
+    SYS_brk,      SYS_mmap,       SYS_munmap,          SYS_open,
+    SYS_openat,   SYS_access,     SYS_faccessat,       SYS_read,
+    SYS_pread64,  SYS_fstat,      SYS_newfstatat,      SYS_close,
+    SYS_readlink, SYS_readlinkat, SYS_fcntl,           SYS_getcwd,
+    SYS_uname,    SYS_arch_prctl, SYS_set_tid_address, SYS_execve,
 };
 
 struct held {
@@ -50,7 +53,12 @@ struct hold {
 
     GMutex mutex;
     GCond changed;
-    enum { STARTING, REFUSED, SEIZED, LOADED } stage;
+    enum {
+        STARTING,
+        REFUSED,
+        SEIZED,
+        LOADED
+    } stage;
 };
 
 static void reach_stage(Hold *hold, int stage)
@@ -99,7 +107,9 @@ static enum verdict at_system_call(Hold *hold, int pid, struct held *held)
     // A debugger or a leak checker is about to trace one of them.
     if (number == SYS_ptrace || (number == SYS_prctl && call.entry.args[0] == PR_SET_PTRACER))
         return LET_ALL_GO;
-    return !held->calls_left-- || is_among(waiting_calls, G_N_ELEMENTS(waiting_calls), number) ? LET_GO : KEEP;
+    return !held->calls_left-- || is_among(waiting_calls, G_N_ELEMENTS(waiting_calls), number)
+               ? LET_GO
+               : KEEP;
 }
 
 static bool stops_job(int signal)
@@ -188,7 +198,11 @@ Hold *hold_start(int pid, unsigned patience, hold_callback settle, void *context
 {
     Hold *hold = g_new0(Hold, 1);
 
-    *hold = (Hold){.first = pid, .patience = patience, .settle = settle, .context = context, .exit_status = -1};
+    *hold = (Hold){.first = pid,
+                   .patience = patience,
+                   .settle = settle,
+                   .context = context,
+                   .exit_status = -1};
     hold->held = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_hash_table_insert(hold->held, GINT_TO_POINTER(pid), g_new0(struct held, 1));
     if (pthread_create(&hold->thread, NULL, run, hold))

@@ -26,10 +26,10 @@ static unsigned list_sites(const struct known_file *file, const struct code_mapp
     g_array_set_size(sites, 0);
     array_each(struct planned_site, planned, file->plan->sites) {
         uint64_t address = mapping->start - mapping->offset + planned->site.place.at;
-        struct inspected_site site = {
-            text_name(planned->function), layer_name(planned->site.layer), planned->site.place.at,
-            planned->site.flags & SITE_STEPPED,
-            breakpoints_inspect(memory, address, planned->first_byte) == SITE_ARMED};
+        struct inspected_site site = {text_name(planned->function), layer_name(planned->site.layer),
+                                      planned->site.place.at, planned->site.flags & SITE_STEPPED,
+                                      breakpoints_inspect(memory, address, planned->first_byte) ==
+                                          SITE_ARMED};
         g_array_append_val(sites, site);
         breakpoints += site.has_breakpoint;
     }
@@ -39,7 +39,8 @@ static unsigned list_sites(const struct known_file *file, const struct code_mapp
 // When any link on a site closes, the kernel clears it from each process that no other link wants.
 static void sweep_sites(Kernel *kernel, const struct known_file *file)
 {
-    struct uprobe_request request = {file->fd, file->offsets, file->cookies, file->plan->sites->len, getpid()};
+    struct uprobe_request request = {file->fd, file->offsets, file->cookies, file->plan->sites->len,
+                                     getpid()};
     Uprobes *uprobes = kernel_uprobes(kernel);
 
     uprobes_detach(uprobes, uprobes_attach(uprobes, &request, NULL));
@@ -60,8 +61,10 @@ static GArray *inspect_files(Kernel *kernel, Files *files, int pid, bool repair)
             !g_hash_table_add(seen, (void *)file))
             continue;
         struct inspected_file found = {text_name(file->path), file->plan->gap,
-                                       g_array_new(false, false, sizeof(struct inspected_site)), false};
-        if (list_sites(file, mapping, memory, found.sites) && repair && files_is_unchanged(files, file)) {
+                                       g_array_new(false, false, sizeof(struct inspected_site)),
+                                       false};
+        if (list_sites(file, mapping, memory, found.sites) && repair &&
+            files_is_unchanged(files, file)) {
             sweep_sites(kernel, file);
             found.repaired = !list_sites(file, mapping, memory, found.sites);
         }
@@ -74,7 +77,8 @@ static GArray *inspect_files(Kernel *kernel, Files *files, int pid, bool repair)
 static GArray *inspect_processes(const GArray *pids, bool repair, GError **error)
 {
     struct settings settings = {0};
-    Kernel *kernel = proc_own_namespace(&settings.pid_namespace, error) ? kernel_open(settings, error) : NULL;
+    Kernel *kernel =
+        proc_own_namespace(&settings.pid_namespace, error) ? kernel_open(settings, error) : NULL;
     if (!kernel)
         return NULL;
 
@@ -86,7 +90,8 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
         struct proc_stat stat;
         if (*pid == getpid() || !proc_stat_of(*pid, &stat) || stat.is_kernel_thread)
             continue;
-        struct inspected_process process = {*pid, text_name(stat.comm), inspect_files(kernel, files, *pid, repair)};
+        struct inspected_process process = {*pid, text_name(stat.comm),
+                                            inspect_files(kernel, files, *pid, repair)};
         g_array_append_val(processes, process);
     }
     files_free(files);

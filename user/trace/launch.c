@@ -14,12 +14,13 @@
 
 static bool become(const struct passwd *user)
 {
-    return !initgroups(user->pw_name, user->pw_gid) && !setgid(user->pw_gid) && !setuid(user->pw_uid) &&
-           !setenv("HOME", user->pw_dir, true) && !setenv("USER", user->pw_name, true) &&
-           !setenv("LOGNAME", user->pw_name, true);
+    return !initgroups(user->pw_name, user->pw_gid) && !setgid(user->pw_gid) &&
+           !setuid(user->pw_uid) && !setenv("HOME", user->pw_dir, true) &&
+           !setenv("USER", user->pw_name, true) && !setenv("LOGNAME", user->pw_name, true);
 }
 
-G_NORETURN static void run_child(int gate, char **command, const struct passwd *user, const int streams[3])
+G_NORETURN static void run_child(int gate, char **command, const struct passwd *user,
+                                 const int streams[3])
 {
     sigset_t none;
     char go;

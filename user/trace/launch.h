@@ -4,7 +4,7 @@
 #include "base/error.h"
 
 struct launch {
-    int pid; // 0 if there is none
+    int pid;  // 0 if there is none
     int gate; // a socket: we write to let it exec, and it writes back only if that fails
     const char *program;
 };

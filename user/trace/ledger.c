@@ -18,7 +18,7 @@ struct entry {
     double unspoken_ns;
     int statm;
     bool omitted;
-    bool replaced;     // by an exec
+    bool replaced; // by an exec
     bool end_reported;
     int64_t since, until; // the part of this period in which it was watched
     int64_t rss_time;
@@ -96,7 +96,8 @@ static void refresh(struct entry *entry, int64_t now)
     if (rss < 0)
         return;
     if (about->rss >= 0 && now > entry->rss_time)
-        about->rss_growth = (double)(rss - about->rss) * 60 * SECOND / (double)(now - entry->rss_time);
+        about->rss_growth =
+            (double)(rss - about->rss) * 60 * SECOND / (double)(now - entry->rss_time);
     about->rss = rss;
     entry->rss_time = now;
 }
@@ -121,7 +122,8 @@ void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_
 static void book_drops(struct entry *entry, const __u64 dropped[DROP_LIMIT])
 {
     for (enum loss loss = 0; loss < DROP_LIMIT; loss++) {
-        amount_add(&entry->process->lost[loss], amount_exact((double)(dropped[loss] - entry->dropped[loss])));
+        amount_add(&entry->process->lost[loss],
+                   amount_exact((double)(dropped[loss] - entry->dropped[loss])));
         entry->dropped[loss] = dropped[loss];
     }
 }
@@ -158,7 +160,8 @@ void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, co
     about->runtime = about->runtime ? about->runtime : runtime;
 }
 
-void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container, uint64_t limit)
+void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
+                      uint64_t limit)
 {
     LOCK(&ledger->mutex);
     struct about *about = &entry_of(ledger, process)->process->about;
@@ -202,7 +205,8 @@ struct booking {
     struct process *process;
 };
 
-static void book_stack(struct booking *booking, const struct count_key *key, const struct tally *tally)
+static void book_stack(struct booking *booking, const struct count_key *key,
+                       const struct tally *tally)
 {
     struct process *process = booking->process;
     struct row wanted = {.layer = key->layer, .key = key->what};
@@ -246,7 +250,8 @@ static void add_sample(Ledger *ledger, struct entry *entry, const struct sample 
     }
     struct tally tally = {amount_exact((double)sample->count.calls),
                           amount_exact((double)sample->count.bytes),
-                          {.value = (double)sample->usable, .over = (double)sample->slack,
+                          {.value = (double)sample->usable,
+                           .over = (double)sample->slack,
                            .estimated = sample->slack}};
     book(&sample->key, &tally, &(struct booking){ledger, entry->process});
 }
@@ -295,21 +300,24 @@ static struct process *copy_description(const struct process *process)
 }
 
 // Gives the entry's results, and starts it afresh.
-static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t now, bool has_drops)
+static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t now,
+                                    bool has_drops)
 {
     struct process *process = entry->process;
     struct process_state state;
 
     refresh(entry, now);
-    if (has_drops && !process->about.ended && kernel_read_process(ledger->kernel, &entry->identity, &state))
+    if (has_drops && !process->about.ended &&
+        kernel_read_process(ledger->kernel, &entry->identity, &state))
         book_drops(entry, state.dropped);
     process->seconds = (double)MAX(MIN(entry->until, now) - entry->since, 0) / SECOND;
     entry->since = now;
     entry->process = copy_description(process);
     if (process->about.ended && entry->unspoken_ns > NOTABLE_UNSPOKEN_NS)
-        notices_add(process->notices, "unsampled",
-                    "it went over budget and ended before a window saw it run, so its later calls are "
-                    "not counted; --exact counts them");
+        notices_add(
+            process->notices, "unsampled",
+            "it went over budget and ended before a window saw it run, so its later calls are "
+            "not counted; --exact counts them");
     return process;
 }
 
@@ -339,7 +347,8 @@ static Profile *take_all(Ledger *ledger)
     table_each(struct entry, entry, ledger->entries) {
         if (!entry->identity.id)
             continue;
-        // An ended process stays for one more period, since its last counts can follow word of its end.
+        // An ended process stays for one more period, since its last counts can follow word of its
+        // end.
         bool has_calls = entry->process->total.calls.value > 0;
         if (!entry->omitted && (has_calls || !(entry->replaced || entry->end_reported)))
             g_ptr_array_add(profile->processes, take_results(ledger, entry, now, has_drops));

@@ -85,9 +85,11 @@ static bool start(Session *session, GError **error)
         return false;
 
     // In a namespace of our own, a link for all would reach processes that we cannot see to pause.
-    struct tracker_options tracking = {target, session->launch.pid, budget, options->measures.stacks,
-                                       settings.watch_all && proc_namespace_is_initial(settings.pid_namespace)};
-    session->tracker = tracker_start(session->kernel, session->ledger, session->namer, tracking, error);
+    struct tracker_options tracking = {
+        target, session->launch.pid, budget, options->measures.stacks,
+        settings.watch_all && proc_namespace_is_initial(settings.pid_namespace)};
+    session->tracker =
+        tracker_start(session->kernel, session->ledger, session->namer, tracking, error);
     return session->tracker && (!target->command || start_command(session, error));
 }
 

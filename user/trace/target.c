@@ -34,12 +34,16 @@ static bool check_pids(const GArray *pids, GError **error)
     array_each(int, pid, pids) {
         struct proc_stat stat;
         if (!proc_stat_of(*pid, &stat))
-            return fail(error, "no such process: %d; check the pid with ps, in this PID namespace", *pid);
+            return fail(error, "no such process: %d; check the pid with ps, in this PID namespace",
+                        *pid);
         if (stat.is_kernel_thread)
-            return fail(error, "%d is a kernel thread, which has no heap; name a user process", *pid);
+            return fail(error, "%d is a kernel thread, which has no heap; name a user process",
+                        *pid);
         if (stat.is_zombie)
-            return fail(error, "process %d has exited, or its main thread has, and the kernel cannot "
-                               "probe it; name a running one", *pid);
+            return fail(error,
+                        "process %d has exited, or its main thread has, and the kernel cannot "
+                        "probe it; name a running one",
+                        *pid);
         if (proc_process_of(*pid) == getpid())
             return fail(error, "%d is heapsnoop itself; name another process", *pid);
     }
@@ -73,7 +77,8 @@ Selector *selector_new(const struct target *target, const struct cgroups *cgroup
 {
     g_autoptr(Selector) selector = g_new0(Selector, 1);
 
-    *selector = (Selector){target, cgroups, containers, .members = g_array_new(false, false, sizeof(int))};
+    *selector =
+        (Selector){target, cgroups, containers, .members = g_array_new(false, false, sizeof(int))};
     if (target->pids && !check_pids(target->pids, error))
         return NULL;
     if (target->cgroup && !(selector->directory = cgroup_find(cgroups, target->cgroup, error)))
@@ -85,8 +90,10 @@ Selector *selector_new(const struct target *target, const struct cgroups *cgroup
     array_each(int, pid, pids)
         if (is_in_container(selector, *pid))
             return g_steal_pointer(&selector);
-    (void)fail(error, "no running container or service is called '%s'; `heapsnoop top --group "
-                      "container` lists them", target->container);
+    (void)fail(error,
+               "no running container or service is called '%s'; `heapsnoop top --group "
+               "container` lists them",
+               target->container);
     return NULL;
 }
 
@@ -107,7 +114,8 @@ bool selector_matches(Selector *selector, int pid)
     if (target->cgroup && !is_member(selector, pid))
         return false;
     // The kernel keeps only the start of a long name.
-    if (target->comm && (!proc_stat_of(pid, &stat) || strncmp(stat.comm, target->comm, COMM_LENGTH - 1) != 0))
+    if (target->comm &&
+        (!proc_stat_of(pid, &stat) || strncmp(stat.comm, target->comm, COMM_LENGTH - 1) != 0))
         return false;
     return !target->container || is_in_container(selector, pid);
 }

@@ -57,16 +57,18 @@ static void look_up_place(Tracker *tracker, struct watched *watched)
     struct process_state state;
 
     // After an exec, the name would be the next program's.
-    if (!cgroup || !proc_stat_of(pid, &stat) || !kernel_read_process(tracker->watch.kernel, &watched->identity, &state))
+    if (!cgroup || !proc_stat_of(pid, &stat) ||
+        !kernel_read_process(tracker->watch.kernel, &watched->identity, &state))
         return;
     // Any exit of several threads passes through this state, but does not stay in it.
     if (stat.is_zombie && watched->lost_main_thread)
         ledger_notice(tracker->watch.ledger, watched->identity.id, "probes_missing",
-                      "its main thread has exited, and the kernel does not keep probes in such a process, so counts may be short");
+                      "its main thread has exited, and the kernel does not keep probes in such a "
+                      "process, so counts may be short");
     watched->lost_main_thread = stat.is_zombie;
-        ledger_set_names(tracker->watch.ledger, watched->identity.id, stat.comm,
-                             container_of(tracker->containers, cgroup).name,
-                             cgroup_memory_of(tracker->watch.cgroups, pid).limit);
+    ledger_set_names(tracker->watch.ledger, watched->identity.id, stat.comm,
+                     container_of(tracker->containers, cgroup).name,
+                     cgroup_memory_of(tracker->watch.cgroups, pid).limit);
 }
 
 static struct watched *add(Tracker *tracker, const struct process_identity *identity,
@@ -108,7 +110,8 @@ static void enrol_descendants(Tracker *tracker)
         array_each(int, pid, pids) {
             struct proc_stat stat;
             found |= !find_by_pid(tracker, *pid) && proc_stat_of(*pid, &stat) &&
-                     stat.parent != getpid() && find_by_pid(tracker, stat.parent) && enrol(tracker, *pid);
+                     stat.parent != getpid() && find_by_pid(tracker, stat.parent) &&
+                     enrol(tracker, *pid);
         }
     }
 }
@@ -192,8 +195,9 @@ static int on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
 static bool may_link(Tracker *tracker)
 {
     int64_t now = clock_now();
-    tracker->link_tokens = MIN(LINK_BURST, tracker->link_tokens + (double)(now - tracker->link_tokens_time) *
-                                                                      LINKS_PER_SECOND / SECOND);
+    tracker->link_tokens =
+        MIN(LINK_BURST, tracker->link_tokens +
+                            (double)(now - tracker->link_tokens_time) * LINKS_PER_SECOND / SECOND);
     tracker->link_tokens_time = now;
     return !tracker->options.budget || tracker->link_tokens >= 1;
 }
@@ -225,7 +229,8 @@ static int64_t scan_due(Tracker *tracker)
     int64_t now = clock_now(), next = NEVER;
 
     table_each(struct watched, watched, tracker->watch.processes)
-        if (watched->needs_scan || watched->rescan_at <= now || (watched->awaits_links && may_link(tracker)))
+        if (watched->needs_scan || watched->rescan_at <= now ||
+            (watched->awaits_links && may_link(tracker)))
             scan(tracker, watched);
     table_each(struct watched, watched, tracker->watch.processes) {
         next = MIN(next, watched->needs_scan ? now : watched->rescan_at);
@@ -266,7 +271,8 @@ static void sweep(Tracker *tracker)
     if (events_lost != tracker->events_lost)
         resynchronise(tracker);
     // A process can be renamed, or moved to another cgroup, with no event.
-    if (target_is_open(target) || (target_is_everything(target) && events_lost != tracker->events_lost))
+    if (target_is_open(target) ||
+        (target_is_everything(target) && events_lost != tracker->events_lost))
         enrol_matches(tracker);
     tracker->events_lost = events_lost;
 
@@ -289,7 +295,8 @@ static void apply_focus(Tracker *tracker, const GArray *pids)
         array_each(int, pid, pids)
             wanted |= *pid == (int)watched->identity.pid;
         if (watched->wants_stacks && !wanted)
-            kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_SET_STACKS, false, NULL);
+            kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_SET_STACKS, false,
+                         NULL);
         watched->needs_scan |= wanted && !watched->wants_stacks;
         watched->wants_stacks = wanted;
     }
@@ -381,7 +388,8 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct trac
     tracker->by_pid = g_hash_table_new(NULL, NULL);
     tracker->complaints = g_async_queue_new();
     tracker->foci = g_async_queue_new_full((GDestroyNotify)g_array_unref);
-    tracker->selector = selector_new(options.target, tracker->watch.cgroups, tracker->containers, error);
+    tracker->selector =
+        selector_new(options.target, tracker->watch.cgroups, tracker->containers, error);
     if (!tracker->selector) {
         tracker_free(tracker);
         return NULL;
@@ -390,7 +398,9 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct trac
     // Named pids that ended just now leave nothing to wait for.
     tracker->has_had_targets |= !target_is_open(options.target);
     tracker->next_sweep = clock_now() + SWEEP_EVERY;
-    g_atomic_pointer_set(&tracker->worker, worker_start("tracker", tracker->events, files_change_fd(tracker->watch.files), take_turn, tracker));
+    g_atomic_pointer_set(&tracker->worker,
+                         worker_start("tracker", tracker->events,
+                                      files_change_fd(tracker->watch.files), take_turn, tracker));
     return tracker;
 }
 

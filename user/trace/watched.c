@@ -96,7 +96,8 @@ static bool update_uses(struct watch *watch, struct watched *watched)
     struct process_state state;
 
     ledger_retract(watch->ledger, watched->identity.id, "unreadable_file");
-    if (!mappings->len || g_array_index(mappings, struct code_mapping, 0).process != watched->identity.id ||
+    if (!mappings->len ||
+        g_array_index(mappings, struct code_mapping, 0).process != watched->identity.id ||
         !kernel_read_process(watch->kernel, &watched->identity, &state))
         return false;
     array_each(struct code_mapping, mapping, mappings) {
@@ -105,9 +106,10 @@ static bool update_uses(struct watch *watch, struct watched *watched)
         if (file)
             use = add_use(watched, (struct use){.file = file});
         if (!use)
-            ledger_notice(watch->ledger, watched->identity.id, "unreadable_file",
-                          "a file that it has mapped cannot be opened (an overlay may have replaced "
-                          "it), so any allocator in that file is not counted");
+            ledger_notice(
+                watch->ledger, watched->identity.id, "unreadable_file",
+                "a file that it has mapped cannot be opened (an overlay may have replaced "
+                "it), so any allocator in that file is not counted");
         if (use && g_hash_table_add(mapped, use) && use->base != mapping->start - mapping->offset) {
             use->base = mapping->start - mapping->offset;
             use->placed = use->pausable = false;
@@ -165,8 +167,9 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
 
     if (!has_room(watch, watched, file)) {
         file->never_share = true;
-        refuse(watch, watched, use, "memory_limit",
-               "the probed pages could push its cgroup over its memory limit; raise the limit by 2M");
+        refuse(
+            watch, watched, use, "memory_limit",
+            "the probed pages could push its cgroup over its memory limit; raise the limit by 2M");
         return;
     }
     if (!files_is_unchanged(watch->files, file)) {
@@ -195,9 +198,9 @@ static bool is_linked(const struct use *use)
 static enum placement place(struct watch *watch, const struct watched *watched, struct use *use)
 {
     g_autoptr(GArray) sites = g_array_new(false, false, sizeof(struct placed_site));
-    enum cover cover = !is_linked(use)                  ? COVER_NONE
+    enum cover cover = !is_linked(use)                ? COVER_NONE
                        : use->was_armed && !use->link ? COVER_INHERITED
-                                                        : COVER_LINKED;
+                                                      : COVER_LINKED;
 
     const uint64_t *cookie = use->file->cookies;
     array_each(struct planned_site, planned, use->file->plan->sites) {
@@ -215,7 +218,8 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
 static bool is_alive(const struct watch *watch, const struct watched *watched)
 {
     g_autoptr(GArray) mappings = kernel_list_code(watch->kernel, (int)watched->identity.pid);
-    return mappings->len && g_array_index(mappings, struct code_mapping, 0).process == watched->identity.id;
+    return mappings->len &&
+           g_array_index(mappings, struct code_mapping, 0).process == watched->identity.id;
 }
 
 static void note_blind_time(struct watch *watch, struct watched *watched, const struct use *use)
@@ -223,9 +227,10 @@ static void note_blind_time(struct watch *watch, struct watched *watched, const 
     if (!watched->blind_since)
         return;
     ledger_retract(watch->ledger, watched->identity.id, "unwatched_gap");
-    ledger_notice(watch->ledger, watched->identity.id, "unwatched_gap",
-                  "calls to %s in its first %.1f ms, before the probes were in place, are not counted",
-                  use->file->soname, (double)(clock_now() - watched->blind_since) / MILLISECOND);
+    ledger_notice(
+        watch->ledger, watched->identity.id, "unwatched_gap",
+        "calls to %s in its first %.1f ms, before the probes were in place, are not counted",
+        use->file->soname, (double)(clock_now() - watched->blind_since) / MILLISECOND);
 }
 
 // Where another malloc takes the C library's place, that one is named only once it has had a call.
@@ -254,9 +259,11 @@ static bool probe(struct watch *watch, struct watched *watched, struct use *use,
         return false;
     ledger_add_allocators(watch->ledger, watched->identity.id, layers_in_use(watched, use), NULL);
     if (placement == PLACED_NOT && is_alive(watch, watched))
-        ledger_notice(watch->ledger, watched->identity.id, "probes_missing",
-                      "the kernel did not put every probe in %s (its code may be writable or in huge "
-                      "pages), so counts are short", use->file->path);
+        ledger_notice(
+            watch->ledger, watched->identity.id, "probes_missing",
+            "the kernel did not put every probe in %s (its code may be writable or in huge "
+            "pages), so counts are short",
+            use->file->path);
     else if (needs_link || placement == PLACED_RESUMED)
         note_blind_time(watch, watched, use);
     return needs_link;
@@ -291,7 +298,8 @@ static void describe(struct watch *watch, const struct watched *watched)
     if (!has_allocator)
         ledger_notice(watch->ledger, id, "no_allocator",
                       "no allocator found (%s), so only its RSS can be shown; keep the "
-                      "symbols of a 64-bit build, or link malloc dynamically", problem);
+                      "symbols of a 64-bit build, or link malloc dynamically",
+                      problem);
 }
 
 // Every trap walks every link on its site.
@@ -341,7 +349,8 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
     if (watched->awaits_links && !is_linked_at_all)
         governor_mute(watch->governor, watched->identity.id, watched->is_muted = true);
     if (!can_trap)
-        watched->rescan_at = clock_now() + CLAMP(clock_now() - watched->born, RESCAN_SOONEST, RESCAN_LATEST);
+        watched->rescan_at =
+            clock_now() + CLAMP(clock_now() - watched->born, RESCAN_SOONEST, RESCAN_LATEST);
     return linked;
 }
 
@@ -361,7 +370,8 @@ static void stop_sharing(struct watch *watch, struct known_file *file)
     uprobes_wait(kernel_uprobes(watch->kernel));
 }
 
-static bool drop_probes(struct watch *watch, struct watched *watched, bool pausable, const char *reason)
+static bool drop_probes(struct watch *watch, struct watched *watched, bool pausable,
+                        const char *reason)
 {
     bool dropped = false;
 

@@ -22,10 +22,10 @@ struct watch {
 // A file that a process has mapped, or had before an exec.
 struct use {
     struct known_file *file;
-    uint64_t base; // the address that file offset 0 of its code would have; 0 if it is not mapped
-    Link *link;    // for this process alone
-    bool placed;   // its sites have been checked since they were linked
-    bool pausable; // it cannot be unloaded under a write
+    uint64_t base;  // the address that file offset 0 of its code would have; 0 if it is not mapped
+    Link *link;     // for this process alone
+    bool placed;    // its sites have been checked since they were linked
+    bool pausable;  // it cannot be unloaded under a write
     bool was_armed; // here, or in the process that this is a fork of
     bool refused;
 };
@@ -39,7 +39,7 @@ struct watched {
     bool is_muted;
     bool lost_main_thread;
     int64_t born;
-    int64_t rescan_at; // for libraries that are still to come, while no probe can tell of them
+    int64_t rescan_at;   // for libraries that are still to come, while no probe can tell of them
     int64_t blind_since; // it may have been calling unseen from then on; 0 if not
 };
 

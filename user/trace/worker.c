@@ -19,7 +19,8 @@ struct worker {
 static void *run(void *data)
 {
     Worker *worker = data;
-    struct pollfd sources[] = {{worker->ring, POLLIN, 0}, {worker->bell, POLLIN, 0}, {worker->other, POLLIN, 0}};
+    struct pollfd sources[] = {
+        {worker->ring, POLLIN, 0}, {worker->bell, POLLIN, 0}, {worker->other, POLLIN, 0}};
 
     while (!worker->stopping) {
         struct timespec timeout = clock_until(worker->turn(worker->context));
@@ -30,7 +31,8 @@ static void *run(void *data)
     return NULL;
 }
 
-Worker *worker_start(const char *name, const struct ring_buffer *ring, int other, worker_turn turn, void *context)
+Worker *worker_start(const char *name, const struct ring_buffer *ring, int other, worker_turn turn,
+                     void *context)
 {
     Worker *worker = g_new0(Worker, 1);
     worker->other = other;

@@ -8,7 +8,8 @@
 #include <string.h>
 
 static const char *const subject_columns[] = {
-    [SUBJECT_PROCESSES] = "allocators,rss_bytes,rss_growth_bytes_per_min,memory_limit_bytes,oversize_calls",
+    [SUBJECT_PROCESSES] =
+        "allocators,rss_bytes,rss_growth_bytes_per_min,memory_limit_bytes,oversize_calls",
     [SUBJECT_SIZES] = "layer,min,max,usable_bytes,wasted_bytes",
     [SUBJECT_STACKS] = "layer,complete,frames",
 };
@@ -47,7 +48,8 @@ static char *caveats(const Profile *profile, const struct process *process)
     for (enum loss loss = 1; loss < LOSS_COUNT; loss++) {
         double count = process->lost[loss].value + profile->lost[loss].value;
         if (count > 0)
-            g_string_append_printf(text, "%s%s=%.0f", text->len > 1 ? " " : "", loss_name(loss), count);
+            g_string_append_printf(text, "%s%s=%.0f", text->len > 1 ? " " : "", loss_name(loss),
+                                   count);
     }
     g_string_append_c(text, ',');
     size_t start = text->len;
@@ -74,7 +76,8 @@ static void start_line(const struct line *line, const struct tally *tally)
     put_number(line->out, group == GROUP_PROCESS, about->pid);
     put_text(line->out, group == GROUP_CONTAINER ? NULL : about->comm);
     put_text(line->out, about->container);
-    fprintf(line->out, ",%s,%.3f", process_method(line->process), process_overhead_pct(line->process));
+    fprintf(line->out, ",%s,%.3f", process_method(line->process),
+            process_overhead_pct(line->process));
     put_amount(line->out, tally ? &tally->calls : NULL);
     put_amount(line->out, tally ? &tally->bytes : NULL);
     fputs(line->caveats, line->out);
@@ -117,7 +120,8 @@ static void write_stacks(const struct line *line, const struct view *view)
         const struct row *row = rows->pdata[i];
         g_autofree char *frames = words_stack(row->backtrace, ";");
         start_line(line, &row->tally);
-        fprintf(line->out, ",%s,%s", layer_name(row->layer), row->backtrace->cut ? "false" : "true");
+        fprintf(line->out, ",%s,%s", layer_name(row->layer),
+                row->backtrace->cut ? "false" : "true");
         put_text(line->out, frames);
         fputc('\n', line->out);
     }
@@ -128,8 +132,10 @@ void view_csv(FILE *out, const Profile *profile, const struct view *view)
     g_autofree char *timestamp = words_timestamp(profile);
 
     if (view->is_first)
-        fprintf(out, "timestamp,duration_s,pid,comm,container,method,overhead_pct,calls,calls_low,"
-                     "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s\n", subject_columns[view->subject]);
+        fprintf(out,
+                "timestamp,duration_s,pid,comm,container,method,overhead_pct,calls,calls_low,"
+                "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s\n",
+                subject_columns[view->subject]);
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
         g_autofree char *text = caveats(profile, profile->processes->pdata[i]);
         struct line line = {out, profile, profile->processes->pdata[i], timestamp, text};

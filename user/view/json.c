@@ -29,7 +29,8 @@ static void put_amount(json_t *object, const char *name, struct amount amount)
     put(object, name, whole(amount.value));
     if (amount.estimated) {
         g_autofree char *interval = g_strconcat(name, "_interval", NULL);
-        put(object, interval, json_pack("[oo]", whole(floor(amount_low(amount))), whole(ceil(amount_high(amount)))));
+        put(object, interval,
+            json_pack("[oo]", whole(floor(amount_low(amount))), whole(ceil(amount_high(amount)))));
     }
 }
 
@@ -52,7 +53,8 @@ static json_t *notices(const GArray *all)
 {
     json_t *list = json_array();
     array_each(struct notice, notice, all)
-        json_array_append_new(list, json_pack("{ssss}", "code", notice->code, "message", notice->message));
+        json_array_append_new(
+            list, json_pack("{ssss}", "code", notice->code, "message", notice->message));
     return list;
 }
 
@@ -62,8 +64,8 @@ static json_t *sizes(const struct process *process, bool by_class)
     json_t *list = json_array();
 
     pointers_each(struct row, row, rows) {
-        json_t *object = json_pack("{sssIsI}", "layer", layer_name(row->layer), "min", (json_int_t)row->key,
-                                   "max", (json_int_t)row->max);
+        json_t *object = json_pack("{sssIsI}", "layer", layer_name(row->layer), "min",
+                                   (json_int_t)row->key, "max", (json_int_t)row->max);
         put_tally(object, &row->tally);
         if (by_class && layer_has_classes(row->layer)) {
             put_amount(object, "usable_bytes", row->tally.usable);
@@ -87,8 +89,9 @@ static const char *frame_text(GHashTable *encoded, const struct frame *frame)
 {
     char *text = g_hash_table_lookup(encoded, frame);
     if (!text) {
-        json_t *object = json_pack("{sssssIss}", "function", frame->function, "module", frame->module,
-                                   "offset", (json_int_t)frame->offset, "kind", "native");
+        json_t *object =
+            json_pack("{sssssIss}", "function", frame->function, "module", frame->module, "offset",
+                      (json_int_t)frame->offset, "kind", "native");
         text = json_dumps(object, FLAGS);
         json_decref(object);
         g_hash_table_insert(encoded, (void *)frame, text);
@@ -96,7 +99,8 @@ static const char *frame_text(GHashTable *encoded, const struct frame *frame)
     return text;
 }
 
-static void write_stacks(FILE *out, const struct process *process, const struct view *view, GHashTable *encoded)
+static void write_stacks(FILE *out, const struct process *process, const struct view *view,
+                         GHashTable *encoded)
 {
     g_autoptr(GPtrArray) rows = process_stacks(process, view->sort);
 
@@ -128,12 +132,13 @@ static json_t *identify(const struct process *process, enum group group)
 
     if (group == GROUP_PROCESS)
         return json_pack("{sisisIssss?}", "pid", about->pid, "ns_pid", about->ns_pid, "start_time",
-                         (json_int_t)about->start_time, "comm", about->comm, "container", about->container);
+                         (json_int_t)about->start_time, "comm", about->comm, "container",
+                         about->container);
     json_t *pids = json_array();
     array_each(int, pid, process->members)
         json_array_append_new(pids, json_integer(*pid));
-    return json_pack("{soss*ss?}", "pids", pids, "comm", group == GROUP_COMM ? about->comm : NULL, "container",
-                     about->container);
+    return json_pack("{soss*ss?}", "pids", pids, "comm", group == GROUP_COMM ? about->comm : NULL,
+                     "container", about->container);
 }
 
 static json_t *describe(const struct process *process, const Profile *profile)
@@ -172,8 +177,8 @@ void view_json(FILE *out, const Profile *profile, const struct view *view)
     g_autoptr(GHashTable) encoded = g_hash_table_new_full(NULL, NULL, NULL, free);
     g_autofree char *timestamp = words_timestamp(profile);
     struct amount lost[LOSS_COUNT];
-    json_t *head = json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s", rounded(profile->seconds),
-                             "timestamp", timestamp);
+    json_t *head = json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s",
+                             rounded(profile->seconds), "timestamp", timestamp);
 
     profile_losses(profile, lost);
     if (profile->budget_pct)

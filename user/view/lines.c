@@ -93,7 +93,8 @@ void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class,
         g_string_printf(line, SIZE_COLUMNS, layer_name(row->layer), size_range(row).text,
                         words_calls(tally->calls).text, words_bytes(tally->bytes).text);
         if (by_class)
-            g_string_append_printf(line, CLASS_COLUMNS, is_known ? words_bytes(tally->usable).text : "-",
+            g_string_append_printf(line, CLASS_COLUMNS,
+                                   is_known ? words_bytes(tally->usable).text : "-",
                                    is_known ? words_bytes(tally_waste(tally)).text : "-");
         if (has_intervals)
             g_string_append_printf(line, INTERVAL_COLUMN, words_interval(tally->calls).text);

@@ -22,9 +22,11 @@ static char *pid_cell(struct cell cell)
 
 static char *name_cell(struct cell cell)
 {
-    const char *container = cell.profile->group == GROUP_CONTAINER ? NULL : cell.process->about.container;
+    const char *container =
+        cell.profile->group == GROUP_CONTAINER ? NULL : cell.process->about.container;
     g_autofree char *name = words_name(cell.process, cell.profile->group);
-    return g_strconcat(name, cell.process->notices->len ? " !" : "", container ? "  " : NULL, container, NULL);
+    return g_strconcat(name, cell.process->notices->len ? " !" : "", container ? "  " : NULL,
+                       container, NULL);
 }
 
 static char *runtime_cell(struct cell cell)
@@ -35,7 +37,9 @@ static char *runtime_cell(struct cell cell)
 static char *rss_cell(struct cell cell)
 {
     const struct about *about = &cell.process->about;
-    return g_strdup(about->ended ? "ended" : about->rss < 0 ? "-" : format_bytes((double)about->rss).text);
+    return g_strdup(about->ended     ? "ended"
+                    : about->rss < 0 ? "-"
+                                     : format_bytes((double)about->rss).text);
 }
 
 static char *limit_cell(struct cell cell)
@@ -47,7 +51,9 @@ static char *limit_cell(struct cell cell)
 static char *growth_cell(struct cell cell)
 {
     double growth = cell.process->about.rss_growth;
-    return isnan(growth) ? g_strdup("-") : g_strconcat(growth >= 1 ? "+" : "", format_bytes(trunc(growth) + 0.0).text, NULL);
+    return isnan(growth)
+               ? g_strdup("-")
+               : g_strconcat(growth >= 1 ? "+" : "", format_bytes(trunc(growth) + 0.0).text, NULL);
 }
 
 static char *trend_cell(struct cell cell)
@@ -63,13 +69,15 @@ static char *trend_cell(struct cell cell)
         high = MAX(high, points[i]);
     }
     for (int i = 0; high && i < TREND_POINTS; i++) {
-        int64_t level = (points[i] - low) * (int64_t)(G_N_ELEMENTS(drawn) - 1) / MAX(high - low, TREND_FLOOR);
+        int64_t level =
+            (points[i] - low) * (int64_t)(G_N_ELEMENTS(drawn) - 1) / MAX(high - low, TREND_FLOOR);
         g_string_append(trend, (words_can_draw() ? drawn : typed)[level]);
     }
     return g_string_free(trend, false);
 }
 
-static char *rate_cell(struct cell cell, struct amount amount, struct figure (*words)(struct amount))
+static char *rate_cell(struct cell cell, struct amount amount,
+                       struct figure (*words)(struct amount))
 {
     return g_strdup(process_is_measured(cell.process)
                         ? words(amount_scaled(amount, 1 / MAX(cell.profile->seconds, 1e-3))).text
@@ -99,8 +107,8 @@ static char *cost_cell(struct cell cell)
 
 static const struct column {
     const char *heading;
-    int width;      // negative for one that is set to the right; 0 takes what is left
-    int needs;      // the least width of the screen at which it is shown
+    int width; // negative for one that is set to the right; 0 takes what is left
+    int needs; // the least width of the screen at which it is shown
     char *(*cell)(struct cell cell);
 } columns[] = {
     {"PID", -7, 0, pid_cell},
@@ -121,7 +129,8 @@ static void add_line(GPtrArray *lines, struct cell cell, int width, int name_wid
 {
     g_autoptr(GString) line = g_string_new(NULL);
 
-    for (const struct column *column = columns; column < columns + G_N_ELEMENTS(columns); column++) {
+    for (const struct column *column = columns; column < columns + G_N_ELEMENTS(columns);
+         column++) {
         if (column->needs > width)
             continue;
         g_autofree char *text = cell.process ? column->cell(cell) : g_strdup(column->heading);
@@ -153,7 +162,9 @@ char *lines_summary(const Profile *profile)
         count += process->members ? process->members->len : 1;
     g_autofree char *method = words_method(profile);
     g_autofree char *losses = words_losses(lost);
-    g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(profile->timestamp_us / G_USEC_PER_SEC);
+    g_autoptr(GDateTime) time =
+        g_date_time_new_from_unix_local(profile->timestamp_us / G_USEC_PER_SEC);
     g_autofree char *clock = g_date_time_format(time, "%T");
-    return g_strdup_printf("%s   %u %s   %s   %s", clock, count, count == 1 ? "process" : "processes", method, losses);
+    return g_strdup_printf("%s   %u %s   %s   %s", clock, count,
+                           count == 1 ? "process" : "processes", method, losses);
 }

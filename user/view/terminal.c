@@ -11,8 +11,8 @@
 bool terminal_is_capable(void)
 {
     int problem;
-    return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) && setupterm(NULL, STDOUT_FILENO, &problem) == OK &&
-           cursor_address;
+    return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) &&
+           setupterm(NULL, STDOUT_FILENO, &problem) == OK && cursor_address;
 }
 
 void terminal_open(void)
@@ -56,9 +56,9 @@ void terminal_draw(struct top *top)
 int terminal_key(void)
 {
     static const int keys[][2] = {
-        {KEY_UP, TOP_KEY_UP},           {KEY_DOWN, TOP_KEY_DOWN},     {KEY_PPAGE, TOP_KEY_PAGE_UP},
-        {KEY_NPAGE, TOP_KEY_PAGE_DOWN}, {KEY_HOME, TOP_KEY_HOME},     {KEY_END, TOP_KEY_END},
-        {KEY_ENTER, TOP_KEY_ENTER},     {KEY_LEFT, TOP_KEY_ESCAPE},   {KEY_BACKSPACE, TOP_KEY_ERASE},
+        {KEY_UP, TOP_KEY_UP},           {KEY_DOWN, TOP_KEY_DOWN},   {KEY_PPAGE, TOP_KEY_PAGE_UP},
+        {KEY_NPAGE, TOP_KEY_PAGE_DOWN}, {KEY_HOME, TOP_KEY_HOME},   {KEY_END, TOP_KEY_END},
+        {KEY_ENTER, TOP_KEY_ENTER},     {KEY_LEFT, TOP_KEY_ESCAPE}, {KEY_BACKSPACE, TOP_KEY_ERASE},
     };
     wint_t key;
 

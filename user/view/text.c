@@ -35,23 +35,28 @@ static void add_heading(GPtrArray *lines, const struct process *process, const P
         g_string_append_printf(line, " (90%%: %s)", words_interval(total->calls).text);
     g_string_append_printf(line, ", %s requested", words_bytes(total->bytes).text);
     if (process->oversize_calls.value > 0)
-        g_string_append_printf(line, ", %s impossible sizes", words_calls(process->oversize_calls).text);
+        g_string_append_printf(line, ", %s impossible sizes",
+                               words_calls(process->oversize_calls).text);
     if (process_is_measured(process))
-        lines_add(lines, "%s; %s, cost %.1f%%", line->str, total->calls.estimated ? "estimated from windows" : "exact",
+        lines_add(lines, "%s; %s, cost %.1f%%", line->str,
+                  total->calls.estimated ? "estimated from windows" : "exact",
                   process_overhead_pct(process));
     lines_notices(lines, process->notices, "  note: ", WIDTH);
 }
 
-static void add_stack(GPtrArray *lines, const struct process *process, const struct row *row, unsigned rank)
+static void add_stack(GPtrArray *lines, const struct process *process, const struct row *row,
+                      unsigned rank)
 {
     const struct backtrace *backtrace = row->backtrace;
     const struct tally *tally = &row->tally;
     struct figure interval = words_interval(tally->calls);
 
     lines_add(lines, "%s", "");
-    lines_add(lines, "  #%u  %s (%.1f%%) in %s calls%s%s%s, %s", rank, words_bytes(tally->bytes).text,
-              100 * tally->bytes.value / MAX(process->total.bytes.value, 1), words_calls(tally->calls).text,
-              *interval.text ? " (90%: " : "", interval.text, *interval.text ? ")" : "", layer_name(row->layer));
+    lines_add(lines, "  #%u  %s (%.1f%%) in %s calls%s%s%s, %s", rank,
+              words_bytes(tally->bytes).text,
+              100 * tally->bytes.value / MAX(process->total.bytes.value, 1),
+              words_calls(tally->calls).text, *interval.text ? " (90%: " : "", interval.text,
+              *interval.text ? ")" : "", layer_name(row->layer));
     for (unsigned i = 0; i < backtrace->depth; i++) {
         const struct frame *frame = backtrace->frames[i];
         const char *slash = strrchr(frame->module, '/');
@@ -111,7 +116,8 @@ static void add_reports(GPtrArray *lines, const Profile *profile, const struct v
 
 static void add_table(GPtrArray *lines, const Profile *profile, const struct view *view)
 {
-    unsigned all = profile->processes->len, shown = MIN(view->top ? view->top : DEFAULT_TABLE_ROWS, all);
+    unsigned all = profile->processes->len,
+             shown = MIN(view->top ? view->top : DEFAULT_TABLE_ROWS, all);
 
     lines_processes(lines, profile, TABLE_WIDTH);
     g_ptr_array_set_size(lines, (int)(lines->len - (all - shown)));
@@ -119,7 +125,8 @@ static void add_table(GPtrArray *lines, const Profile *profile, const struct vie
         lines_add(lines, "%u more (-n shows more)", all - shown);
     for (unsigned i = 0; i < shown; i++) {
         const struct process *process = profile->processes->pdata[i];
-        g_autofree char *prefix = g_strdup_printf("! %s (%d): ", process->about.comm, process->about.pid);
+        g_autofree char *prefix =
+            g_strdup_printf("! %s (%d): ", process->about.comm, process->about.pid);
         lines_notices(lines, process->notices, prefix, TABLE_WIDTH);
     }
 }

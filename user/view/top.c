@@ -7,8 +7,12 @@
 
 void top_init(struct top *top, enum group group, enum sort sort, unsigned most_rows)
 {
-    *top = (struct top){.group = group, .sort = sort, .most_rows = most_rows, .filter = g_string_new(NULL),
-                        .history = history_new(), .page = 1};
+    *top = (struct top){.group = group,
+                        .sort = sort,
+                        .most_rows = most_rows,
+                        .filter = g_string_new(NULL),
+                        .history = history_new(),
+                        .page = 1};
 }
 
 void top_clear(struct top *top)
@@ -24,8 +28,9 @@ void top_clear(struct top *top)
 static bool passes_filter(const struct top *top, const struct process *process)
 {
     const struct about *about = &process->about;
-    g_autofree char *text = g_strdup_printf("%d %s %s %s", about->pid, about->comm,
-                                            about->container ? about->container : "", words_runtime(process));
+    g_autofree char *text =
+        g_strdup_printf("%d %s %s %s", about->pid, about->comm,
+                        about->container ? about->container : "", words_runtime(process));
     return strcasestr(text, top->filter->str);
 }
 

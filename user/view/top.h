@@ -31,12 +31,12 @@ struct top {
     const char *status; // a last word for the bottom of the screen, or NULL; borrowed
 
     History *history;
-    Profile *period;  // the one on show
-    Profile *pending; // the latest, while paused
-    Profile *rows;    // the period, arranged and filtered
+    Profile *period;        // the one on show
+    Profile *pending;       // the latest, while paused
+    Profile *rows;          // the period, arranged and filtered
     struct process *opened; // the totals of the selected row, while it is open
 
-    uint64_t selected; // a group key
+    uint64_t selected;  // a group key
     bool has_selection; // until the user chooses, the first row is selected
     int first_row, scroll, page;
     bool is_paused, is_filtering, shows_help;

@@ -62,7 +62,8 @@ static void add_stacks(GPtrArray *lines, const struct top *top, int width)
     lines_add(lines, "  %5s %6s %6s  STACKS by %s, since first opened", "SHARE", "BYTES", "CALLS",
               by_calls ? "calls" : "bytes");
     if (!rows->len)
-        lines_add(lines, "  %s", top->opened->about.ended ? "none: it has ended" : "waiting for its next calls");
+        lines_add(lines, "  %s",
+                  top->opened->about.ended ? "none: it has ended" : "waiting for its next calls");
     for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
         const struct row *row = rows->pdata[i];
         double share = by_calls ? row->tally.calls.value / all.calls.value
@@ -88,8 +89,9 @@ static void put_opened(struct screen *screen, struct top *top)
     const struct process *process = top->opened;
     g_autoptr(GPtrArray) lines = lines_new();
     g_autofree char *losses = words_losses(process->lost);
-    g_autofree char *title = g_strdup_printf(" %s calls and %s in %.0f s; %s", words_calls(process->total.calls).text,
-                                             words_bytes(process->total.bytes).text, process->seconds, losses);
+    g_autofree char *title =
+        g_strdup_printf(" %s calls and %s in %.0f s; %s", words_calls(process->total.calls).text,
+                        words_bytes(process->total.bytes).text, process->seconds, losses);
 
     put(screen, STYLE_HEADING, title);
     lines_notices(lines, process->notices, "  note: ", screen->width);
@@ -125,7 +127,8 @@ static void put_table(struct screen *screen, struct top *top)
     for (int row = top->first_row; row + 1 < (int)lines->len; row++)
         put(screen, row == selected ? STYLE_SELECTED : STYLE_PLAIN, lines->pdata[row + 1]);
     if (selected < 0)
-        put(screen, STYLE_PLAIN, top->filter->len ? "  No process matches the filter." : "  No process yet.");
+        put(screen, STYLE_PLAIN,
+            top->filter->len ? "  No process matches the filter." : "  No process yet.");
 }
 
 static char *footer(const struct top *top)
@@ -137,14 +140,16 @@ static char *footer(const struct top *top)
     if (top->opened)
         return g_strdup("esc back  up/down scroll  s bytes/calls  space pause  ? help  q quit");
     return g_strdup_printf("enter open  g group  s sort:%s  /%s%s  space pause  ? help  q quit",
-                           sort_names[top->sort], top->filter->len ? "" : " filter", top->filter->str);
+                           sort_names[top->sort], top->filter->len ? "" : " filter",
+                           top->filter->str);
 }
 
 GPtrArray *top_layout(struct top *top, int width, int height, GByteArray *styles)
 {
     struct screen screen = {lines_new(), styles, width, height - 1 - (top->status != NULL)};
     g_autofree char *summary = lines_summary(top->period), *keys = footer(top);
-    g_autofree char *title = g_strdup_printf("heapsnoop top   %s%s", top->is_paused ? "PAUSED   " : "", summary);
+    g_autofree char *title =
+        g_strdup_printf("heapsnoop top   %s%s", top->is_paused ? "PAUSED   " : "", summary);
 
     put(&screen, STYLE_PLAIN, title);
     array_each(struct notice, notice, top->period->notices)

@@ -14,7 +14,7 @@ enum subject {
 struct view {
     enum subject subject;
     enum sort sort;
-    unsigned top;     // at most so many stacks of each process, or else processes; 0 for the default
+    unsigned top;  // at most so many stacks of each process, or else processes; 0 for the default
     bool is_first; // of a series, or the only one
 };
 

@@ -48,9 +48,12 @@ const char **words_allocators(const struct process *process)
 char *words_name(const struct process *process, enum group group)
 {
     const struct about *about = &process->about;
-    const char *name = group != GROUP_CONTAINER ? about->comm : about->container ? about->container : "(host)";
+    const char *name = group != GROUP_CONTAINER ? about->comm
+                       : about->container       ? about->container
+                                                : "(host)";
 
-    return process->members ? g_strdup_printf("%s (%u)", name, process->members->len) : g_strdup(name);
+    return process->members ? g_strdup_printf("%s (%u)", name, process->members->len)
+                            : g_strdup(name);
 }
 
 const char *words_runtime(const struct process *process)
@@ -67,8 +70,8 @@ char *words_losses(const struct amount lost[LOSS_COUNT])
 
     for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
         if (lost[loss].value > 0)
-            g_string_append_printf(text, "%s %s %s", text->len ? "," : "lost", words_calls(lost[loss]).text,
-                                   loss_name(loss));
+            g_string_append_printf(text, "%s %s %s", text->len ? "," : "lost",
+                                   words_calls(lost[loss]).text, loss_name(loss));
     if (!text->len)
         g_string_assign(text, "lost 0");
     return g_string_free(text, false);
@@ -76,7 +79,8 @@ char *words_losses(const struct amount lost[LOSS_COUNT])
 
 char *words_method(const Profile *profile)
 {
-    return profile->budget_pct ? g_strdup_printf("budget %g%%", profile->budget_pct) : g_strdup("exact");
+    return profile->budget_pct ? g_strdup_printf("budget %g%%", profile->budget_pct)
+                               : g_strdup("exact");
 }
 
 char *words_stack(const struct backtrace *backtrace, const char *separator)
@@ -86,13 +90,15 @@ char *words_stack(const struct backtrace *backtrace, const char *separator)
     for (unsigned i = 0; i < backtrace->depth; i++)
         g_string_append_printf(text, "%s%s", i ? separator : "", backtrace->frames[i]->function);
     if (backtrace->cut)
-        g_string_append_printf(text, "%s[cut short: %s]", text->len ? separator : "", loss_name(backtrace->cut));
+        g_string_append_printf(text, "%s[cut short: %s]", text->len ? separator : "",
+                               loss_name(backtrace->cut));
     return g_string_free(text, false);
 }
 
 char *words_timestamp(const Profile *profile)
 {
-    g_autoptr(GDateTime) second = g_date_time_new_from_unix_utc(profile->timestamp_us / G_USEC_PER_SEC);
+    g_autoptr(GDateTime) second =
+        g_date_time_new_from_unix_utc(profile->timestamp_us / G_USEC_PER_SEC);
     g_autoptr(GDateTime) time = g_date_time_add(second, profile->timestamp_us % G_USEC_PER_SEC);
     return g_date_time_format(time, "%FT%T.%fZ");
 }
