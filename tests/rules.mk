@@ -16,7 +16,7 @@ WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -
 WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-static chains \
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
 	idle-32 \
-	plugin_one.so plugin_two.so count_hook.so private_stack idle-go python-plain)
+	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
 define workload
@@ -26,6 +26,7 @@ $(W)/$(1): tests/workloads/$(2) tests/workloads/workload.h | $(AFTER_DEPS)
 	$(Q)$(3) $(WORKLOAD_FLAGS) $$(WERROR) $$< $(4) -o $$@
 endef
 
+KEEP_NEEDED := -Xlinker --no-as-needed
 # musl's compiler does not look where the kernel's headers are.
 MUSL_CC = musl-gcc -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu
 $(eval $(call workload,family,family.c,$(CC)))
@@ -45,9 +46,16 @@ $(eval $(call workload,puppet-musl-small,puppet.c,$(MUSL_CC),-static -Os))
 $(eval $(call workload,idle-32,idle32.c,$(CC),-m32 -nostdlib -static))
 $(eval $(call workload,plugin_one.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_one))
 $(eval $(call workload,plugin_two.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_two))
+$(eval $(call workload,plugin_mimalloc.so,plugin.c,$(CC),-shared -fPIC -DNAME=own $(KEEP_NEEDED) -l:libmimalloc.so.2))
+$(eval $(call workload,puppet-by-path,puppet.c,$(CC),$(KEEP_NEEDED) $(abspath $(W))/plugin_link.so))
 $(eval $(call workload,count_hook.so,count_hook.c,$(CC),-shared -fPIC))
 $(eval $(call workload,private_stack,private_stack.c,$(CC),-lbpf))
 $(eval $(call workload,python-plain,python_main.c,$(CC),$$$$(pkg-config --libs python3-embed)))
+
+# A dependency whose name is neither a SONAME nor its file's.
+$(W)/puppet-by-path: $(W)/plugin_link.so
+$(W)/plugin_link.so: $(W)/plugin_one.so
+	$(Q)ln -sf plugin_one.so $@
 
 $(W)/prefixed: $(W)/libprefixed.a
 $(W)/libprefixed.a: | $(AFTER_DEPS)

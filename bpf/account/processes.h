@@ -59,9 +59,10 @@ static __always_inline bool process_identify(struct task_struct *task,
     return identity->pid != 0 && !(task->flags & PF_KTHREAD);
 }
 
-// Gives the task's process a new record, in place of any that it had.
+// Gives the task's process a record. A new child may have been enrolled a moment ago, so only an
+// exec `replaces` one that is there.
 static __always_inline struct process_state *process_create(struct task_struct *task,
-                                                            bool wants_stacks)
+                                                            bool wants_stacks, bool replaces)
 {
     struct process_state state = {
         .wants_stacks = wants_stacks,
@@ -72,7 +73,9 @@ static __always_inline struct process_state *process_create(struct task_struct *
         return NULL;
     state.identity.id = atomic_add(&last_process_id, 1) + 1;
     state.image = mix(settings.seed, state.identity.id);
-    if (bpf_map_update_elem(&processes, &state.identity.tgid, &state, BPF_ANY)) {
+    long status = bpf_map_update_elem(&processes, &state.identity.tgid, &state,
+                                      replaces ? BPF_ANY : BPF_NOEXIST);
+    if (status && status != -EEXIST) {
         atomic_add(&host_losses[LOSS_PROCESS_TABLE_FULL], 1);
         return NULL;
     }

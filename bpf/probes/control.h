@@ -17,7 +17,7 @@ int enrol(struct bpf_iter__task *ctx)
     __u32 tgid = task->tgid;
     struct process_state *state = process_find(tgid);
     if (!state)
-        state = process_create(task, settings.wants_stacks);
+        state = process_create(task, settings.wants_stacks, false);
     if (!state)
         return 0;
     // If it ended just now, on_exit may have come too early to remove the record.

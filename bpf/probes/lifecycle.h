@@ -42,7 +42,7 @@ int BPF_PROG(on_fork, struct task_struct *parent_task, struct task_struct *child
         return 0;
     }
     struct process_state *child =
-        process_create(child_task, parent ? parent->wants_stacks : settings.wants_stacks);
+        process_create(child_task, parent ? parent->wants_stacks : settings.wants_stacks, false);
     if (!child)
         return 0;
     child->identity.borrows_memory =
@@ -67,7 +67,7 @@ int BPF_PROG(on_exec, struct task_struct *task, int old_tid)
     thread_forget(old_tid);
     if (old)
         process_end(old, task, EVENT_REPLACED);
-    struct process_state *state = process_create(task, wants_stacks);
+    struct process_state *state = process_create(task, wants_stacks, true);
     if (state)
         process_announce(state, old_tid == task->tgid ? EVENT_EXEC : EVENT_THREAD_EXEC, old_id);
     return 0;

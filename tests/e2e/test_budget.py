@@ -1,6 +1,7 @@
 """The budget's mechanisms. What it costs and how close it comes are the benchmark's business."""
 
 import csv
+import json
 import os
 import signal
 
@@ -12,6 +13,7 @@ from harness import (
     WORKLOADS,
     breakpoints,
     calls_of_size,
+    children_of,
     notices,
     only,
     processes,
@@ -206,3 +208,24 @@ def test_short_lived_processes_share_one_allowance(world):
 
     wait_until(lambda: "windows" in methods(), "the shared allowance to run out")
     assert methods()[0] == "exact"
+
+
+def test_a_visitor_leaves_a_launched_program_armed(host):
+    snoop = host.snoop("hist", "--exact", "--", WORKLOADS / "puppet")
+    (pid,) = children_of(snoop.pid)
+    host.run("hist", "-d", "100ms", "-p", pid)
+    snoop.process.stdin.write(b"alloc 300 3000\nquit\n")
+    assert only(json.loads(snoop.wait()))["calls"] == 300
+
+
+def test_a_period_with_no_window_is_still_an_estimate(host):
+    puppet = host.puppet()
+    puppet.do("churn 1000")
+    snoop = host.snoop("hist", "--budget", "0.1", "-i", "100ms", "-p", puppet.pid)
+    wait_for_method(snoop, puppet.pid, "windows")
+    start = len(snoop.periods())
+    wait_until(lambda: len(snoop.periods()) > start + 10)
+    assert all(
+        only(period)["method"] == "windows" and only(period)["calls"]
+        for period in snoop.periods()[start:]
+    )

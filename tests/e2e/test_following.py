@@ -133,8 +133,8 @@ def test_a_pid_that_is_used_again(world):
     parent = world.puppet()
     pids = []
     for count in (11, 22):
-        if pids:
-            parent.do(f"next-pid {pids[0]}")
+        snoop.next_period()  # by when heapsnoop has started any thread that could take the pid
+        parent.do("next-pid 30000")
         pids.append(parent.do("fork"))
         wait_until_counted(snoop, parent, pids[-1])
         parent.do(f"alloc {count} 3000")

@@ -4,6 +4,7 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -15,9 +16,11 @@ from harness import (
     ALLOCATORS,
     HEAPSNOOP,
     IN_GUEST,
+    LIBRARIES,
     WORKLOADS,
     breakpoints,
     calls_of_size,
+    notices,
     only,
     processes,
     wait_until,
@@ -169,3 +172,44 @@ def test_a_target_under_a_strict_seccomp_filter(host):
     assert puppet.do("alloc 1000000 8") == 1000000
     assert calls_of_size(only(snoop.report()), 3000) == 100
     assert puppet.do("alloc 1 1") == 1
+
+
+@pytest.mark.parametrize(
+    "load,plugin,function", [("load", "mimalloc", "mi_malloc"), ("load-apart", "one", "malloc")]
+)
+def test_nothing_is_written_where_a_library_was(host, load, plugin, function):
+    puppet = host.puppet(WORKLOADS / "puppet-by-path")
+    snoop = host.snoop("hist", "--budget", "20", "-i", "100ms", "-p", puppet.pid)
+    assert puppet.do(f"{load} {WORKLOADS}/plugin_{plugin}.so")
+    puppet.do("alloc 1 1")
+    snoop.next_period()
+    puppet.do("churn 0")
+    wait_until(lambda: only(snoop.next_period())["method"] == "windows")
+    assert puppet.do(f"replace {function}") == 0
+    assert only(snoop.next_period())["method"] == "windows" and puppet.do("stop")
+
+
+def test_a_library_rewritten_between_two_loads(host, tmp_path):
+    puppet = host.puppet()
+    library = shutil.copy(ALLOCATORS["mimalloc"], tmp_path / "plugin.so")
+    puppet.do(f"load {library}")
+    snoop = host.snoop("hist", "-i", "100ms", "-p", puppet.pid)
+    with_library = breakpoints(puppet.pid)
+    puppet.do(f"load {WORKLOADS}/plugin_one.so")
+    without = breakpoints(puppet.pid)
+    # The same code, but no allocator that heapsnoop knows
+    Path(library).write_bytes(ALLOCATORS["mimalloc"].read_bytes().replace(b"alloc\0", b"alloX\0"))
+    for _ in range(1 if not IN_GUEST else 50):
+        snoop.next_period()
+    puppet.do(f"load {library}")
+    assert breakpoints(puppet.pid) == without < with_library
+
+
+def test_a_child_that_cannot_be_probed_does_not_trap(host, tmp_path):
+    library = shutil.copy(LIBRARIES / "libc.so.6", tmp_path)
+    puppet = host.puppet(env={"LD_LIBRARY_PATH": tmp_path})
+    snoop = host.snoop("hist", "-i", "100ms", "-p", puppet.pid)
+    os.utime(library, (1, 1))
+    child = puppet.do("fork")
+    wait_until(lambda: breakpoints(child) == 0, "its inherited breakpoints to be paused")
+    assert notices(only(snoop.next_period(), pid=child)) == ["file_changed"]

@@ -47,10 +47,11 @@ def main():
         size = ctypes.c_size_t.in_dll(hook, "hook_bytes")
     kept = []
     print("ready", os.getpid(), flush=True)
-    for line in sys.stdin:
+    # Unbuffered, so that the conversation itself allocates next to nothing
+    while line := os.read(0, 32).decode():
         calls.value = size.value = 0
         kept.append(KINDS[line.strip()]())
-        print(calls.value, size.value, flush=True)
+        os.write(1, b"%d %d\n" % (calls.value, size.value))
 
 
 main()

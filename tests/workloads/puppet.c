@@ -218,6 +218,36 @@ static long load(void)
     return (long)(library ? dlsym(library, "plugin_allocate") : NULL);
 }
 
+// Loads the library with a C library of its own.
+static long load_apart(void)
+{
+#ifdef __GLIBC__
+    library = dlmopen(LM_ID_NEWLM, text, RTLD_NOW);
+#endif
+    return library != NULL;
+}
+
+// Unloads the library, puts blank memory where its function `text` was, and counts the bytes there
+// that anyone then writes to.
+static long replace_library(void)
+{
+    enum {
+        AROUND = 1 << 16
+    };
+    char *place = (char *)((long)dlsym(library, text) & -4096L) - AROUND / 2;
+    long written = 0;
+
+    dlclose(library);
+    library = NULL;
+    if (mmap(place, AROUND, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
+        place)
+        abort();
+    usleep(1000000);
+    for (int i = 0; i < AROUND; i++)
+        written += place[i] != 0;
+    return written;
+}
+
 static long call_library(void)
 {
     void *(*allocate)(size_t) = dlsym(library, "plugin_allocate");
@@ -308,8 +338,10 @@ static const struct {
     {"fork", fork_child},
     {"exec", exec_program}, // [PROGRAM]
     {"thread-exec", exec_in_thread},
-    {"load", load},         // LIBRARY
-    {"call", call_library}, // COUNT SIZE
+    {"load", load},               // LIBRARY
+    {"load-apart", load_apart},   // LIBRARY
+    {"replace", replace_library}, // FUNCTION
+    {"call", call_library},       // COUNT SIZE
     {"call-mimalloc", call_library_malloc},
     {"map", map_memory},   // COUNT SIZE
     {"name", rename_self}, // NAME

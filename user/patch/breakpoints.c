@@ -90,6 +90,16 @@ unsigned breakpoints_pause(Breakpoints *breakpoints, bool all)
     return count;
 }
 
+void breakpoints_pause_unowned(Breakpoints *breakpoints)
+{
+    array_each(struct breakpoint, breakpoint, breakpoints->sites) {
+        if (!breakpoint->owned) {
+            write_byte(breakpoints, breakpoint, breakpoint->site.original);
+            breakpoint->is_paused = true;
+        }
+    }
+}
+
 void breakpoints_resume(Breakpoints *breakpoints, bool all)
 {
     array_each(struct breakpoint, breakpoint, breakpoints->sites) {

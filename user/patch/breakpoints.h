@@ -37,5 +37,8 @@ void breakpoints_forget(Breakpoints *breakpoints, uint32_t file);
 // Python has 200 sites of which a program uses a few. Without `all`, only those that have been hit
 // lately are paused. Returns how many of them were thought to be armed.
 unsigned breakpoints_pause(Breakpoints *breakpoints, bool all);
+// A child traps for nothing on the breakpoints that it has inherited, until it has links of its
+// own.
+void breakpoints_pause_unowned(Breakpoints *breakpoints);
 // Without `all`, only those that we paused.
 void breakpoints_resume(Breakpoints *breakpoints, bool all);

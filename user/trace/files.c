@@ -73,7 +73,7 @@ static void withdraw(Files *files, struct known_file *file)
     g_hash_table_remove(files->by_inode, &file->inode);
 }
 
-static bool was_rewritten(const struct known_file *file)
+bool files_was_rewritten(const struct known_file *file)
 {
     struct stat now;
     return fstat(file->fd, &now) || now.st_size != file->status.st_size ||
@@ -84,7 +84,7 @@ bool files_is_unchanged(Files *files, const struct known_file *file)
 {
     g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
     auto_fd again = open(path, O_RDONLY | O_CLOEXEC);
-    return !was_rewritten(file) && again >= 0 &&
+    return !files_was_rewritten(file) && again >= 0 &&
            kernel_inode_of(files->kernel, again) == file->inode;
 }
 
@@ -97,6 +97,10 @@ static void read_linkage(struct known_file *file, const Image *image)
 
     file->soname = sonames->len ? sonames->pdata[0] : g_intern_string(name);
     file->needed = image_dynamic_strings(image, DT_NEEDED);
+    for (unsigned i = 0; i < file->needed->len; i++) {
+        g_autofree char *last_part = g_path_get_basename(file->needed->pdata[i]);
+        file->needed->pdata[i] = (void *)g_intern_string(last_part);
+    }
     file->debug_slot = image_dynamic_slot(image, DT_DEBUG);
     if (code->len && image_offset_of(image, g_array_index(code, struct range, 0).start, &offset))
         file->code_shift = g_array_index(code, struct range, 0).start - offset;
@@ -179,7 +183,7 @@ struct known_file *files_acquire(Files *files, int pid, const struct code_mappin
     struct known_file *file = g_hash_table_lookup(files->by_inode, &mapping->inode);
 
     // A file that is in use is left as it is, since a mere `touch` looks the same.
-    if (file && !file->users && was_rewritten(file)) {
+    if (file && !file->users && files_was_rewritten(file)) {
         withdraw(files, file);
         file = NULL;
     }
@@ -213,14 +217,16 @@ int files_change_fd(const Files *files)
     return files->changes;
 }
 
-void files_withdraw_rewritten(Files *files)
+bool files_take_changes(Files *files)
 {
     char events[4096];
+    return read(files->changes, events, sizeof(events)) > 0;
+}
 
-    if (read(files->changes, events, sizeof(events)) <= 0)
-        return;
+void files_withdraw_rewritten(Files *files)
+{
     pointers_each(struct known_file, file, files->all)
-        if (!file->users && file->change_watch >= 0 && was_rewritten(file))
+        if (!file->users && file->change_watch >= 0 && files_was_rewritten(file))
             withdraw(files, file);
 }
 

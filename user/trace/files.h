@@ -27,7 +27,8 @@ struct known_file {
     uint64_t code_shift; // from a file offset in its code to the address that it was linked for
     uint64_t debug_slot;
 
-    Link *shared_link; // one for every process, or NULL
+    Link *shared_link;  // one for every process, or NULL
+    unsigned own_links; // those for one process each
     bool never_share;
     unsigned users;
     int64_t idle_since;
@@ -47,8 +48,11 @@ void files_load_table(Files *files, struct known_file *file);
 bool files_is_unchanged(Files *files, const struct known_file *file);
 
 // `cp` over a program keeps its inode, and a link would put breakpoints at the old offsets in the
-// new code. Call the second whenever the first is readable.
+// new code. The descriptor becomes readable when a probed file is written to.
 int files_change_fd(const Files *files);
+bool files_take_changes(Files *files);
+bool files_was_rewritten(const struct known_file *file);
+// Of those that have no users.
 void files_withdraw_rewritten(Files *files);
 
 void files_unshare_all(Files *files);

@@ -13,6 +13,7 @@
 #define SPENDING_SHARE 0.85 // of the bucket's rate, so that it fills again
 #define BUSY_RETRY (500 * MICROSECOND)
 #define RIVAL_POLL (5 * MILLISECOND)
+#define WAITS_BEFORE_COMPLAINT 200
 #define LONELY_POLL (50 * MILLISECOND)
 
 enum phase {
@@ -31,10 +32,12 @@ struct ward {
     struct schedule schedule;
     bool wants_mute;
     bool wants_resume;
+    bool has_unowned;
     bool alerted;
     bool is_hot; // by our own account, not only another instance's
     bool had_rival;
     int strays;
+    int waits;
 };
 
 struct governor {
@@ -115,7 +118,7 @@ static void handle_stray_traps(Governor *governor, struct ward *ward)
 {
     if (pause_if_free(governor, ward, false) && ++ward->strays >= STRAYS_BEFORE_COMPLAINT) {
         ward->strays = 0;
-        governor->complaint(ward->identity.id, governor->context);
+        governor->complaint(ward->identity.id, COMPLAINT_STRAY_TRAPS, governor->context);
     }
 }
 
@@ -128,6 +131,9 @@ static void become_exact(Governor *governor, struct ward *ward, enum phase phase
         steer(governor, ward, COMMAND_SET_MODE, MODE_EXACT);
     }
     ward->phase = phase;
+    ward->waits = phase == PHASE_WAITING ? ward->waits + 1 : 0;
+    if (ward->waits == WAITS_BEFORE_COMPLAINT)
+        governor->complaint(ward->identity.id, COMPLAINT_KEPT_ARMED, governor->context);
     set_deadline(governor, ward, phase == PHASE_WAITING ? clock_now() + RIVAL_POLL : NEVER);
 }
 
@@ -199,6 +205,10 @@ static void act(Governor *governor, struct ward *ward)
         mute(governor, ward);
         return;
     }
+    if (ward->has_unowned && !rival_claims(governor, ward, CLAIM_ARMED) &&
+        !rival_claims(governor, ward, CLAIM_HOT))
+        breakpoints_pause_unowned(ward->breakpoints);
+    ward->has_unowned = false;
     switch (ward->phase) {
     case PHASE_MUTED:
         become_exact(governor, ward, PHASE_EXACT);
@@ -380,10 +390,12 @@ enum placement governor_place(Governor *governor, uint32_t process, uint32_t fil
                      (state == SITE_ARMED || (state == SITE_PAUSED && may_be_paused && pausable));
         if (pausable && (owned || state == SITE_ARMED))
             breakpoints_add(ward->breakpoints, file, *site, owned);
+        ward->has_unowned |= pausable && !owned && state == SITE_ARMED;
         placement = MAX(placement, !owned ? PLACED_NOT : state == SITE_PAUSED ? PLACED_RESUMED : 0);
     }
     ward->wants_resume |= placement == PLACED_RESUMED;
-    if (ward->wants_mute || (ward->wants_resume && ward->phase <= PHASE_WAITING))
+    if (ward->wants_mute ||
+        ((ward->wants_resume || ward->has_unowned) && ward->phase <= PHASE_WAITING))
         act_soon(governor, ward);
     else if (ward->phase == PHASE_PAUSED)
         steer(governor, ward, COMMAND_ALLOW, 0);
@@ -398,13 +410,24 @@ void governor_retire(Governor *governor, uint32_t process, uint32_t file)
         breakpoints_forget(ward->breakpoints, file);
 }
 
-void governor_mute(Governor *governor, uint32_t process, bool muted)
+void governor_mute(Governor *governor, uint32_t process)
 {
     LOCK(&governor->mutex);
     struct ward *ward = find_ward(governor, process);
-    if (ward && ward->wants_mute != muted) {
-        ward->wants_mute = muted;
+    if (ward) {
+        ward->wants_mute = true;
         act_soon(governor, ward);
+    }
+}
+
+void governor_end_periods(Governor *governor)
+{
+    LOCK(&governor->mutex);
+    table_each(struct ward, ward, governor->timed) {
+        if (ward->phase == PHASE_PAUSED || ward->phase == PHASE_WINDOW)
+            steer(governor, ward, COMMAND_SET_MODE, MODE_PAUSED);
+        if (ward->phase == PHASE_WINDOW)
+            steer(governor, ward, COMMAND_SET_MODE, MODE_WINDOW);
     }
 }
 

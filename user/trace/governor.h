@@ -7,8 +7,13 @@
 
 typedef struct governor Governor;
 
-// Called on the governor's thread for a process that goes on trapping when it should be paused.
-typedef void (*governor_complaint)(uint32_t process, void *context);
+enum complaint {
+    COMPLAINT_STRAY_TRAPS, // it goes on trapping when it should be paused
+    COMPLAINT_KEPT_ARMED,  // it is over budget, and another instance will not have it paused
+};
+
+// Called on the governor's thread.
+typedef void (*governor_complaint)(uint32_t process, enum complaint complaint, void *context);
 
 // With a `budget` (a share of one CPU) of 0, processes are paused only when they are muted.
 Governor *governor_start(Kernel *kernel, double budget, governor_complaint complaint,
@@ -38,7 +43,11 @@ enum placement governor_place(Governor *governor, uint32_t process, uint32_t fil
 // Must be called before the link on the file closes.
 void governor_retire(Governor *governor, uint32_t process, uint32_t file);
 
+// Has the kernel report the time that sampled processes have run so far, so that it is estimated
+// now.
+void governor_end_periods(Governor *governor);
+
 // A muted process is not counted, and stays paused.
-void governor_mute(Governor *governor, uint32_t process, bool muted);
-// The same for all, and returns once it has taken effect.
+void governor_mute(Governor *governor, uint32_t process);
+// Mutes all or ends that, and returns once it has taken effect.
 void governor_mute_all(Governor *governor, bool muted);

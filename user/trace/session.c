@@ -138,8 +138,10 @@ static void age_stacks(Session *session)
 
 Profile *session_snapshot(Session *session)
 {
-    if (session->collector)
+    if (session->collector) {
+        tracker_end_periods(session->tracker);
         collector_flush(session->collector);
+    }
     Profile *profile = ledger_snapshot(session->ledger);
     profile->budget_pct = session->options->budget_pct;
     namer_drop_retired(session->namer);

@@ -2,14 +2,12 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "proc/process.h"
-#include "trace/watched.h"
+#include "trace/roster.h"
 #include "trace/worker.h"
 
 #include <sys/eventfd.h>
 
 #define SWEEP_EVERY SECOND
-#define PLACES_PER_SWEEP 64 // processes whose name, container and limit are looked up again
 // Making a link holds up every fork on the host for a moment, so under a budget they are rationed.
 #define LINK_BURST 100.0
 #define LINKS_PER_SECOND 20.0
@@ -17,20 +15,15 @@
 
 struct tracker {
     struct watch watch;
+    struct roster roster;
     struct tracker_options options;
-    struct containers *containers;
-    Selector *selector;
     struct ring_buffer *events;
     Worker *worker;
     int finished;
 
     GMutex mutex;
-    GHashTable *by_pid;
     bool stopped;
-    bool has_had_targets;
     int64_t next_sweep;
-    uint32_t last_placed; // the id at which the last sweep stopped
-    uint64_t events_lost;
     double link_tokens;
     int64_t link_tokens_time;
 
@@ -38,159 +31,6 @@ struct tracker {
     GAsyncQueue *complaints; // process ids
     GAsyncQueue *foci;       // arrays of pids
 };
-
-static struct watched *find_by_id(const Tracker *tracker, uint32_t id)
-{
-    return g_hash_table_lookup(tracker->watch.processes, GUINT_TO_POINTER(id));
-}
-
-static struct watched *find_by_pid(const Tracker *tracker, int pid)
-{
-    return g_hash_table_lookup(tracker->by_pid, GINT_TO_POINTER(pid));
-}
-
-static void look_up_place(Tracker *tracker, struct watched *watched)
-{
-    int pid = (int)watched->identity.pid;
-    g_autofree char *cgroup = cgroup_of(tracker->watch.cgroups, pid);
-    struct proc_stat stat;
-    struct process_state state;
-
-    // After an exec, the name would be the next program's.
-    if (!cgroup || !proc_stat_of(pid, &stat) ||
-        !kernel_read_process(tracker->watch.kernel, &watched->identity, &state))
-        return;
-    // Any exit of several threads passes through this state, but does not stay in it.
-    if (stat.is_zombie && watched->lost_main_thread)
-        ledger_notice(tracker->watch.ledger, watched->identity.id, "probes_missing",
-                      "its main thread has exited, and the kernel does not keep probes in such a "
-                      "process, so counts may be short");
-    watched->lost_main_thread = stat.is_zombie;
-    ledger_set_names(tracker->watch.ledger, watched->identity.id, stat.comm,
-                     container_of(tracker->containers, cgroup).name,
-                     cgroup_memory_of(tracker->watch.cgroups, pid).limit);
-}
-
-static struct watched *add(Tracker *tracker, const struct process_identity *identity,
-                           struct watched *parent, enum event_type how, int64_t since)
-{
-    struct watched *watched = watched_new(&tracker->watch, identity, parent, how);
-
-    watched->wants_stacks |= tracker->options.wants_stacks && (int)identity->pid != getpid();
-    g_hash_table_insert(tracker->by_pid, GUINT_TO_POINTER(identity->pid), watched);
-    ledger_open(tracker->watch.ledger, identity, since);
-    look_up_place(tracker, watched);
-    tracker->has_had_targets |= (int)identity->pid != getpid();
-    return watched;
-}
-
-static void drop(Tracker *tracker, struct watched *watched)
-{
-    if (find_by_pid(tracker, (int)watched->identity.pid) == watched)
-        g_hash_table_remove(tracker->by_pid, GUINT_TO_POINTER(watched->identity.pid));
-    watched_free(&tracker->watch, watched);
-}
-
-// NULL if it was watched already, or has gone.
-static struct watched *enrol(Tracker *tracker, int pid)
-{
-    struct process_identity identity;
-    if (find_by_pid(tracker, pid) || !kernel_enrol(tracker->watch.kernel, pid, &identity) ||
-        find_by_id(tracker, identity.id))
-        return NULL;
-    return add(tracker, &identity, NULL, EVENT_OUTSIDER, clock_now());
-}
-
-// Parents go first, so that a child is either in the next list or reported by BPF.
-static void enrol_descendants(Tracker *tracker)
-{
-    for (bool found = true; found;) {
-        g_autoptr(GArray) pids = proc_list();
-        found = false;
-        array_each(int, pid, pids) {
-            struct proc_stat stat;
-            found |= !find_by_pid(tracker, *pid) && proc_stat_of(*pid, &stat) &&
-                     stat.parent != getpid() && find_by_pid(tracker, stat.parent) &&
-                     enrol(tracker, *pid);
-        }
-    }
-}
-
-static void enrol_matches(Tracker *tracker)
-{
-    g_autoptr(GArray) pids = selector_list(tracker->selector);
-    bool found = false;
-
-    array_each(int, pid, pids)
-        found |= enrol(tracker, *pid) != NULL;
-    if (found && !target_is_everything(tracker->options.target))
-        enrol_descendants(tracker);
-}
-
-static void note_unseen(Tracker *tracker, const struct watched *watched)
-{
-    bool was_probed = false;
-    pointers_each(struct use, use, watched->uses)
-        was_probed |= use->placed;
-    bool was_scanned = watched->uses->len && !watched->needs_scan;
-    if (!watched->blind_since || was_probed || (was_scanned && !watched->awaits_links))
-        return;
-    ledger_retract(tracker->watch.ledger, watched->identity.id, "no_allocator");
-    ledger_notice(tracker->watch.ledger, watched->identity.id, "unwatched_gap",
-                  "it ended before its probes could be checked, so calls may be missing");
-}
-
-static void on_arrival(Tracker *tracker, const struct process_event *event)
-{
-    struct watched *parent = find_by_id(tracker, event->parent);
-    struct watched *watched = find_by_id(tracker, event->identity.id);
-
-    if (!watched) {
-        watched = add(tracker, &event->identity, parent, event->type, (int64_t)event->time_ns);
-        watched->blind_since = (int64_t)event->time_ns;
-    }
-    if (!parent || event->type == EVENT_FORK)
-        return;
-    drop(tracker, parent);
-    // The old main thread's links would still fire, and count each call a second time.
-    if (event->type == EVENT_THREAD_EXEC)
-        uprobes_wait(kernel_uprobes(tracker->watch.kernel));
-}
-
-static int on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
-{
-    Tracker *tracker = context;
-    const struct process_event *event = data;
-    struct watched *watched = find_by_id(tracker, event->identity.id);
-
-    switch (event->type) {
-    case EVENT_OUTSIDER:
-        if (selector_matches(tracker->selector, (int)event->identity.pid) &&
-            (watched = enrol(tracker, (int)event->identity.pid)))
-            watched->blind_since = (int64_t)event->time_ns;
-        break;
-    case EVENT_CODE_CHANGED:
-        if (watched && !watched->needs_scan) {
-            watched->needs_scan = true;
-            if (!watched->awaits_links)
-                watched->blind_since = (int64_t)event->time_ns;
-        }
-        break;
-    case EVENT_EXIT:
-    case EVENT_REPLACED:
-        if (!watched)
-            ledger_open(tracker->watch.ledger, &event->identity, (int64_t)event->time_ns);
-        ledger_close(tracker->watch.ledger, event->identity.id, event);
-        if (watched && event->type == EVENT_EXIT) {
-            note_unseen(tracker, watched);
-            drop(tracker, watched);
-        }
-        break;
-    default:
-        on_arrival(tracker, event);
-    }
-    return 0;
-}
 
 static bool may_link(Tracker *tracker)
 {
@@ -206,21 +46,6 @@ static void scan(Tracker *tracker, struct watched *watched)
 {
     if (watched_scan(&tracker->watch, watched, may_link(tracker)))
         tracker->link_tokens--;
-}
-
-static int compare_ages(const void *left, const void *right)
-{
-    const struct watched *a = *(void *const *)left, *b = *(void *const *)right;
-    return COMPARE(a->identity.id, b->identity.id);
-}
-
-static GPtrArray *oldest_first(const Tracker *tracker)
-{
-    GPtrArray *all = g_ptr_array_new();
-    table_each(struct watched, watched, tracker->watch.processes)
-        g_ptr_array_add(all, watched);
-    g_ptr_array_sort(all, compare_ages);
-    return all;
 }
 
 // Returns when more will be due.
@@ -239,55 +64,6 @@ static int64_t scan_due(Tracker *tracker)
     return next;
 }
 
-// After events were lost, the kernel's table says who is still there.
-static void resynchronise(Tracker *tracker)
-{
-    g_autoptr(GPtrArray) all = oldest_first(tracker);
-
-    pointers_each(struct watched, watched, all) {
-        struct process_state state = {0};
-        int pid = (int)watched->identity.pid;
-        watched->needs_scan = true;
-        if (!kernel_read_process(tracker->watch.kernel, &watched->identity, &state)) {
-            bool did_exec = state.identity.start_ns == watched->identity.start_ns;
-            ledger_close(tracker->watch.ledger, watched->identity.id, NULL);
-            drop(tracker, watched);
-            if (did_exec) {
-                uprobes_wait(kernel_uprobes(tracker->watch.kernel));
-                enrol(tracker, pid);
-            }
-        }
-    }
-    enrol_descendants(tracker);
-}
-
-static void sweep(Tracker *tracker)
-{
-    const struct target *target = tracker->options.target;
-    uint64_t events_lost = kernel_losses(tracker->watch.kernel, LOSS_PROCESS_EVENT);
-    int places = PLACES_PER_SWEEP;
-
-    tracker->next_sweep = clock_now() + SWEEP_EVERY;
-    if (events_lost != tracker->events_lost)
-        resynchronise(tracker);
-    // A process can be renamed, or moved to another cgroup, with no event.
-    if (target_is_open(target) ||
-        (target_is_everything(target) && events_lost != tracker->events_lost))
-        enrol_matches(tracker);
-    tracker->events_lost = events_lost;
-
-    g_autoptr(GPtrArray) all = oldest_first(tracker);
-    pointers_each(struct watched, watched, all) {
-        if (watched->identity.id > tracker->last_placed && places-- > 0) {
-            look_up_place(tracker, watched);
-            tracker->last_placed = watched->identity.id;
-        }
-    }
-    if (places > 0)
-        tracker->last_placed = 0;
-    files_expire(tracker->watch.files);
-}
-
 static void apply_focus(Tracker *tracker, const GArray *pids)
 {
     table_each(struct watched, watched, tracker->watch.processes) {
@@ -302,12 +78,26 @@ static void apply_focus(Tracker *tracker, const GArray *pids)
     }
 }
 
-static bool has_finished(const Tracker *tracker)
+static void forget_rewritten_files(Tracker *tracker)
 {
-    const struct target *target = tracker->options.target;
-    // Another program of that name may yet start.
-    return !target_is_everything(target) && !target->comm && tracker->has_had_targets &&
-           g_hash_table_size(tracker->watch.processes) == 1;
+    table_each(struct watched, watched, tracker->watch.processes) {
+        bool uses_one = false;
+        pointers_each(struct use, use, watched->uses)
+            uses_one |= use->file->change_watch >= 0 && files_was_rewritten(use->file);
+        if (uses_one)
+            scan(tracker, watched);
+    }
+    files_withdraw_rewritten(tracker->watch.files);
+}
+
+static void sweep(Tracker *tracker)
+{
+    tracker->next_sweep = clock_now() + SWEEP_EVERY;
+    roster_sweep(&tracker->roster);
+    table_each(struct watched, watched, tracker->watch.processes)
+        watched_count_links(&tracker->watch, watched);
+    files_withdraw_rewritten(tracker->watch.files);
+    files_expire(tracker->watch.files);
 }
 
 static int64_t take_turn(void *context)
@@ -316,23 +106,30 @@ static int64_t take_turn(void *context)
     LOCK(&tracker->mutex);
 
     ring_buffer__consume(tracker->events);
-    files_withdraw_rewritten(tracker->watch.files);
+    if (files_take_changes(tracker->watch.files))
+        forget_rewritten_files(tracker);
     for (void *id; (id = g_async_queue_try_pop(tracker->complaints));)
-        if (find_by_id(tracker, GPOINTER_TO_UINT(id)))
-            watched_restrain(&tracker->watch, find_by_id(tracker, GPOINTER_TO_UINT(id)));
+        if (roster_find(&tracker->roster, GPOINTER_TO_UINT(id)))
+            watched_restrain(&tracker->watch, roster_find(&tracker->roster, GPOINTER_TO_UINT(id)));
     for (GArray *pids; (pids = g_async_queue_try_pop(tracker->foci)); g_array_unref(pids))
         apply_focus(tracker, pids);
     if (clock_now() >= tracker->next_sweep)
         sweep(tracker);
     int64_t next_scan = scan_due(tracker);
-    if (has_finished(tracker))
+    if (roster_has_finished(&tracker->roster))
         eventfd_write(tracker->finished, 1);
     return MIN(tracker->next_sweep, next_scan);
 }
 
-static void on_complaint(uint32_t process, void *context)
+static void on_complaint(uint32_t process, enum complaint complaint, void *context)
 {
     Tracker *tracker = context;
+    if (complaint == COMPLAINT_KEPT_ARMED) {
+        ledger_notice(tracker->watch.ledger, process, "budget_waived",
+                      "another tracer, such as heapsnoop with --exact, has kept its probes armed "
+                      "past the budget");
+        return;
+    }
     g_async_queue_push(tracker->complaints, GUINT_TO_POINTER(process));
     worker_wake(g_atomic_pointer_get(&tracker->worker));
 }
@@ -341,22 +138,21 @@ static void attach_to_existing(Tracker *tracker)
 {
     const struct process_identity *self = kernel_self(tracker->watch.kernel);
 
-    add(tracker, self, NULL, EVENT_OUTSIDER, clock_now());
+    roster_enrol(&tracker->roster, getpid())->needs_scan = tracker->watch.shares_links;
     ledger_omit(tracker->watch.ledger, self->id);
-    governor_mute(tracker->watch.governor, self->id, true);
-    find_by_id(tracker, self->id)->needs_scan = tracker->watch.shares_links;
+    governor_mute(tracker->watch.governor, self->id);
     if (tracker->options.launched) {
         // Until its exec it is a copy of heapsnoop, and what it allocates is not the command's.
-        struct watched *launched = enrol(tracker, tracker->options.launched);
+        struct watched *launched = roster_enrol(&tracker->roster, tracker->options.launched);
         if (launched) {
             launched->needs_scan = false;
             ledger_omit(tracker->watch.ledger, launched->identity.id);
         }
     }
-    enrol_matches(tracker);
+    roster_enrol_matches(&tracker->roster);
 
     // Reading the files can take a while, and the budget's clock starts with the first probe.
-    g_autoptr(GPtrArray) all = oldest_first(tracker);
+    g_autoptr(GPtrArray) all = roster_oldest_first(&tracker->roster);
     pointers_each(struct watched, watched, all)
         if (watched->needs_scan)
             watched_prepare(&tracker->watch, watched);
@@ -382,21 +178,16 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct trac
         .processes = g_hash_table_new(NULL, NULL),
         .shares_links = options.shares_links,
     };
-    tracker->containers = containers_open("");
-    tracker->events = kernel_ring(kernel, RING_PROCESSES, on_event, tracker);
+    tracker->events = kernel_ring(kernel, RING_PROCESSES, roster_on_event, &tracker->roster);
     tracker->finished = eventfd(0, EFD_CLOEXEC);
-    tracker->by_pid = g_hash_table_new(NULL, NULL);
     tracker->complaints = g_async_queue_new();
     tracker->foci = g_async_queue_new_full((GDestroyNotify)g_array_unref);
-    tracker->selector =
-        selector_new(options.target, tracker->watch.cgroups, tracker->containers, error);
-    if (!tracker->selector) {
+    if (!roster_open(&tracker->roster, &tracker->watch, options.target, options.wants_stacks,
+                     error)) {
         tracker_free(tracker);
         return NULL;
     }
     attach_to_existing(tracker);
-    // Named pids that ended just now leave nothing to wait for.
-    tracker->has_had_targets |= !target_is_open(options.target);
     tracker->next_sweep = clock_now() + SWEEP_EVERY;
     g_atomic_pointer_set(&tracker->worker,
                          worker_start("tracker", tracker->events,
@@ -434,17 +225,12 @@ void tracker_free(Tracker *tracker)
     if (!tracker)
         return;
     tracker_stop(tracker);
-    g_autoptr(GPtrArray) all = oldest_first(tracker);
-    pointers_each(struct watched, watched, all)
-        drop(tracker, watched);
+    roster_close(&tracker->roster);
     governor_stop(tracker->watch.governor);
     files_free(tracker->watch.files);
-    selector_free(tracker->selector);
-    containers_free(tracker->containers);
     cgroups_free(tracker->watch.cgroups);
     ring_buffer__free(tracker->events);
     g_hash_table_unref(tracker->watch.processes);
-    g_hash_table_unref(tracker->by_pid);
     g_async_queue_unref(tracker->complaints);
     g_async_queue_unref(tracker->foci);
     close(tracker->finished);
@@ -464,7 +250,7 @@ bool tracker_settle(Tracker *tracker, int pid)
     ring_buffer__consume(tracker->events);
     worker_wake(tracker->worker); // for whatever else was in the ring
 
-    struct watched *watched = find_by_pid(tracker, pid);
+    struct watched *watched = roster_find_pid(&tracker->roster, pid);
     if (!watched)
         return false;
     // It has been held since its birth, so nothing was missed even if our own thread came first.
@@ -482,16 +268,22 @@ void tracker_focus(Tracker *tracker, const GArray *pids)
     worker_wake(tracker->worker);
 }
 
+void tracker_end_periods(Tracker *tracker)
+{
+    governor_end_periods(tracker->watch.governor);
+}
+
 void tracker_suspend(Tracker *tracker, bool suspended)
 {
     LOCK(&tracker->mutex);
     if (suspended) {
         detach_all(tracker);
+        // The threads that close them are about to be stopped too.
+        uprobes_wait(kernel_uprobes(tracker->watch.kernel));
         ledger_notice(tracker->watch.ledger, 0, "suspended",
                       "heapsnoop was stopped for a while, and calls made then are not counted");
         return;
     }
-    uprobes_wait(kernel_uprobes(tracker->watch.kernel));
     tracker->watch.suspended = false;
     ring_buffer__consume(tracker->events);
     governor_mute_all(tracker->watch.governor, false);

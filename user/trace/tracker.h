@@ -30,5 +30,7 @@ int tracker_finished_fd(const Tracker *tracker);
 bool tracker_settle(Tracker *tracker, int pid);
 // Starts or stops walking stacks for these pids (ints) alone. It does not wait.
 void tracker_focus(Tracker *tracker, const GArray *pids);
+// See governor_end_periods().
+void tracker_end_periods(Tracker *tracker);
 // Takes out every probe, or puts them back.
 void tracker_suspend(Tracker *tracker, bool suspended);

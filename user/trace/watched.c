@@ -15,13 +15,6 @@ static bool has_sites(const struct known_file *file)
     return file->plan && file->plan->sites->len;
 }
 
-static struct use *add_use(struct watched *watched, struct use use)
-{
-    struct use *copy = g_memdup2(&use, sizeof(use));
-    g_ptr_array_add(watched->uses, copy);
-    return copy;
-}
-
 static void inherit(struct watched *child, struct watched *parent, enum event_type how)
 {
     pointers_each(struct use, use, parent->uses) {
@@ -29,7 +22,9 @@ static void inherit(struct watched *child, struct watched *parent, enum event_ty
         Link *link = how == EVENT_EXEC ? g_steal_pointer(&use->link) : NULL;
         bool was_armed = how == EVENT_FORK && use->was_armed;
         if (link || was_armed) {
-            add_use(child, (struct use){.file = use->file, .link = link, .was_armed = was_armed});
+            struct use *copy = watched_add_use(child, use->file);
+            copy->link = link;
+            copy->was_armed = was_armed;
             use->file->users++;
         }
     }
@@ -42,29 +37,25 @@ struct watched *watched_new(struct watch *watch, const struct process_identity *
     struct watched *watched = g_new0(struct watched, 1);
 
     watched->identity = *identity;
-    watched->uses = g_ptr_array_new_with_free_func(g_free);
+    watched->uses = g_ptr_array_new_with_free_func(use_free);
     watched->needs_scan = true;
     watched->born = clock_now();
     watched->rescan_at = NEVER;
     if (parent)
         inherit(watched, parent, how);
+    // Claims go by pid, so the program that it replaces must give up its own first.
+    if (parent && how != EVENT_FORK)
+        governor_release(watch->governor, parent->identity.id);
     governor_adopt(watch->governor, identity);
     g_hash_table_insert(watch->processes, GUINT_TO_POINTER(identity->id), watched);
     return watched;
-}
-
-static void unlink_use(struct watch *watch, const struct watched *watched, struct use *use)
-{
-    governor_retire(watch->governor, watched->identity.id, use->file->record.id);
-    uprobes_detach(kernel_uprobes(watch->kernel), g_steal_pointer(&use->link));
-    use->placed = use->was_armed = false;
 }
 
 void watched_detach(struct watch *watch, struct watched *watched)
 {
     pointers_each(struct use, use, watched->uses)
         if (has_sites(use->file))
-            unlink_use(watch, watched, use);
+            watched_unlink(watch, watched, use);
     watched->needs_scan = true;
 }
 
@@ -72,64 +63,9 @@ void watched_free(struct watch *watch, struct watched *watched)
 {
     watched_detach(watch, watched);
     governor_release(watch->governor, watched->identity.id);
-    pointers_each(struct use, use, watched->uses)
-        files_release(use->file);
     g_hash_table_remove(watch->processes, GUINT_TO_POINTER(watched->identity.id));
     g_ptr_array_unref(watched->uses);
     g_free(watched);
-}
-
-static struct use *use_of(const struct watched *watched, uint64_t inode)
-{
-    pointers_each(struct use, use, watched->uses)
-        if (use->file->inode == inode)
-            return use;
-    return NULL;
-}
-
-// False if the process is no longer the one that we know.
-static bool update_uses(struct watch *watch, struct watched *watched)
-{
-    int pid = (int)watched->identity.pid;
-    g_autoptr(GArray) mappings = kernel_list_code(watch->kernel, pid);
-    g_autoptr(GHashTable) mapped = g_hash_table_new(NULL, NULL);
-    struct process_state state;
-
-    ledger_retract(watch->ledger, watched->identity.id, "unreadable_file");
-    if (!mappings->len ||
-        g_array_index(mappings, struct code_mapping, 0).process != watched->identity.id ||
-        !kernel_read_process(watch->kernel, &watched->identity, &state))
-        return false;
-    array_each(struct code_mapping, mapping, mappings) {
-        struct use *use = use_of(watched, mapping->inode);
-        struct known_file *file = use ? NULL : files_acquire(watch->files, pid, mapping);
-        if (file)
-            use = add_use(watched, (struct use){.file = file});
-        if (!use)
-            ledger_notice(
-                watch->ledger, watched->identity.id, "unreadable_file",
-                "a file that it has mapped cannot be opened (an overlay may have replaced "
-                "it), so any allocator in that file is not counted");
-        if (use && g_hash_table_add(mapped, use) && use->base != mapping->start - mapping->offset) {
-            use->base = mapping->start - mapping->offset;
-            use->placed = use->pausable = false;
-        }
-    }
-    for (unsigned i = watched->uses->len; i--;) {
-        struct use *use = watched->uses->pdata[i];
-        if (g_hash_table_contains(mapped, use))
-            continue;
-        use->base = 0;
-        use->placed = use->pausable = false;
-        if (has_sites(use->file))
-            governor_retire(watch->governor, watched->identity.id, use->file->record.id);
-        // A link is kept for the file's return, since making one holds up every fork on the host.
-        if (!use->link) {
-            files_release(use->file);
-            g_ptr_array_remove_index(watched->uses, i);
-        }
-    }
-    return true;
 }
 
 static void refuse(struct watch *watch, const struct watched *watched, struct use *use,
@@ -141,20 +77,29 @@ static void refuse(struct watch *watch, const struct watched *watched, struct us
 }
 
 static bool has_room(const struct watch *watch, const struct watched *watched,
-                     const struct known_file *file)
+                     const struct known_file *file, unsigned processes)
 {
-    uint64_t needed = (uint64_t)file->plan->sites->len * getpagesize() + SPARE_MEMORY;
+    uint64_t needed = (uint64_t)file->plan->sites->len * getpagesize() * processes + SPARE_MEMORY;
     return cgroup_memory_of(watch->cgroups, (int)watched->identity.pid).room >= needed;
 }
 
-// A shared link puts breakpoints in every process that maps the file, known to us yet or not.
+// A shared link puts breakpoints in every process that maps the file, all at once.
 static bool can_share(const struct watch *watch, const struct known_file *file)
 {
-    if (!watch->shares_links || file->never_share)
+    g_autoptr(GHashTable) users =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL); // by cgroup
+
+    if (!watch->shares_links || file->never_share || file->own_links)
         return false;
     table_each(struct watched, other, watch->processes) {
-        const struct use *use = use_of(other, file->inode);
-        if (use && (use->link || !has_room(watch, other, file)))
+        char *cgroup = watched_use_of(other, file->inode)
+                           ? cgroup_of(watch->cgroups, (int)other->identity.pid)
+                           : NULL;
+        if (!cgroup)
+            continue;
+        unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(users, cgroup)) + 1;
+        g_hash_table_replace(users, cgroup, GUINT_TO_POINTER(count));
+        if (!has_room(watch, other, file, count))
             return false;
     }
     return true;
@@ -165,7 +110,7 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
     struct known_file *file = use->file;
     g_autoptr(GError) error = NULL;
 
-    if (!has_room(watch, watched, file)) {
+    if (!has_room(watch, watched, file, 1)) {
         file->never_share = true;
         refuse(
             watch, watched, use, "memory_limit",
@@ -179,15 +124,19 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
     bool shared = can_share(watch, file);
     struct uprobe_request request = {file->fd, file->offsets, file->cookies, file->plan->sites->len,
                                      shared ? 0 : (int)watched->identity.pid};
+    // Or the governor might pause a new breakpoint, as an inherited one, before we have seen it.
+    governor_retire(watch->governor, watched->identity.id, file->record.id);
     Link *link = uprobes_attach(kernel_uprobes(watch->kernel), &request, &error);
     file->never_share = !shared;
+    file->own_links += link && !shared;
     *(shared ? &file->shared_link : &use->link) = link;
     use->placed = false;
     if (!link)
         refuse(watch, watched, use, "attach_failed", error->message);
     // Every other process with the file, heapsnoop included, now has breakpoints to be governed.
     table_each(struct watched, other, watch->processes)
-        other->needs_scan |= shared && link && other != watched && use_of(other, file->inode);
+        other->needs_scan |=
+            shared && link && other != watched && watched_use_of(other, file->inode);
 }
 
 static bool is_linked(const struct use *use)
@@ -204,7 +153,7 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
 
     const uint64_t *cookie = use->file->cookies;
     array_each(struct planned_site, planned, use->file->plan->sites) {
-        struct placed_site site = {use->base + planned->site.place.at, planned->first_byte,
+        struct placed_site site = {use_address_of(use, planned->site.place.at), planned->first_byte,
                                    kernel_site_activity(watch->kernel, *cookie++)};
         g_array_append_val(sites, site);
     }
@@ -213,13 +162,6 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
     use->placed = cover != COVER_NONE;
     use->was_armed = use->placed && placement != PLACED_NOT;
     return placement;
-}
-
-static bool is_alive(const struct watch *watch, const struct watched *watched)
-{
-    g_autoptr(GArray) mappings = kernel_list_code(watch->kernel, (int)watched->identity.pid);
-    return mappings->len &&
-           g_array_index(mappings, struct code_mapping, 0).process == watched->identity.id;
 }
 
 static void note_blind_time(struct watch *watch, struct watched *watched, const struct use *use)
@@ -237,7 +179,7 @@ static void note_blind_time(struct watch *watch, struct watched *watched, const 
 static uint32_t layers_in_use(const struct watched *watched, const struct use *use)
 {
     pointers_each(struct use, other, watched->uses)
-        if (other->base && other->file->plan && other->file->plan->interposes)
+        if (other->mappings->len && other->file->plan && other->file->plan->interposes)
             return use->file->plan->layers & ~LIBC_LAYERS;
     return use->file->plan->layers;
 }
@@ -258,7 +200,7 @@ static bool probe(struct watch *watch, struct watched *watched, struct use *use,
     if (!is_linked(use))
         return false;
     ledger_add_allocators(watch->ledger, watched->identity.id, layers_in_use(watched, use), NULL);
-    if (placement == PLACED_NOT && is_alive(watch, watched))
+    if (placement == PLACED_NOT && watched_is_alive(watch, watched))
         ledger_notice(
             watch->ledger, watched->identity.id, "probes_missing",
             "the kernel did not put every probe in %s (its code may be writable or in huge "
@@ -277,7 +219,7 @@ static void describe(struct watch *watch, const struct watched *watched)
 
     pointers_each(struct use, use, watched->uses) {
         const struct plan *plan = use->file->plan;
-        if (!use->base)
+        if (!use->mappings->len)
             continue;
         if (!plan) {
             problem = use->pausable ? use->file->problem : problem;
@@ -302,16 +244,21 @@ static void describe(struct watch *watch, const struct watched *watched)
                       problem);
 }
 
-// Every trap walks every link on its site.
-static unsigned count_links(const struct watch *watch)
+void watched_count_links(struct watch *watch, struct watched *watched)
 {
-    return watch->shares_links ? 0 : g_hash_table_size(watch->processes) - 2;
+    unsigned links = 0;
+
+    pointers_each(struct use, use, watched->uses)
+        links = MAX(links, use->link ? use->file->own_links - 1 : 0);
+    if (links != watched->links)
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_LINKS, links, NULL);
+    watched->links = links;
 }
 
 bool watched_prepare(struct watch *watch, struct watched *watched)
 {
     kernel_steer(watch->kernel, &watched->identity, COMMAND_RESCANNED, 0, NULL);
-    if (!update_uses(watch, watched))
+    if (!watched_update_uses(watch, watched))
         return false;
     if (watched->wants_stacks) {
         pointers_each(struct use, use, watched->uses)
@@ -323,7 +270,7 @@ bool watched_prepare(struct watch *watch, struct watched *watched)
 
 bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
 {
-    bool linked = false;
+    bool linked = false, can_trap = false;
 
     watched->needs_scan = false;
     watched->rescan_at = NEVER;
@@ -331,23 +278,15 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
         return watched->awaits_links = false;
     watched_find_startup_files(watched);
     describe(watch, watched);
-    kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_LINKS, count_links(watch), NULL);
 
-    // Before the links, or the governor might pause a breakpoint that we have yet to see.
-    if (watched->is_muted && may_link)
-        governor_mute(watch->governor, watched->identity.id, watched->is_muted = false);
     watched->awaits_links = false;
-    pointers_each(struct use, use, watched->uses)
-        if (use->base && has_sites(use->file))
-            linked |= probe(watch, watched, use, may_link);
-    // A child that waits for its links would trap on its parent's breakpoints for nothing.
-    bool is_linked_at_all = false, can_trap = false;
     pointers_each(struct use, use, watched->uses) {
-        is_linked_at_all |= is_linked(use);
-        can_trap |= is_linked(use) && use->base;
+        if (use->mappings->len && has_sites(use->file)) {
+            linked |= probe(watch, watched, use, may_link);
+            can_trap |= is_linked(use);
+        }
     }
-    if (watched->awaits_links && !is_linked_at_all)
-        governor_mute(watch->governor, watched->identity.id, watched->is_muted = true);
+    watched_count_links(watch, watched);
     if (!can_trap)
         watched->rescan_at =
             clock_now() + CLAMP(clock_now() - watched->born, RESCAN_SOONEST, RESCAN_LATEST);
@@ -358,9 +297,9 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
 static void stop_sharing(struct watch *watch, struct known_file *file)
 {
     table_each(struct watched, watched, watch->processes) {
-        struct use *use = use_of(watched, file->inode);
+        struct use *use = watched_use_of(watched, file->inode);
         if (use) {
-            unlink_use(watch, watched, use);
+            watched_unlink(watch, watched, use);
             watched->needs_scan = true;
             watched->blind_since = clock_now();
         }
@@ -376,11 +315,12 @@ static bool drop_probes(struct watch *watch, struct watched *watched, bool pausa
     bool dropped = false;
 
     pointers_each(struct use, use, watched->uses) {
-        if (!use->base || !is_linked(use) || use->pausable != pausable)
+        if (!use->mappings->len || !is_linked(use) ||
+            (use->pausable && !use->is_doubled) != pausable)
             continue;
         if (use->file->shared_link)
             stop_sharing(watch, use->file);
-        unlink_use(watch, watched, use);
+        watched_unlink(watch, watched, use);
         refuse(watch, watched, use, "over_budget", reason);
         dropped = true;
     }
@@ -392,11 +332,11 @@ void watched_restrain(struct watch *watch, struct watched *watched)
     bool has_new_charges = false;
 
     // It may only be that the loader had not finished when we last looked.
-    if (!update_uses(watch, watched))
+    if (!watched_update_uses(watch, watched))
         return;
     watched_find_startup_files(watched);
     pointers_each(struct use, use, watched->uses)
-        has_new_charges |= use->base && is_linked(use) && !use->placed;
+        has_new_charges |= use->mappings->len && is_linked(use) && !use->placed;
     if (has_new_charges)
         watched_scan(watch, watched, false);
     else if (!drop_probes(watch, watched, false,

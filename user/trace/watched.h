@@ -22,13 +22,21 @@ struct watch {
 // A file that a process has mapped, or had before an exec.
 struct use {
     struct known_file *file;
-    uint64_t base;  // the address that file offset 0 of its code would have; 0 if it is not mapped
-    Link *link;     // for this process alone
-    bool placed;    // its sites have been checked since they were linked
-    bool pausable;  // it cannot be unloaded under a write
-    bool was_armed; // here, or in the process that this is a fork of
+    GArray *mappings; // struct code_mapping; empty if it is not mapped now
+    Link *link;       // for this process alone
+    bool placed;      // its sites have been checked since they were linked
+    bool pausable;    // it cannot be unloaded under a write
+    bool was_armed;   // here, or in the process that this is a fork of
+    bool is_doubled;  // mapped twice, as by dlmopen
     bool refused;
 };
+
+// The address that file offset 0 would have in the first mapping.
+static inline uint64_t use_base(const struct use *use)
+{
+    const struct code_mapping *first = (void *)use->mappings->data;
+    return first->start - first->offset;
+}
 
 struct watched {
     struct process_identity identity;
@@ -36,8 +44,8 @@ struct watched {
     bool wants_stacks;
     bool needs_scan;
     bool awaits_links;
-    bool is_muted;
     bool lost_main_thread;
+    unsigned links; // as BPF was last told
     int64_t born;
     int64_t rescan_at;   // for libraries that are still to come, while no probe can tell of them
     int64_t blind_since; // it may have been calling unseen from then on; 0 if not
@@ -53,10 +61,24 @@ bool watched_prepare(struct watch *watch, struct watched *watched);
 // The same, and then its probes. Without `may_link`, sets
 // `awaits_links` in place of making new ones. Returns whether it made any.
 bool watched_scan(struct watch *watch, struct watched *watched, bool may_link);
+// Tells BPF how many links each of its traps walks, which is part of their cost.
+void watched_count_links(struct watch *watch, struct watched *watched);
 // For a process that goes on trapping while it should be paused.
 void watched_restrain(struct watch *watch, struct watched *watched);
 // Closes its own links. The caller has had it paused.
 void watched_detach(struct watch *watch, struct watched *watched);
+
+// uses.c
+struct use *watched_add_use(struct watched *watched, struct known_file *file);
+struct use *watched_use_of(const struct watched *watched, uint64_t inode);
+void watched_unlink(struct watch *watch, const struct watched *watched, struct use *use);
+// Brings the uses up to date with its mappings. False if it is no longer the process that we know.
+bool watched_update_uses(struct watch *watch, struct watched *watched);
+bool watched_is_alive(const struct watch *watch, const struct watched *watched);
+// For the array of uses.
+void use_free(void *use);
+// 0 if the offset is not mapped.
+uint64_t use_address_of(const struct use *use, uint64_t offset);
 
 // startup.c: sets `pausable` for the program and the libraries that it started with.
 void watched_find_startup_files(struct watched *watched);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 // libdw starts each function afresh for each row, which a hostile file could make endless.
-#define TIME_LIMIT (30 * SECOND)
+#define TIME_LIMIT (5 * SECOND)
 #define ENTRY_CODE_BYTES 128
 
 static void add_row(GArray *rows, const Image *image, uint64_t address, struct unwind_rule rule)

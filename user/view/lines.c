@@ -71,13 +71,34 @@ static void append_bar(GString *line, double share, int width)
 #define CLASS_COLUMNS " %7s %7s"
 #define INTERVAL_COLUMN " %12s"
 
-void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width)
+// Keeps the rows that have most of the calls or of the bytes.
+static void keep_largest(GPtrArray *rows, const struct tally *total, unsigned count)
+{
+    while (rows->len > count) {
+        unsigned smallest = 0;
+        double least = INFINITY;
+        for (unsigned i = 0; i < rows->len; i++) {
+            const struct tally *tally = &((struct row *)rows->pdata[i])->tally;
+            double share = fmax(tally->calls.value / total->calls.value,
+                                tally->bytes.value / total->bytes.value);
+            smallest = share < least ? i : smallest;
+            least = fmin(least, share);
+        }
+        g_ptr_array_remove_index(rows, smallest);
+    }
+}
+
+void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width,
+                 unsigned height)
 {
     g_autoptr(GPtrArray) rows = process_sizes(process);
     g_autoptr(GString) line = g_string_new(NULL);
     bool has_intervals = process->total.calls.estimated;
     double most = 1;
+    unsigned all = rows->len;
 
+    if (all >= height)
+        keep_largest(rows, &process->total, height - 2);
     pointers_each(struct row, row, rows)
         most = MAX(most, row->tally.calls.value);
     g_string_printf(line, SIZE_COLUMNS, "LAYER", "SIZE", "CALLS", "BYTES");
@@ -101,4 +122,6 @@ void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class,
         append_bar(line, tally->calls.value / most, width);
         lines_add(lines, "%s", line->str);
     }
+    if (rows->len < all)
+        lines_add(lines, "  and %u smaller rows", all - rows->len);
 }

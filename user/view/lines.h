@@ -14,5 +14,7 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width);
 char *lines_summary(const Profile *profile);
 
 // lines.c
-void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width);
+// In at most `height` lines, which is 3 or more.
+void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width,
+                 unsigned height);
 void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, int width);

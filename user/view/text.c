@@ -104,7 +104,7 @@ static void add_reports(GPtrArray *lines, const Profile *profile, const struct v
         lines_add(lines, "%s", "");
         add_heading(lines, process, profile);
         if (has_calls && view->subject == SUBJECT_SIZES)
-            lines_sizes(lines, process, profile->measures.by_class, WIDTH);
+            lines_sizes(lines, process, profile->measures.by_class, WIDTH, G_MAXUINT);
         else if (has_calls)
             add_stacks(lines, process, view);
     }

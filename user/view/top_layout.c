@@ -97,11 +97,11 @@ static void put_opened(struct screen *screen, struct top *top)
     lines_notices(lines, process->notices, "  note: ", screen->width);
     if (screen->width >= SIDE_BY_SIDE_FROM) {
         g_autoptr(GPtrArray) sizes = lines_new(), stacks = lines_new();
-        lines_sizes(sizes, process, false, SIZES_WIDTH);
+        lines_sizes(sizes, process, false, SIZES_WIDTH, G_MAXUINT);
         add_stacks(stacks, top, screen->width - SIZES_WIDTH);
         add_side_by_side(lines, sizes, stacks);
     } else {
-        lines_sizes(lines, process, false, screen->width);
+        lines_sizes(lines, process, false, screen->width, MAX(screen->room / 2, 3));
         add_stacks(lines, top, screen->width);
     }
     put_scrolled(screen, top, lines);

@@ -1,0 +1,251 @@
+#include "trace/roster.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "proc/process.h"
+
+#define PLACES_PER_SWEEP 64 // processes whose name, container and limit are looked up again
+
+struct watched *roster_find(const struct roster *roster, uint32_t id)
+{
+    return g_hash_table_lookup(roster->watch->processes, GUINT_TO_POINTER(id));
+}
+
+struct watched *roster_find_pid(const struct roster *roster, int pid)
+{
+    return g_hash_table_lookup(roster->by_pid, GINT_TO_POINTER(pid));
+}
+
+static void look_up_place(struct roster *roster, struct watched *watched)
+{
+    int pid = (int)watched->identity.pid;
+    g_autofree char *cgroup = cgroup_of(roster->watch->cgroups, pid);
+    struct proc_stat stat;
+    struct process_state state;
+
+    // After an exec, the name would be the next program's.
+    if (!cgroup || !proc_stat_of(pid, &stat) ||
+        !kernel_read_process(roster->watch->kernel, &watched->identity, &state))
+        return;
+    // Any exit of several threads passes through this state, but does not stay in it.
+    if (stat.is_zombie && watched->lost_main_thread)
+        ledger_notice(roster->watch->ledger, watched->identity.id, "probes_missing",
+                      "its main thread has exited, and the kernel does not keep probes in such a "
+                      "process, so counts may be short");
+    watched->lost_main_thread = stat.is_zombie;
+    ledger_set_names(roster->watch->ledger, watched->identity.id, stat.comm,
+                     container_of(roster->containers, cgroup).name,
+                     cgroup_memory_of(roster->watch->cgroups, pid).limit);
+}
+
+static struct watched *add(struct roster *roster, const struct process_identity *identity,
+                           struct watched *parent, enum event_type how, int64_t since)
+{
+    struct watched *watched = watched_new(roster->watch, identity, parent, how);
+
+    watched->wants_stacks |= roster->wants_stacks && (int)identity->pid != getpid();
+    g_hash_table_insert(roster->by_pid, GUINT_TO_POINTER(identity->pid), watched);
+    ledger_open(roster->watch->ledger, identity, since);
+    look_up_place(roster, watched);
+    roster->has_had_targets |= (int)identity->pid != getpid();
+    return watched;
+}
+
+static void drop(struct roster *roster, struct watched *watched)
+{
+    if (roster_find_pid(roster, (int)watched->identity.pid) == watched)
+        g_hash_table_remove(roster->by_pid, GUINT_TO_POINTER(watched->identity.pid));
+    watched_free(roster->watch, watched);
+}
+
+struct watched *roster_enrol(struct roster *roster, int pid)
+{
+    struct process_identity identity;
+    if (roster_find_pid(roster, pid) || !kernel_enrol(roster->watch->kernel, pid, &identity) ||
+        roster_find(roster, identity.id))
+        return NULL;
+    return add(roster, &identity, NULL, EVENT_OUTSIDER, clock_now());
+}
+
+// Parents go first, so that a child is either in the next list or reported by BPF.
+static void enrol_descendants(struct roster *roster)
+{
+    for (bool found = true; found;) {
+        g_autoptr(GArray) pids = proc_list();
+        found = false;
+        array_each(int, pid, pids) {
+            struct proc_stat stat;
+            found |= !roster_find_pid(roster, *pid) && proc_stat_of(*pid, &stat) &&
+                     stat.parent != getpid() && roster_find_pid(roster, stat.parent) &&
+                     roster_enrol(roster, *pid);
+        }
+    }
+}
+
+void roster_enrol_matches(struct roster *roster)
+{
+    g_autoptr(GArray) pids = selector_list(roster->selector);
+    bool found = false;
+
+    array_each(int, pid, pids)
+        found |= roster_enrol(roster, *pid) != NULL;
+    if (found && !target_is_everything(roster->target))
+        enrol_descendants(roster);
+}
+
+static void note_unseen(struct roster *roster, const struct watched *watched)
+{
+    bool was_probed = false;
+    pointers_each(struct use, use, watched->uses)
+        was_probed |= use->placed;
+    bool was_scanned = watched->uses->len && !watched->needs_scan;
+    if (!watched->blind_since || was_probed || (was_scanned && !watched->awaits_links))
+        return;
+    ledger_retract(roster->watch->ledger, watched->identity.id, "no_allocator");
+    ledger_notice(roster->watch->ledger, watched->identity.id, "unwatched_gap",
+                  "it ended before its probes could be checked, so calls may be missing");
+}
+
+static void on_arrival(struct roster *roster, const struct process_event *event)
+{
+    struct watched *parent = roster_find(roster, event->parent);
+    struct watched *watched = roster_find(roster, event->identity.id);
+
+    if (!watched) {
+        watched = add(roster, &event->identity, parent, event->type, (int64_t)event->time_ns);
+        watched->blind_since = (int64_t)event->time_ns;
+    }
+    if (!parent || event->type == EVENT_FORK)
+        return;
+    drop(roster, parent);
+    // The old main thread's links would still fire, and count each call a second time.
+    if (event->type == EVENT_THREAD_EXEC)
+        uprobes_wait(kernel_uprobes(roster->watch->kernel));
+}
+
+int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
+{
+    struct roster *roster = context;
+    const struct process_event *event = data;
+    struct watched *watched = roster_find(roster, event->identity.id);
+
+    switch (event->type) {
+    case EVENT_OUTSIDER:
+        if (selector_matches(roster->selector, (int)event->identity.pid) &&
+            (watched = roster_enrol(roster, (int)event->identity.pid)))
+            watched->blind_since = (int64_t)event->time_ns;
+        break;
+    case EVENT_CODE_CHANGED:
+        if (watched && !watched->needs_scan) {
+            watched->needs_scan = true;
+            if (!watched->awaits_links)
+                watched->blind_since = (int64_t)event->time_ns;
+        }
+        break;
+    case EVENT_EXIT:
+    case EVENT_REPLACED:
+        if (!watched)
+            ledger_open(roster->watch->ledger, &event->identity, (int64_t)event->time_ns);
+        ledger_close(roster->watch->ledger, event->identity.id, event);
+        if (watched && event->type == EVENT_EXIT) {
+            note_unseen(roster, watched);
+            drop(roster, watched);
+        }
+        break;
+    default:
+        on_arrival(roster, event);
+    }
+    return 0;
+}
+
+static int compare_ages(const void *left, const void *right)
+{
+    const struct watched *a = *(void *const *)left, *b = *(void *const *)right;
+    return COMPARE(a->identity.id, b->identity.id);
+}
+
+GPtrArray *roster_oldest_first(const struct roster *roster)
+{
+    GPtrArray *all = g_ptr_array_new();
+    table_each(struct watched, watched, roster->watch->processes)
+        g_ptr_array_add(all, watched);
+    g_ptr_array_sort(all, compare_ages);
+    return all;
+}
+
+// After events were lost, the kernel's table says who is still there.
+static void resynchronise(struct roster *roster)
+{
+    g_autoptr(GPtrArray) all = roster_oldest_first(roster);
+
+    pointers_each(struct watched, watched, all) {
+        struct process_state state = {0};
+        int pid = (int)watched->identity.pid;
+        watched->needs_scan = true;
+        if (!kernel_read_process(roster->watch->kernel, &watched->identity, &state)) {
+            bool did_exec = state.identity.start_ns == watched->identity.start_ns;
+            ledger_close(roster->watch->ledger, watched->identity.id, NULL);
+            drop(roster, watched);
+            if (did_exec) {
+                uprobes_wait(kernel_uprobes(roster->watch->kernel));
+                roster_enrol(roster, pid);
+            }
+        }
+    }
+    enrol_descendants(roster);
+}
+
+void roster_sweep(struct roster *roster)
+{
+    const struct target *target = roster->target;
+    uint64_t events_lost = kernel_losses(roster->watch->kernel, LOSS_PROCESS_EVENT);
+    int places = PLACES_PER_SWEEP;
+
+    if (events_lost != roster->events_lost)
+        resynchronise(roster);
+    // A process can be renamed, or moved to another cgroup, with no event.
+    if (target_is_open(target) ||
+        (target_is_everything(target) && events_lost != roster->events_lost))
+        roster_enrol_matches(roster);
+    roster->events_lost = events_lost;
+
+    g_autoptr(GPtrArray) all = roster_oldest_first(roster);
+    pointers_each(struct watched, watched, all) {
+        if (watched->identity.id > roster->last_placed && places-- > 0) {
+            look_up_place(roster, watched);
+            roster->last_placed = watched->identity.id;
+        }
+    }
+    if (places > 0)
+        roster->last_placed = 0;
+}
+
+bool roster_open(struct roster *roster, struct watch *watch, const struct target *target,
+                 bool wants_stacks, GError **error)
+{
+    *roster = (struct roster){.watch = watch,
+                              .target = target,
+                              .wants_stacks = wants_stacks,
+                              .containers = containers_open(""),
+                              .by_pid = g_hash_table_new(NULL, NULL)};
+    roster->selector = selector_new(target, watch->cgroups, roster->containers, error);
+    return roster->selector;
+}
+
+void roster_close(struct roster *roster)
+{
+    g_autoptr(GPtrArray) all = roster_oldest_first(roster);
+    pointers_each(struct watched, watched, all)
+        drop(roster, watched);
+    selector_free(roster->selector);
+    containers_free(roster->containers);
+    g_hash_table_unref(roster->by_pid);
+}
+
+bool roster_has_finished(const struct roster *roster)
+{
+    // Another program of that name may yet start. heapsnoop itself is always on the roster.
+    return !target_is_everything(roster->target) && !roster->target->comm &&
+           (roster->has_had_targets || !target_is_open(roster->target)) &&
+           g_hash_table_size(roster->watch->processes) == 1;
+}
