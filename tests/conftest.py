@@ -1,6 +1,23 @@
+import contextlib
+from pathlib import Path
+
 import pytest
 
-from harness import IN_GUEST, Host, Namespace
+from harness import IN_GUEST, Host, Namespace, wait_until
+
+
+@pytest.fixture(autouse=True)
+def no_links_left_closing():
+    """On Linux 6.1 the last run's links outlive it for a while."""
+
+    def is_closer(pid):
+        with contextlib.suppress(OSError):
+            return (
+                "(heapsnoop-close)" in (stat := (pid / "stat").read_text()) and ") Z " not in stat
+            )
+
+    if IN_GUEST:
+        wait_until(lambda: not any(map(is_closer, Path("/proc").glob("[0-9]*"))))
 
 
 @pytest.fixture

@@ -5,15 +5,19 @@ BENCH_ROUNDS, BENCH_SECONDS and BENCH_LOADS (names, with commas) change the defa
 """
 
 import os
+import shutil
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 from bench.figures import heading, row
 from bench.loads import Flask, Load, Loop, Redis, SlowSqlite, Sqlite, Work
+from bench.peers import start_bpftrace
 
-from harness import Host
+from harness import ALLOCATORS, LIBRARIES, Host
 
 ROUNDS = int(os.environ.get("BENCH_ROUNDS", "10"))
 SECONDS = float(os.environ.get("BENCH_SECONDS", "4"))
@@ -58,7 +62,7 @@ def profile(host: Host, load: Load, seconds: float, *options: str) -> Result:
     )
 
 
-def report_cost(alone: list[Work], results: list[Result], exact: Result) -> None:
+def report_cost(alone: list[Work], results: list[Result], exact: Result, peer: Work) -> None:
     # Each run is set against the runs without probes on either side of it.
     loss = median(
         1 - 2 * r.work.rate / (a.rate + b.rate)
@@ -66,7 +70,7 @@ def report_cost(alone: list[Work], results: list[Result], exact: Result) -> None
     )
     row(
         "throughput lost",
-        f"{loss:6.1%}   (with --exact {1 - exact.work.rate / alone[0].rate:.0%})",
+        f"{loss:6.1%}   (--exact {1 - exact.work.rate / alone[0].rate:.0%}, bpftrace {1 - peer.rate / alone[0].rate:.0%})",
         "at most 3%",
         loss <= 0.03,
     )
@@ -105,9 +109,18 @@ def report_accuracy(results: list[Result], exact: Result, is_slow: bool) -> None
 
 def run() -> None:
     for name in os.environ.get("BENCH_LOADS", ",".join(LOADS)).split(","):
-        with Host() as host:
+        with tempfile.TemporaryDirectory() as folder, Host() as host:
+            copies = [
+                Path(shutil.copy(library, folder))
+                for library in (LIBRARIES / "libc.so.6", ALLOCATORS["jemalloc"])
+            ]
+            host.prefix = ["env", f"LD_LIBRARY_PATH={folder}"]
             load = LOADS[name](host)
+            host.prefix = []
+            stop_bpftrace = start_bpftrace(host, *copies)
             load.drive(WARM_UP)
+            peer = load.drive(2)
+            stop_bpftrace()
             exact = profile(host, load, 2, "--exact")
             load.drive(WARM_UP)
             alone, results = [load.drive(SECONDS)], []
@@ -116,5 +129,5 @@ def run() -> None:
                 alone.append(load.drive(SECONDS))
         rate = median(work.rate for work in alone) * exact.fields["calls"] / exact.units
         heading(f"`stacks` under the default budget: {name}, {rate / 1e6:.2f} M calls/s")
-        report_cost(alone, results, exact)
+        report_cost(alone, results, exact, peer)
         report_accuracy(results, exact, rate < 300_000)

@@ -54,7 +54,7 @@ class Redis(Load):
         wait_for_port(self.port)
 
     def drive(self, seconds: float) -> Work:
-        count = int(self.rate * seconds) // 1600 * 1600 + 1600
+        count = int(self.rate * seconds) // 1600 * 1600 + 1600  # at the last run's rate
         options = [
             "-h",
             "127.0.0.1",

@@ -2,16 +2,15 @@
 
 import json
 import shutil
-import signal
-import subprocess
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
 from bench.figures import heading, row
+from bench.peers import start_bpftrace
 
-from harness import ALLOCATORS, BUILD, LIBRARIES, Host, Puppet, only, read_line, under
+from harness import ALLOCATORS, BUILD, LIBRARIES, Host, Puppet, only, under
 
 ROUNDS = 5
 Tool = Callable[[Host, Puppet, Path], Callable[[], object]]
@@ -45,11 +44,7 @@ def heapsnoop(command: str) -> Tool:
 
 
 def bpftrace(host: Host, target: Puppet, library: Path) -> Callable[[], object]:
-    program = f'uprobe:{library}:malloc {{ @[pid, ustack] = hist(arg0); }} i:ms:50 {{ printf("live\\n"); }}'
-    process = host.start("bpftrace", "-B", "line", "-e", program, stderr=subprocess.DEVNULL)
-    while (line := read_line(process.stdout)) != "live\n":
-        assert line, "bpftrace did not start"
-    return lambda: (process.send_signal(signal.SIGINT), process.communicate())
+    return start_bpftrace(host, library)
 
 
 TOOLS = {

@@ -14,7 +14,7 @@ from bench.figures import heading, row
 
 from harness import IN_GUEST, WORKLOADS, Host, Namespace
 
-SECONDS = 10
+SECONDS = 6
 Result = TypeVar("Result")
 
 

@@ -191,6 +191,15 @@ def test_two_instances_on_one_target(host, second_options):
         assert sum(calls_of_size(only(period), 3000) for period in second.periods()) == 123
 
 
+# On Linux 6.1, links for each process come too slowly for such short ones.
+@pytest.mark.parametrize(
+    "world",
+    [
+        pytest.param("namespace", marks=pytest.mark.builder),
+        pytest.param("whole-host", marks=pytest.mark.guest),
+    ],
+    indirect=True,
+)
 def test_short_lived_processes_share_one_allowance(world):
     """Each stays well within an allowance of its own, and all together are far beyond it."""
     calls = 300 if IN_GUEST else 8000

@@ -7,6 +7,8 @@ import pytest
 
 from harness import (
     ALLOCATORS,
+    IN_GUEST,
+    SOURCES,
     WORKLOADS,
     breakpoints,
     calls_of_size,
@@ -180,17 +182,10 @@ def test_workers_merged_and_apart(host):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-def test_python_pools(host, tmp_path, method):
-    script = tmp_path / "pool.py"
-    script.write_text(
-        "import multiprocessing as mp\n"
-        "def work():\n"
-        "    for _ in range(50): bytearray(3 << 20)\n"
-        "if __name__ == '__main__':\n"
-        f"    workers = [mp.get_context('{method}').Process(target=work) for _ in range(2)]\n"
-        "    [w.start() for w in workers]; [w.join() for w in workers]\n"
+def test_python_pools(host, method):
+    report = host.profile(
+        "hist", "/usr/bin/python3", SOURCES / "pool.py", method, 20 if IN_GUEST else 1
     )
-    report = host.profile("hist", "/usr/bin/python3", script)
     assert [count for p in report["processes"] if (count := calls_of_size(p, 3 << 20))] == [50, 50]
 
 

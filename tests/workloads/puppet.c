@@ -224,7 +224,7 @@ static long load_apart(void)
 #ifdef __GLIBC__
     library = dlmopen(LM_ID_NEWLM, text, RTLD_NOW);
 #endif
-    return library != NULL;
+    return library || fputs(dlerror(), stderr) == EOF;
 }
 
 // Unloads the library, puts blank memory where its function `text` was, and counts the bytes there

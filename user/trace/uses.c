@@ -56,11 +56,12 @@ uint64_t use_address_of(const struct use *use, uint64_t offset)
     return mapping ? mapping->start + offset - mapping->offset : 0;
 }
 
+// It may have been split or merged since.
 static bool is_among(const struct code_mapping *wanted, const GArray *mappings)
 {
     array_each(struct code_mapping, mapping, mappings)
-        if (mapping->start == wanted->start && mapping->end == wanted->end &&
-            mapping->offset == wanted->offset)
+        if (wanted->start >= mapping->start && wanted->start < mapping->end &&
+            wanted->start - wanted->offset == mapping->start - mapping->offset)
             return true;
     return false;
 }
@@ -77,11 +78,12 @@ static void set_mappings(struct watch *watch, const struct watched *watched, str
     array_each(struct code_mapping, old, use->mappings)
         has_stayed &= is_among(old, now);
     // A second copy leaves the first as it was.
-    if (has_stayed && (use->is_doubled || now->len == use->mappings->len))
+    if (has_stayed && use->is_doubled)
         return;
-    if (use->mappings->len)
+    if (!has_stayed && use->mappings->len) {
         governor_retire(watch->governor, watched->identity.id, use->file->record.id);
-    use->placed = use->pausable = false;
+        use->placed = use->pausable = false;
+    }
     g_array_unref(use->mappings);
     use->mappings = g_array_ref(now);
 }
