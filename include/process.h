@@ -46,6 +46,8 @@ struct process_state {
     __u32 rescan_asked;
     __u32 links; // that each of its traps has to walk
     __u32 alerted;
+    __u32 is_dormant; // it has no probes, and is to be reported when it next runs
+    __u32 padding;
     __s64 credit_ns; // the token bucket
     __s64 alert_below_ns;
     __u64 refilled_ns;
@@ -65,6 +67,7 @@ enum event_type {
     EVENT_EXIT,
     EVENT_REPLACED, // by an exec
     EVENT_CODE_CHANGED,
+    EVENT_WOKEN,    // a dormant process has run
     EVENT_OUTSIDER, // a process that is not watched has a new name
 };
 
@@ -95,6 +98,7 @@ enum command_type {
     COMMAND_SET_MODE,
     COMMAND_SET_STACKS, // also forgets the cached rules, since tables may have been added
     COMMAND_SET_LINKS,
+    COMMAND_SET_DORMANT,
     COMMAND_ALLOW,     // alert once `argument` more nanoseconds are spent
     COMMAND_RESCANNED, // further changes to the code are to be reported
 };

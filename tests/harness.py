@@ -45,6 +45,15 @@ def children_of(pid):
     return []
 
 
+def descriptor_details(pid):
+    """The fdinfo of all that a process has open."""
+    texts = []
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            texts.append(path.read_text())
+    return "".join(texts)
+
+
 def breakpoints(pid):
     """How many bytes of a process's code are breakpoints where its files have none."""
     count = 0

@@ -91,6 +91,12 @@ int BPF_PROG(on_exit, struct task_struct *task)
     return 0;
 }
 
+static __always_inline void announce_if_dormant(struct process_state *state)
+{
+    if (state->is_dormant && __sync_lock_test_and_set(&state->is_dormant, 0))
+        process_announce(state, EVENT_WOKEN, 0);
+}
+
 TAIL_ARRAY(on_switch);
 
 // Loaded only under a budget. The process clocks of other processes lag by up to a tick, which is
@@ -111,7 +117,9 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
     }
     slot->process = 0;
     struct process_state *coming = next->tgid ? process_find(next->tgid) : NULL;
-    if (coming)
+    if (coming) {
         running_start(slot, coming, next->pid, now ? now : bpf_ktime_get_ns());
+        announce_if_dormant(coming);
+    }
     return 0;
 }

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from bench.figures import heading, row
 
-from harness import IN_GUEST, WORKLOADS, Host, Namespace
+from harness import IN_GUEST, WORKLOADS, Host, Namespace, descriptor_details
 
 SECONDS = 6
 Result = TypeVar("Result")
@@ -26,11 +26,8 @@ def cpu_seconds(pid: int) -> float:
 def memory_bytes(pid: int) -> int:
     """Its own peak, and its BPF maps."""
     (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    maps = {}
-    for info in Path(f"/proc/{pid}/fdinfo").iterdir():
-        if found := re.search(r"memlock:\s+(\d+)\nmap_id:\s+(\d+)", info.read_text()):
-            maps[found[2]] = int(found[1])
-    return int(peak) * 1024 + sum(maps.values())
+    maps = set(re.findall(r"memlock:\s+(\d+)\nmap_id:\s+(\d+)", descriptor_details(pid)))
+    return int(peak) * 1024 + sum(int(size) for size, _ in maps)
 
 
 def measure(world: Host, count: int, command: str) -> None:

@@ -247,3 +247,20 @@ def test_a_main_thread_that_exits_is_reported(host):
     puppet.do("pace 10 10")
     puppet.send("end-thread")
     wait_until(lambda: "probes_missing" in notices(only(snoop.next_period())), "the notice")
+
+
+@pytest.mark.builder
+def test_in_a_crowd_only_those_that_run_get_links(world):
+    world.puppet("sh", "-c", "for i in $(seq 300); do sleep 600 & done; echo ready 0; wait")
+    puppet, busy = world.puppet(), world.puppet()
+    busy.do("churn 1000")
+    snoop = world.snoop("hist", "-i", "100ms")
+    assert breakpoints(puppet.outer_pid) == 0
+    assert only(snoop.next_period(), pid=busy.pid)["calls"] > 0
+    wait_until_counted(snoop, puppet, puppet.pid)
+    puppet.do("alloc 10 3000")
+    last = snoop.next_period()
+    assert total(snoop, 3000, pid=puppet.pid) == 10 and notices(only(last, pid=puppet.pid)) == [
+        "unwatched_gap"
+    ]
+    assert [p["calls"] for p in processes(last, comm="sleep")] == [0] * 300

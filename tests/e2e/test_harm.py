@@ -20,6 +20,7 @@ from harness import (
     WORKLOADS,
     breakpoints,
     calls_of_size,
+    descriptor_details,
     notices,
     only,
     processes,
@@ -29,9 +30,7 @@ from harness import (
 
 def test_no_program_has_a_per_cpu_stack(host):
     snoop = host.snoop("stacks", "-p", host.puppet().pid)
-    ids = {
-        match for info in Path(f"/proc/{snoop.pid}/fdinfo").iterdir() for match in program_ids(info)
-    }
+    ids = set(re.findall(r"prog_id:\s+(\d+)", descriptor_details(snoop.pid)))
     lines = subprocess.check_output([WORKLOADS / "private_stack", *ids], text=True).splitlines()
     found = {name: (stack, call) for name, stack, call in map(str.split, lines)}
     control, _ = found.pop("control")
@@ -51,13 +50,6 @@ def test_no_program_has_a_per_cpu_stack(host):
         6,
         13,
     )
-
-
-def program_ids(info):
-    try:
-        return re.findall(r"prog_id:\s+(\d+)", info.read_text())
-    except FileNotFoundError:
-        return []
 
 
 def test_many_threads_on_one_cpu(host):

@@ -17,7 +17,6 @@
 
 // The fields of /proc/PID/stat, counted from the one after the name.
 enum {
-    STAT_STATE = 0,
     STAT_PARENT = 1,
     STAT_FLAGS = 6,
 };
@@ -48,11 +47,11 @@ bool proc_stat_of(int pid, struct proc_stat *stat)
     *rest = '\0';
     g_strlcpy(stat->comm, name + 1, sizeof(stat->comm));
     rest += 2;
+    stat->is_zombie = *rest == 'Z';
+    stat->is_runnable = *rest == 'R';
     for (int index = 0; rest && index <= STAT_FLAGS; index++) {
         const char *field = strsep(&rest, " ");
-        if (index == STAT_STATE)
-            stat->is_zombie = *field == 'Z';
-        else if (index == STAT_PARENT)
+        if (index == STAT_PARENT)
             stat->parent = (int)strtol(field, NULL, 10);
         else if (index == STAT_FLAGS)
             stat->is_kernel_thread = strtoul(field, NULL, 10) & KERNEL_THREAD_FLAG;
@@ -65,6 +64,18 @@ int64_t proc_read_rss(int statm_fd)
     char text[128], *rest;
     read_text(statm_fd, text, sizeof(text));
     return strtoll(text, &rest, 10) ? strtoll(rest, NULL, 10) * getpagesize() : -1;
+}
+
+bool proc_is_running(int pid)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
+    g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
+    struct proc_stat stat;
+
+    for (const char *name; threads && (name = g_dir_read_name(threads));)
+        if (proc_stat_of((int)strtol(name, NULL, 10), &stat) && stat.is_runnable)
+            return true;
+    return false;
 }
 
 int proc_process_of(int tid)

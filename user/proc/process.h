@@ -7,7 +7,7 @@
 
 struct proc_stat {
     char comm[64];
-    bool is_zombie;
+    bool is_zombie, is_runnable;
     bool is_kernel_thread;
     int parent;
 };
@@ -17,6 +17,9 @@ int proc_open(int pid, const char *file);
 // From an open "statm", which is more precise than "stat". -1 if the process has gone.
 int64_t proc_read_rss(int statm_fd);
 bool proc_stat_of(int pid, struct proc_stat *stat);
+
+// Whether any of its threads is runnable.
+bool proc_is_running(int pid);
 
 // The process that a thread belongs to; 0 if there is no such thread.
 int proc_process_of(int tid);

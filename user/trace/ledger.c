@@ -170,6 +170,14 @@ void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const 
     about->memory_limit = limit;
 }
 
+void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent)
+{
+    LOCK(&ledger->mutex);
+    struct about *about = &entry_of(ledger, process)->process->about;
+    about->container = entry_of(ledger, parent)->process->about.container;
+    about->memory_limit = entry_of(ledger, parent)->process->about.memory_limit;
+}
+
 static GArray *notices_of(Ledger *ledger, uint32_t process)
 {
     return process ? entry_of(ledger, process)->process->notices : ledger->notices;

@@ -21,6 +21,7 @@ void ledger_omit(Ledger *ledger, uint32_t process);
 void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, const char *runtime);
 void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
                       uint64_t limit);
+void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent);
 // For process 0, the notice is about the run. It stands in every later snapshot.
 void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const char *format, ...)
     G_GNUC_PRINTF(4, 5);

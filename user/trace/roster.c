@@ -4,7 +4,7 @@
 #include "base/scope.h"
 #include "proc/process.h"
 
-#define PLACES_PER_SWEEP 64 // processes whose name, container and limit are looked up again
+#define PLACES_PER_SWEEP 32 // processes whose name, container and limit are looked up again
 
 struct watched *roster_find(const struct roster *roster, uint32_t id)
 {
@@ -46,7 +46,10 @@ static struct watched *add(struct roster *roster, const struct process_identity 
     watched->wants_stacks |= roster->wants_stacks && (int)identity->pid != getpid();
     g_hash_table_insert(roster->by_pid, GUINT_TO_POINTER(identity->pid), watched);
     ledger_open(roster->watch->ledger, identity, since);
-    look_up_place(roster, watched);
+    if (parent && how == EVENT_FORK)
+        ledger_inherit_names(roster->watch->ledger, identity->id, parent->identity.id);
+    else
+        look_up_place(roster, watched);
     roster->has_had_targets |= (int)identity->pid != getpid();
     return watched;
 }
@@ -140,6 +143,14 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
             watched->needs_scan = true;
             if (!watched->awaits_links)
                 watched->blind_since = (int64_t)event->time_ns;
+        }
+        break;
+    case EVENT_WOKEN:
+        if (watched) {
+            watched->liveliness = ACTIVE;
+            watched->needs_scan = true;
+            watched->blind_since =
+                watched->blind_since ? watched->blind_since : (int64_t)event->time_ns;
         }
         break;
     case EVENT_EXIT:

@@ -177,6 +177,7 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct trac
         .cgroups = cgroups_open(""),
         .processes = g_hash_table_new(NULL, NULL),
         .shares_links = options.shares_links,
+        .has_budget = options.budget,
     };
     tracker->events = kernel_ring(kernel, RING_PROCESSES, roster_on_event, &tracker->roster);
     tracker->finished = eventfd(0, EFD_CLOEXEC);
@@ -255,6 +256,7 @@ bool tracker_settle(Tracker *tracker, int pid)
         return false;
     // It has been held since its birth, so nothing was missed even if our own thread came first.
     watched->blind_since = 0;
+    watched->liveliness = ACTIVE;
     ledger_retract(tracker->watch.ledger, watched->identity.id, "unwatched_gap");
     scan(tracker, watched);
     if (watched->awaits_links)

@@ -7,6 +7,11 @@
 
 // Each probed page becomes a private copy, charged to the process, and it needs some room to live.
 #define SPARE_MEMORY (1 << 20)
+// Closing one link for each of N processes takes the kernel N^3 steps, with every fork on the host
+// held up. So under a budget a crowd gets links only where it runs, and only so many.
+#define CROWD 200
+#define MOST_OWN_LINKS 256
+#define LEAST_AGE_IN_CROWD (100 * MILLISECOND)
 #define RESCAN_SOONEST (200 * MICROSECOND)
 #define RESCAN_LATEST (10 * SECOND)
 
@@ -169,10 +174,9 @@ static void note_blind_time(struct watch *watch, struct watched *watched, const 
     if (!watched->blind_since)
         return;
     ledger_retract(watch->ledger, watched->identity.id, "unwatched_gap");
-    ledger_notice(
-        watch->ledger, watched->identity.id, "unwatched_gap",
-        "calls to %s in its first %.1f ms, before the probes were in place, are not counted",
-        use->file->soname, (double)(clock_now() - watched->blind_since) / MILLISECOND);
+    ledger_notice(watch->ledger, watched->identity.id, "unwatched_gap",
+                  "calls to %s in the %.1f ms before its probes were in place are not counted",
+                  use->file->soname, (double)(clock_now() - watched->blind_since) / MILLISECOND);
 }
 
 // Where another malloc takes the C library's place, that one is named only once it has had a call.
@@ -184,14 +188,48 @@ static uint32_t layers_in_use(const struct watched *watched, const struct use *u
     return use->file->plan->layers;
 }
 
+// Whether a process that needs a link gets it now. If not, it is dormant or awaits its turn.
+static bool is_due(struct watch *watch, struct watched *watched, const struct use *use,
+                   bool may_link)
+{
+    uint32_t id = watched->identity.id;
+    bool in_crowd = watch->has_budget && (!watch->shares_links || use->file->never_share) &&
+                    g_hash_table_size(watch->processes) > CROWD;
+
+    if (in_crowd && watched->liveliness == UNPROVEN) {
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_DORMANT, 0, NULL);
+        // One that is on a CPU already may not pass through the scheduler for a long time.
+        watched->liveliness = proc_is_running((int)watched->identity.pid) ? ACTIVE : DORMANT;
+    }
+    if (in_crowd && watched->liveliness == DORMANT) {
+        ledger_add_allocators(watch->ledger, id, layers_in_use(watched, use), NULL);
+        if (watched->blind_since)
+            note_blind_time(watch, watched, use);
+        return false;
+    }
+    bool is_full = in_crowd && use->file->own_links >= MOST_OWN_LINKS;
+    bool is_too_young =
+        in_crowd && watched->blind_since && clock_now() - watched->born < LEAST_AGE_IN_CROWD;
+    if (may_link && !is_full && !is_too_young)
+        return true;
+    ledger_retract(watch->ledger, id, "unwatched_gap");
+    ledger_notice(watch->ledger, id, "unwatched_gap", "%s",
+                  is_full
+                      ? "too many processes have probes of their own, so its calls are not "
+                        "counted; name fewer, or run on the whole host"
+                      : "it is waiting its turn for probes, and its calls so far are not counted");
+    watched->awaits_links = !is_full;
+    watched->rescan_at = is_full ? clock_now() + RESCAN_LATEST : NEVER;
+    return false;
+}
+
 // Returns whether it made a link.
 static bool probe(struct watch *watch, struct watched *watched, struct use *use, bool may_link)
 {
     bool needs_link = !is_linked(use) && !use->refused && !watch->suspended &&
                       watched->identity.id != kernel_self(watch->kernel)->id;
 
-    watched->awaits_links |= needs_link && !may_link;
-    if (needs_link && may_link)
+    if (needs_link && is_due(watch, watched, use, may_link))
         make_link(watch, watched, use);
     if (use->placed)
         return false;
@@ -287,7 +325,7 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
         }
     }
     watched_count_links(watch, watched);
-    if (!can_trap)
+    if (!can_trap && watched->liveliness != DORMANT && watched->rescan_at == NEVER)
         watched->rescan_at =
             clock_now() + CLAMP(clock_now() - watched->born, RESCAN_SOONEST, RESCAN_LATEST);
     return linked;

@@ -16,6 +16,7 @@ struct watch {
     struct cgroups *cgroups;
     GHashTable *processes; // struct watched, by id
     bool shares_links;     // one link for each file, which is for a whole host only
+    bool has_budget;
     bool suspended;
 };
 
@@ -44,6 +45,11 @@ struct watched {
     bool wants_stacks;
     bool needs_scan;
     bool awaits_links;
+    enum {
+        UNPROVEN,
+        DORMANT,
+        ACTIVE
+    } liveliness; // in a crowd, only those that run get links
     bool lost_main_thread;
     unsigned links; // as BPF was last told
     int64_t born;

@@ -8,8 +8,9 @@ void lines_add(GPtrArray *lines, const char *format, ...) G_GNUC_PRINTF(2, 3);
 // Breaks the text at spaces. Further lines are indented by `indent`, and past `most` are left out.
 void lines_wrap(GPtrArray *lines, const char *text, int width, int indent, int most);
 
-// table.c: a heading, then a line for each process. Narrow widths get fewer columns.
-void lines_processes(GPtrArray *lines, const Profile *profile, int width);
+// table.c: a heading, then a line for each of `count` processes. Narrow widths get fewer columns.
+void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsigned first,
+                     unsigned count);
 // "heapsnoop top   3 processes   budget 2%   lost 0"
 char *lines_summary(const Profile *profile);
 

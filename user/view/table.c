@@ -140,7 +140,8 @@ static void add_line(GPtrArray *lines, struct cell cell, int width, int name_wid
     lines_add(lines, "%s", line->str);
 }
 
-void lines_processes(GPtrArray *lines, const Profile *profile, int width)
+void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsigned first,
+                     unsigned count)
 {
     int name_width = width;
 
@@ -148,8 +149,8 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width)
         name_width -= columns[i].needs <= width ? ABS(columns[i].width) + 1 : 0;
     name_width = CLAMP(name_width, 4, NAME_WIDTH_MOST);
     add_line(lines, (struct cell){NULL, profile}, width, name_width);
-    pointers_each(struct process, process, profile->processes)
-        add_line(lines, (struct cell){process, profile}, width, name_width);
+    for (unsigned i = first; i < profile->processes->len && i - first < count; i++)
+        add_line(lines, (struct cell){profile->processes->pdata[i], profile}, width, name_width);
 }
 
 char *lines_summary(const Profile *profile)

@@ -119,8 +119,7 @@ static void add_table(GPtrArray *lines, const Profile *profile, const struct vie
     unsigned all = profile->processes->len,
              shown = MIN(view->top ? view->top : DEFAULT_TABLE_ROWS, all);
 
-    lines_processes(lines, profile, TABLE_WIDTH);
-    g_ptr_array_set_size(lines, (int)(lines->len - (all - shown)));
+    lines_processes(lines, profile, TABLE_WIDTH, 0, shown);
     if (shown < all)
         lines_add(lines, "%u more (-n shows more)", all - shown);
     for (unsigned i = 0; i < shown; i++) {

@@ -110,23 +110,22 @@ static void put_opened(struct screen *screen, struct top *top)
 static void put_table(struct screen *screen, struct top *top)
 {
     g_autoptr(GPtrArray) lines = lines_new();
-    int selected = top_selected_index(top);
+    int selected = top_selected_index(top), height = top->opened ? 1 : MAX(screen->room - 1, 1);
 
-    lines_processes(lines, top->rows, screen->width);
+    top->page = height;
+    top->first_row = MIN(top->first_row, (int)top->rows->processes->len - height);
+    top->first_row = MAX(0, CLAMP(top->first_row, selected - height + 1, selected));
+    lines_processes(lines, top->rows, screen->width, top->first_row, selected < 0 ? 0 : height);
     put(screen, STYLE_HEADING, lines->pdata[0]);
-    if (selected >= 0)
-        ((char *)lines->pdata[selected + 1])[0] = '>';
-    if (top->opened) {
-        put(screen, STYLE_PLAIN, selected >= 0 ? lines->pdata[selected + 1] : "  (ended)");
-        put_opened(screen, top);
-        return;
+    for (unsigned i = 1; i < lines->len; i++) {
+        char *line = lines->pdata[i];
+        bool is_selected = top->first_row + (int)i - 1 == selected;
+        line[0] = is_selected ? '>' : ' ';
+        put(screen, is_selected ? STYLE_SELECTED : STYLE_PLAIN, line);
     }
-    top->page = MAX(screen->room, 1);
-    top->first_row = MIN(top->first_row, (int)lines->len - 1 - top->page);
-    top->first_row = MAX(0, CLAMP(top->first_row, selected - top->page + 1, selected));
-    for (int row = top->first_row; row + 1 < (int)lines->len; row++)
-        put(screen, row == selected ? STYLE_SELECTED : STYLE_PLAIN, lines->pdata[row + 1]);
-    if (selected < 0)
+    if (top->opened)
+        put_opened(screen, top);
+    else if (selected < 0)
         put(screen, STYLE_PLAIN,
             top->filter->len ? "  No process matches the filter." : "  No process yet.");
 }
