@@ -11,7 +11,7 @@
 
 #define TRAP_NS 600.0
 #define HIT_NS 700.0
-#define RESTART_NS 56.0 // what the model expects a loop to lose after a trap
+#define RESTART_NS 57.0 // what the model expects a loop to lose after a trap
 #define RATE 0.0136
 #define RUN (10 * SECOND)
 

@@ -7,13 +7,15 @@
 #include <math.h>
 
 #define RESTART 0.09  // that any code loses
-#define EVICTION 0.02 // of the program's own time: a long stack walk empties caches too
+#define EVICTION 0.03 // of the program's own time: a long stack walk empties caches too
 #define VARIED_SLOWDOWN 2.5
 #define VARIED_MOST 1.0 // that varied code loses, however long it runs
 // A gap below this is lost in the noise of the trap, and is drawn towards it.
 #define RESOLUTION 0.06
 #define TRAP_DOUBT 0.06
 #define CORRECTION_DOUBT 0.2
+#define EVICTION_DOUBT 0.08 // it is far worse when our own thread has just had the same CPU
+#define RESTART_DOUBT 0.04
 #define HIDDEN_SLOWDOWN 0.1
 #define SHORTEST_GAP_NS 2.5
 // A program that keeps time by the clock loses no calls to the traps, if they take less than this.
@@ -33,8 +35,8 @@ struct gap gap_without_probes(struct seen seen, double trap_ns)
 {
     double between = fmax(seen.cpu_ns - seen.cost_ns, 0) / seen.traps;
     double variety = fmin(1, 2 * seen.varied_traps / seen.traps);
-    double restarted =
-        between - RESTART * trap_ns - EVICTION * fmax(seen.cost_ns / seen.traps - trap_ns, 0);
+    double program = fmax(seen.cost_ns / seen.traps - trap_ns, 0);
+    double restarted = between - RESTART * trap_ns - EVICTION * program;
     double resolved = (restarted + hypot(restarted, 2 * RESOLUTION * trap_ns)) / 2;
     double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety,
                                     VARIED_MOST * trap_ns * variety);
@@ -42,7 +44,8 @@ struct gap gap_without_probes(struct seen seen, double trap_ns)
     // Code can be varied between its calls and still make them all from one place.
     doubt += (1 - variety) * fmin(HIDDEN_SLOWDOWN * likely, VARIED_MOST * trap_ns);
     // Only a loop can call every few nanoseconds.
-    double shortest = variety > 0.5 ? likely * likely / (likely + doubt) : likely - doubt;
+    double shortest = variety > 0.5 ? likely * likely / (likely + doubt + EVICTION_DOUBT * program)
+                                    : likely - doubt - RESTART_DOUBT * trap_ns;
     double caught_up =
         seen.cost_ns < CATCHES_UP_BELOW * seen.cpu_ns ? seen.cost_ns / seen.traps : 0;
 

@@ -138,7 +138,9 @@ static void attach_to_existing(Tracker *tracker)
 {
     const struct process_identity *self = kernel_self(tracker->watch.kernel);
 
-    roster_enrol(&tracker->roster, getpid())->needs_scan = tracker->watch.shares_links;
+    struct watched *own = roster_enrol(&tracker->roster, getpid());
+    if (own)
+        own->needs_scan = tracker->watch.shares_links;
     ledger_omit(tracker->watch.ledger, self->id);
     governor_mute(tracker->watch.governor, self->id);
     if (tracker->options.launched) {
