@@ -20,6 +20,13 @@ def no_links_left_closing():
         wait_until(lambda: not any(map(is_closer, Path("/proc").glob("[0-9]*"))))
 
 
+@pytest.fixture(autouse=True)
+def method(request, monkeypatch):
+    """Emulated traps are so dear that a few hundred calls would use up the allowance."""
+    if IN_GUEST and not request.node.get_closest_marker("budgeted"):
+        monkeypatch.setattr(Host, "method", ("--exact",))
+
+
 @pytest.fixture
 def host():
     with Host() as started:

@@ -125,6 +125,7 @@ class Snoop:
 
 class Host(contextlib.ExitStack):
     prefix = []
+    method = ()  # options for each snoop() that has none of its own
 
     def outer_pid(self, process):
         return process.pid
@@ -154,6 +155,8 @@ class Host(contextlib.ExitStack):
 
     def snoop(self, *arguments, **options):
         output = self.enter_context(tempfile.TemporaryFile())
+        if "--exact" not in arguments:
+            arguments = (arguments[0], *self.method, *arguments[1:])
         if not {"--format", "-o"} & set(arguments):
             arguments = (arguments[0], "--format", "json", *arguments[1:])
         process = self.start(

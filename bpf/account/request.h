@@ -80,7 +80,12 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
         return;
     __u64 weight = settings.budget_ppm ? 1 : TIMED_ONE_IN;
     __u64 now = bpf_ktime_get_ns();
-    __u64 cost = now - visit->started_ns + trap_ns;
+    struct running *slot = running_here();
+    // If it was preempted in the middle, the wait is no cost of ours.
+    __u64 started = slot && slot->since_ns > visit->started_ns && slot->since_ns <= now
+                        ? slot->since_ns
+                        : visit->started_ns;
+    __u64 cost = now - started + trap_ns;
     counter_select(&counter, COUNT_COST, 0, is_in_varied_code(visit->thread));
     if (!counter_add(&counter, weight, cost * weight))
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
@@ -89,7 +94,6 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
         return;
 
     // A thread that was running before we came has not been seen by the scheduler's probe.
-    struct running *slot = running_here();
     if (slot && slot->process != visit->state->identity.id)
         running_start(slot, visit->state, bpf_get_current_pid_tgid(), visit->started_ns);
     budget_charge(visit->state, cost, now);

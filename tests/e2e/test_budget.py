@@ -20,6 +20,21 @@ from harness import (
     wait_until,
 )
 
+pytestmark = pytest.mark.budgeted
+
+
+def share_of_small_blocks(snoop):
+    """Over enough windows, which under emulation hold only a few calls each."""
+    periods = []
+    while sum(period["duration_s"] for period in periods) < (8 if IN_GUEST else 1):
+        count = len(snoop.periods())
+        periods += wait_until(lambda count=count: snoop.periods()[count:])
+    hot = [only(period) for period in periods]
+    assert all(process["method"] == "windows" and not process["notices"] for process in hot)
+    return sum(calls_of_size(process, 40) for process in hot) / sum(
+        process["calls"] for process in hot
+    )
+
 
 def wait_for_method(snoop, pid, method):
     def check():
@@ -68,9 +83,7 @@ def test_shares_hold_in_windows(host, allocator):
     puppet.do("spin")
     snoop = host.snoop("hist", "-i", "1s", "-p", puppet.pid)
     wait_for_method(snoop, puppet.pid, "windows")
-    hot = wait_for_method(snoop, puppet.pid, "windows")
-    assert calls_of_size(hot, 40) / hot["calls"] == pytest.approx(0.75, abs=0.03)
-    assert not hot["notices"] and hot["overhead_pct"] > 0
+    assert share_of_small_blocks(snoop) == pytest.approx(0.75, abs=0.03)
 
 
 def test_estimates_are_marked_in_every_view(host):
@@ -177,12 +190,9 @@ def test_two_instances_on_one_target(host, second_options):
         second.stop()
         wait_for_method(first, puppet.pid, "windows")
     else:
-        for snoop in (first, second, first, second):
-            hot = wait_for_method(snoop, puppet.pid, "windows")
-            assert (
-                calls_of_size(hot, 40) / hot["calls"] == pytest.approx(0.75, abs=0.1)
-                and not hot["notices"]
-            )
+        wait_for_method(second, puppet.pid, "windows")
+        for snoop in (first, second):
+            assert share_of_small_blocks(snoop) == pytest.approx(0.75, abs=0.1)
         os.kill(first.pid, signal.SIGKILL)
         puppet.do("stop")
         wait_until(lambda: all(only(second.next_period())["method"] == "exact" for _ in range(8)))

@@ -164,7 +164,7 @@ def test_output_files(host, tmp_path):
 def test_formats_agree_and_names_stay_text(host, command):
     name = b'=\x1b[2J"a,b\xff\xc3\xa9'
     shown = '=\\x1b[2J"a,b\\xffé'
-    program = ["--", PUPPET, os.fsdecode(b"name " + name), "alloc 1234 100"]
+    program = ["--exact", "--", PUPPET, os.fsdecode(b"name " + name), "alloc 1234 100"]
 
     text = host.run(command, *program)[0]
     assert shown in text and "\x1b" not in text and "lost 0" in text

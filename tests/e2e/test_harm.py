@@ -27,6 +27,8 @@ from harness import (
     wait_until,
 )
 
+pytestmark = pytest.mark.budgeted
+
 
 def test_no_program_has_a_per_cpu_stack(host):
     snoop = host.snoop("stacks", "-p", host.puppet().pid)

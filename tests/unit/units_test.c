@@ -58,8 +58,9 @@ static void figures(void **state)
 static void names_stay_text(void **state)
 {
     assert_string_equal(text_name("a\033[2J\n\xff\xc2\x9b é"), "a\\x1b[2J\\x0a\\xff\\xc2\\x9b é");
-    assert_string_equal(text_name("\xe2\x80\xae\xe2\x80"),
-                        "\\xe2\\x80\\xae\\xe2\\x80"); // NOLINT: a direction override
+    const char override_and_stump[] = {(char)0xe2, (char)0x80, (char)0xae,
+                                       (char)0xe2, (char)0x80, 0};
+    assert_string_equal(text_name(override_and_stump), "\\xe2\\x80\\xae\\xe2\\x80");
     g_autofree char *cut = text_fit("日本語", 5), *padded = text_fit("é", -3);
     assert_string_equal(cut, "日本 ");
     assert_string_equal(padded, "  é");

@@ -182,10 +182,12 @@ static void note_blind_time(struct watch *watch, struct watched *watched, const 
 // Where another malloc takes the C library's place, that one is named only once it has had a call.
 static uint32_t layers_in_use(const struct watched *watched, const struct use *use)
 {
+    uint32_t layers = use->file->plan->layers;
+
     pointers_each(struct use, other, watched->uses)
         if (other->mappings->len && other->file->plan && other->file->plan->interposes)
-            return use->file->plan->layers & ~LIBC_LAYERS;
-    return use->file->plan->layers;
+            layers &= ~LIBC_LAYERS;
+    return layers;
 }
 
 // Whether a process that needs a link gets it now. If not, it is dormant or awaits its turn.

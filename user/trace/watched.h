@@ -82,7 +82,7 @@ void watched_unlink(struct watch *watch, const struct watched *watched, struct u
 bool watched_update_uses(struct watch *watch, struct watched *watched);
 bool watched_is_alive(const struct watch *watch, const struct watched *watched);
 // For the array of uses.
-void use_free(void *use);
+void use_free(void *data);
 // 0 if the offset is not mapped.
 uint64_t use_address_of(const struct use *use, uint64_t offset);
 
