@@ -149,6 +149,7 @@ def test_a_hot_library_from_dlopen_is_dropped_not_paused(world):
     assert puppet.do("call-mimalloc 1000000 8")
 
 
+@pytest.mark.builder  # Linux 6.1 would take minutes to close so many links
 def test_children_past_the_ration_do_not_trap(host):
     """A burst of forks gets its links in batches. Those that wait are paused, and the gap is told."""
     count = 150

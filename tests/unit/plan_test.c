@@ -26,7 +26,8 @@ static void check_entry(const char *name, enum reg size, int cfa_offset)
     g_autoptr(Image) image = image_open(self, NULL);
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(Decoder) decoder = decoder_open(image);
-    g_autoptr(GHashTable) functions = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) functions =
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
     g_autofree char *label = g_strconcat(name, "_site", NULL);
     struct planner planner = {image, cfi, decoder, NULL, functions, 0, 0};
     struct site site;

@@ -45,7 +45,7 @@ FRAME static void *large_frame(void)
 
 FRAME static void on_signal(int number)
 {
-    free(keep(malloc(1005 + number - SIGUSR1)));
+    free(keep(malloc(1005 + number - SIGUSR1))); // NOLINT: raise() makes it safe
 }
 
 FRAME static void interrupted(void)

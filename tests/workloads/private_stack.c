@@ -55,10 +55,7 @@ static int load_control(const char *name, int calls_on)
     const struct bpf_insn code[] = {
         {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -256},
         {.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3},
-        {.code = BPF_LD | BPF_DW | BPF_IMM,
-         .dst_reg = BPF_REG_2,
-         .src_reg = BPF_PSEUDO_MAP_FD,
-         .imm = array},
+        {.code = BPF_LD | BPF_DW, .dst_reg = BPF_REG_2, .src_reg = BPF_PSEUDO_MAP_FD, .imm = array},
         {0},
         calls_on ? tail_call : skip,
         skip,

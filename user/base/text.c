@@ -1,6 +1,7 @@
 #include "base/text.h"
 
-#include <glib.h>
+#include "base/scope.h"
+
 #include <stdbool.h>
 
 char *text_printable(const char *text)
@@ -22,8 +23,15 @@ char *text_printable(const char *text)
 
 const char *text_name(const char *text)
 {
-    g_autofree char *safe = text ? text_printable(text) : NULL;
-    return g_intern_string(safe);
+    static GMutex mutex;
+    static GStringChunk *names;
+
+    if (!text)
+        return NULL;
+    g_autofree char *safe = text_printable(text);
+    LOCK(&mutex);
+    names = names ? names : g_string_chunk_new(1 << 16);
+    return g_string_chunk_insert_const(names, safe);
 }
 
 static int character_width(const char *at)

@@ -11,8 +11,12 @@
 bool terminal_is_capable(void)
 {
     int problem;
-    return isatty(STDIN_FILENO) && isatty(STDOUT_FILENO) &&
-           setupterm(NULL, STDOUT_FILENO, &problem) == OK && cursor_address;
+    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) ||
+        setupterm(NULL, STDOUT_FILENO, &problem) != OK)
+        return false;
+    bool can_move = cursor_address;
+    del_curterm(cur_term);
+    return can_move;
 }
 
 void terminal_open(void)
