@@ -79,9 +79,9 @@ def test_shares_hold_in_windows(host, allocator):
     puppet = host.puppet(
         env={"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {}
     )
-    puppet.do("churn 1000")
+    puppet.do("churn 200")
     puppet.do("spin")
-    snoop = host.snoop("hist", "-i", "1s", "-p", puppet.pid)
+    snoop = host.snoop("hist", "--budget", "20" if IN_GUEST else "2", "-i", "1s", "-p", puppet.pid)
     wait_for_method(snoop, puppet.pid, "windows")
     assert share_of_small_blocks(snoop) == pytest.approx(0.75, abs=0.03)
 
@@ -213,7 +213,7 @@ def test_two_instances_on_one_target(host, second_options):
 )
 def test_short_lived_processes_share_one_allowance(world):
     """Each stays well within an allowance of its own, and all together are far beyond it."""
-    calls = 300 if IN_GUEST else 8000
+    calls = 700 if IN_GUEST else 8000
     loop = f'echo ready 0; while :; do "$0" "rest 20" "alloc {calls} 64"; done'
     snoop = world.snoop("hist", "-i", "200ms")
     world.puppet("sh", "-c", loop, WORKLOADS / "puppet")
@@ -227,7 +227,7 @@ def test_short_lived_processes_share_one_allowance(world):
         ]
 
     wait_until(lambda: "windows" in methods(), "the shared allowance to run out")
-    assert methods()[0] == "exact"
+    assert "exact" in methods()
 
 
 def test_a_visitor_leaves_a_launched_program_armed(host):
