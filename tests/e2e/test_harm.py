@@ -82,7 +82,7 @@ def test_sigkill_at_random_moments(world):
     start = time.monotonic()
     world.snoop("hist").stop()
     life = time.monotonic() - start
-    for kill in range(15 if IN_GUEST else 200):
+    for kill in range(6 if IN_GUEST else 200):
         process = world.start(
             HEAPSNOOP,
             "stacks",

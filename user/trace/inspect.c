@@ -7,6 +7,10 @@
 #include "proc/process.h"
 #include "trace/files.h"
 
+// The kernel may finish closing perf events after close() has returned, at 0.1 s each.
+#define SWEEP_POLL_US 100000
+#define SWEEP_POLLS_WITHOUT_PROGRESS 15
+
 static void clear_file(void *data)
 {
     g_array_unref(((struct inspected_file *)data)->sites);
@@ -47,7 +51,22 @@ static void sweep_sites(Kernel *kernel, const struct known_file *file)
     uprobes_wait(uprobes);
 }
 
-static GArray *inspect_files(Kernel *kernel, Files *files, int pid, bool repair)
+static bool wait_until_clear(const struct known_file *file, const struct code_mapping *mapping,
+                             const Breakpoints *memory, GArray *sites)
+{
+    unsigned left = list_sites(file, mapping, memory, sites);
+
+    for (int polls = 0; left && polls < SWEEP_POLLS_WITHOUT_PROGRESS; polls++) {
+        g_usleep(SWEEP_POLL_US);
+        unsigned now = list_sites(file, mapping, memory, sites);
+        polls = now < left ? 0 : polls;
+        left = now;
+    }
+    return !left;
+}
+
+// `swept` holds the files that have been swept, or is NULL for no repair.
+static GArray *inspect_files(Kernel *kernel, Files *files, int pid, GHashTable *swept)
 {
     GArray *inspected = g_array_new(false, false, sizeof(struct inspected_file));
     g_autoptr(GArray) mappings = kernel_list_code(kernel, pid);
@@ -63,10 +82,10 @@ static GArray *inspect_files(Kernel *kernel, Files *files, int pid, bool repair)
         struct inspected_file found = {text_name(file->path), file->plan->gap,
                                        g_array_new(false, false, sizeof(struct inspected_site)),
                                        false};
-        if (list_sites(file, mapping, memory, found.sites) && repair &&
-            files_is_unchanged(files, file)) {
+        if (list_sites(file, mapping, memory, found.sites) && swept &&
+            g_hash_table_add(swept, (void *)file) && files_is_unchanged(files, file)) {
             sweep_sites(kernel, file);
-            found.repaired = !list_sites(file, mapping, memory, found.sites);
+            found.repaired = wait_until_clear(file, mapping, memory, found.sites);
         }
         g_array_append_val(inspected, found);
     }
@@ -83,6 +102,7 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
         return NULL;
 
     GArray *processes = g_array_new(false, false, sizeof(struct inspected_process));
+    g_autoptr(GHashTable) swept = repair ? g_hash_table_new(NULL, NULL) : NULL;
     Namer *namer = namer_new();
     Files *files = files_new(kernel, namer);
     g_array_set_clear_func(processes, clear_process);
@@ -91,7 +111,7 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
         if (*pid == getpid() || !proc_stat_of(*pid, &stat) || stat.is_kernel_thread)
             continue;
         struct inspected_process process = {*pid, text_name(stat.comm),
-                                            inspect_files(kernel, files, *pid, repair)};
+                                            inspect_files(kernel, files, *pid, swept)};
         g_array_append_val(processes, process);
     }
     files_free(files);
