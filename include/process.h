@@ -126,7 +126,8 @@ struct settings {
     __u8 watch_all;
     __u8 report_outsiders;
     __u8 wants_stacks;
-    __u8 padding[5];
+    __u8 keeps_interpreter; // its own C frames
+    __u8 padding[4];
 };
 
 // What a trap costs outside our program, as measured on this machine.

@@ -63,6 +63,11 @@ struct file_record {
 #define FRAME_FILE(frame) ((__u32)((frame) >> 32))
 #define FRAME_OFFSET(frame) ((__u32)(frame))
 
+// Generated code has no file, so its frame is an address in one process.
+#define FRAME_JIT_BIT (1ULL << 62)
+#define FRAME_IS_JIT(frame) ((frame) >> 62 == 1)
+#define FRAME_ADDRESS(frame) ((frame) & ~FRAME_JIT_BIT)
+
 // Sent once for each new stack, cut off after `depth` frames.
 struct stack_record {
     __u64 id;

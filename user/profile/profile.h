@@ -9,12 +9,22 @@
 
 #define TREND_POINTS 8
 
+enum frame_kind {
+    FRAME_NATIVE,
+    FRAME_PYTHON,
+};
+
 struct frame {
+    enum frame_kind kind;
     const char *function; // "module+0x1f" where there is no symbol
+    const char *file;     // of source code, or NULL
+    unsigned line;        // or 0
+    // Of native frames alone
     const char *module;
     uint64_t offset;       // in the module's file, inside the call instruction
     uint64_t displacement; // from the function's start
     bool named;
+    bool inlined; // into the next frame
 };
 
 // Immutable, and shared by g_atomic_rc_box_acquire().
@@ -77,6 +87,7 @@ enum group {
 struct measures {
     bool by_class;
     bool stacks;
+    bool native; // an interpreter's own C frames are kept
 };
 
 typedef struct profile {

@@ -13,18 +13,18 @@
 
 struct files {
     Kernel *kernel;
-    Namer *namer;
+    NativeNames *native;
     GHashTable *by_inode;
     GPtrArray *all; // also those that were rewritten, and no longer answer to their inode
     uint32_t last_id;
     int changes; // inotify
 };
 
-Files *files_new(Kernel *kernel, Namer *namer)
+Files *files_new(Kernel *kernel, NativeNames *native)
 {
     Files *files = g_new0(Files, 1);
     files->kernel = kernel;
-    files->namer = namer;
+    files->native = native;
     files->by_inode = g_hash_table_new(g_int64_hash, g_int64_equal);
     files->changes = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
     files->all = g_ptr_array_new();
@@ -166,7 +166,7 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
         return NULL;
     }
     file->record.id = ++files->last_id;
-    namer_add_file(files->namer, file->record.id, file->fd, file->path);
+    native_add_file(files->native, file->record.id, file->fd, file->path);
     study(files, file);
     if (file->plan && file->plan->sites->len) {
         g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
@@ -245,7 +245,7 @@ void files_expire(Files *files)
         withdraw(files, file);
         for (unsigned site = 0; file->plan && site < file->plan->sites->len; site++)
             kernel_remove_site(files->kernel, file->cookies[site]);
-        namer_retire_file(files->namer, file->record.id, file->has_table);
+        native_retire_file(files->native, file->record.id, file->has_table);
         free_file(g_ptr_array_steal_index_fast(files->all, i));
     }
 }

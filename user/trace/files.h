@@ -4,7 +4,7 @@
 
 #include "kernel/kernel.h"
 #include "plan/plan.h"
-#include "symbol/namer.h"
+#include "symbol/native.h"
 
 #include <sys/stat.h>
 
@@ -36,7 +36,7 @@ struct known_file {
 
 typedef struct files Files;
 
-Files *files_new(Kernel *kernel, Namer *namer);
+Files *files_new(Kernel *kernel, NativeNames *native);
 void files_free(Files *files);
 
 // The file behind a mapping, with one more user. NULL if it cannot be opened.

@@ -103,8 +103,8 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
 
     GArray *processes = g_array_new(false, false, sizeof(struct inspected_process));
     g_autoptr(GHashTable) swept = repair ? g_hash_table_new(NULL, NULL) : NULL;
-    Namer *namer = namer_new();
-    Files *files = files_new(kernel, namer);
+    NativeNames *native = native_names_new();
+    Files *files = files_new(kernel, native);
     g_array_set_clear_func(processes, clear_process);
     array_each(int, pid, pids) {
         struct proc_stat stat;
@@ -115,7 +115,7 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
         g_array_append_val(processes, process);
     }
     files_free(files);
-    namer_free(namer);
+    native_names_free(native);
     kernel_free(kernel);
     return processes;
 }

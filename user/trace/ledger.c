@@ -374,7 +374,7 @@ static Profile *take_all(Ledger *ledger)
 static void name_stacks(Namer *namer, struct process *process)
 {
     table_each(struct row, row, process->stacks) {
-        row->backtrace = namer_backtrace(namer, row->key);
+        row->backtrace = namer_backtrace(namer, process->about.id, row->key);
         enum loss loss = row->backtrace ? row->backtrace->cut : LOSS_STACK_TABLE_FULL;
         if (loss)
             amount_add(&process->lost[loss], row->tally.calls);

@@ -22,6 +22,7 @@ struct session {
     const struct session_options *options;
     struct launch launch;
     Kernel *kernel;
+    NativeNames *native;
     Namer *namer;
     Ledger *ledger;
     Collector *collector;
@@ -68,6 +69,7 @@ static bool start(Session *session, GError **error)
         .watch_all = target_is_everything(target),
         .report_outsiders = target_is_open(target),
         .wants_stacks = options->measures.stacks,
+        .keeps_interpreter = options->measures.native,
     };
 
     if (!features_require(error) || !proc_own_namespace(&settings.pid_namespace, error) ||
@@ -78,7 +80,8 @@ static bool start(Session *session, GError **error)
     session->kernel = kernel_open(settings, error);
     if (!session->kernel)
         return false;
-    session->namer = namer_new();
+    session->native = native_names_new();
+    session->namer = namer_new(session->native);
     session->ledger = ledger_new(session->kernel, session->namer, options->measures);
     session->collector = collector_start(session->kernel, session->ledger, session->namer, error);
     if (!session->collector)
@@ -89,7 +92,7 @@ static bool start(Session *session, GError **error)
         target, session->launch.pid, budget, options->measures.stacks,
         settings.watch_all && proc_namespace_is_initial(settings.pid_namespace)};
     session->tracker =
-        tracker_start(session->kernel, session->ledger, session->namer, tracking, error);
+        tracker_start(session->kernel, session->ledger, session->native, tracking, error);
     return session->tracker && (!target->command || start_command(session, error));
 }
 
@@ -123,6 +126,7 @@ void session_free(Session *session)
     tracker_free(session->tracker);
     ledger_free(session->ledger);
     namer_free(session->namer);
+    native_names_free(session->native);
     kernel_free(session->kernel);
     g_free(session);
 }
@@ -144,7 +148,7 @@ Profile *session_snapshot(Session *session)
     }
     Profile *profile = ledger_snapshot(session->ledger);
     profile->budget_pct = session->options->budget_pct;
-    namer_drop_retired(session->namer);
+    native_drop_retired(session->native);
     age_stacks(session);
     return profile;
 }

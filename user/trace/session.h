@@ -9,7 +9,8 @@ struct session_options {
     struct measures measures;
     double budget_pct; // 0 counts every call, whatever it costs
     uint64_t min_size, max_size;
-    int streams[3]; // for a launched command; -1 keeps ours
+    bool debuginfod; // may ask the servers in DEBUGINFOD_URLS for debug files
+    int streams[3];  // for a launched command; -1 keeps ours
 };
 
 typedef struct session Session;

@@ -165,15 +165,15 @@ static void attach_to_existing(Tracker *tracker)
     scan_due(tracker);
 }
 
-Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct tracker_options options,
-                       GError **error)
+Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
+                       struct tracker_options options, GError **error)
 {
     Tracker *tracker = g_new0(Tracker, 1);
 
     tracker->options = options;
     tracker->watch = (struct watch){
         .kernel = kernel,
-        .files = files_new(kernel, namer),
+        .files = files_new(kernel, native),
         .governor = governor_start(kernel, options.budget, on_complaint, tracker),
         .ledger = ledger,
         .cgroups = cgroups_open(""),

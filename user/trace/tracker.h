@@ -16,8 +16,8 @@ struct tracker_options {
 };
 
 // Returns once the processes that exist have their probes.
-Tracker *tracker_start(Kernel *kernel, Ledger *ledger, Namer *namer, struct tracker_options options,
-                       GError **error);
+Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
+                       struct tracker_options options, GError **error);
 // Ends the counting and starts to take the probes out. Accepts NULL.
 void tracker_stop(Tracker *tracker);
 // Closes the files, so no more stacks can be named.
