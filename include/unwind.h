@@ -20,10 +20,13 @@ enum rule_kind {
 };
 
 enum rule_flag {
-    RULE_FP_SAVED = 1 << 0,  // the caller's fp is at CFA + fp_offset
-    RULE_FP_AT_FP = 1 << 1,  // the caller's fp is at fp + fp_offset
-    RULE_FP_LOST = 1 << 2,   // the caller's fp is somewhere that we do not follow
-    RULE_ALLOCATOR = 1 << 3, // set by BPF: this frame is an allocator's own
+    RULE_FP_SAVED = 1 << 0,    // the caller's fp is at CFA + fp_offset
+    RULE_FP_AT_FP = 1 << 1,    // the caller's fp is at fp + fp_offset
+    RULE_FP_LOST = 1 << 2,     // the caller's fp is somewhere that we do not follow
+    RULE_ALLOCATOR = 1 << 3,   // set by BPF: this frame is an allocator's own
+    RULE_INTERPRETER = 1 << 4, // an interpreter's own code, for which its frames stand
+    RULE_EVALUATOR = 1 << 5,   // the loop that runs those frames
+    RULE_COROUTINE = 1 << 6, // switches stacks: beyond the interpreter's last frame lies another's
 };
 
 // How to get from a frame to its caller's. The return address is just below the CFA.

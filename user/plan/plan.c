@@ -90,6 +90,7 @@ struct plan *plan_file(Image *image, Cfi *cfi)
 
     plan->sites = g_array_new(false, false, sizeof(struct planned_site));
     plan->inner_calls = g_array_new(false, false, sizeof(uint32_t));
+    plan->evaluators = g_array_new(false, false, sizeof(struct range));
     note_foreign_heap(image, plan);
     plan_pymalloc(&planner);
     plan_native_allocator(&planner);
@@ -102,5 +103,6 @@ void plan_free(struct plan *plan)
         return;
     g_array_unref(plan->sites);
     g_array_unref(plan->inner_calls);
+    g_array_unref(plan->evaluators);
     g_free(plan);
 }

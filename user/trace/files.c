@@ -142,10 +142,11 @@ static void study(Files *files, struct known_file *file)
         if (file->plan->interposes && !file->debug_slot &&
             !(file->plan->layers & LAYER_BIT(LAYER_TCMALLOC)))
             file->record.rule_flags = RULE_ALLOCATOR;
+        file->record.rule_flags |= file->plan->rule_flags;
         store_sites(files, file);
         // Even with no stacks asked for, an allocator's own mappings are known by their stacks.
         file->has_table = file->plan->sites->len;
-        rows = file->has_table ? unwind_table_build(image, cfi) : NULL;
+        rows = file->has_table ? unwind_table_build(image, cfi, file->plan->evaluators) : NULL;
     }
     if (!kernel_put_file(files->kernel, file->inode, &file->record,
                          file->plan ? file->plan->inner_calls : NULL, rows) &&
@@ -208,7 +209,7 @@ void files_load_table(Files *files, struct known_file *file)
     if (!image)
         return;
     g_autoptr(Cfi) cfi = cfi_open(image);
-    g_autoptr(GArray) rows = unwind_table_build(image, cfi);
+    g_autoptr(GArray) rows = unwind_table_build(image, cfi, file->plan->evaluators);
     kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
 }
 

@@ -35,7 +35,15 @@ static void add_gap(GArray *rows, const Image *image, struct range gap)
         add_row(rows, image, entry, (struct unwind_rule){.kind = RULE_ROOT});
 }
 
-GArray *unwind_table_build(const Image *image, Cfi *cfi)
+static uint8_t flags_of(const struct range *function, const GArray *evaluators)
+{
+    array_each(struct range, evaluator, evaluators)
+        if (evaluator->start == function->start)
+            return RULE_EVALUATOR;
+    return 0;
+}
+
+GArray *unwind_table_build(const Image *image, Cfi *cfi, const GArray *evaluators)
 {
     GArray *rows = g_array_new(false, false, sizeof(struct unwind_row));
     int64_t deadline = clock_now() + TIME_LIMIT;
@@ -47,7 +55,9 @@ GArray *unwind_table_build(const Image *image, Cfi *cfi)
         while (address < function->end && rows->len < (1 << MAX_ROWS_LOG2) - 2 &&
                clock_now() < deadline) {
             uint64_t end;
-            add_row(rows, image, address, cfi_rule_at(cfi, address, &end));
+            struct unwind_rule rule = cfi_rule_at(cfi, address, &end);
+            rule.flags |= flags_of(function, evaluators);
+            add_row(rows, image, address, rule);
             address = end > address ? MIN(end, function->end) : function->end;
         }
         if (address < function->end)
