@@ -175,7 +175,7 @@ int command_doctor(int argc, char **argv)
                   (struct argp){own_options, parse_own,
                                 .doc = "Show what this kernel and user allow and, "
                                        "for a target, the probes that would be placed."},
-                  false, argc, argv);
+                  OPTIONS_COMMON, argc, argv);
     bool is_well = examine(&options, &error);
     if (error)
         complain("%s", error->message);

@@ -4,7 +4,7 @@
 static const struct argp_option own_options[] = {
     {"by", FIRST_OWN_KEY, "ROWS", 0,
      "power (of two; the default), or class: the allocator's size classes, with the bytes wasted",
-     4},
+     5},
     {0},
 };
 
@@ -23,7 +23,7 @@ int command_hist(int argc, char **argv)
     g_auto(Options) options = {0};
     options_parse(&options,
                   (struct argp){own_options, parse_own, .doc = "Show which sizes are allocated."},
-                  true, argc, argv);
+                  OPTIONS_TRACING, argc, argv);
     options.view.subject = SUBJECT_SIZES;
     return run_report(&options);
 }

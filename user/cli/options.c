@@ -22,6 +22,8 @@ enum {
     KEY_MAX_SIZE,
     KEY_SORT,
     KEY_GROUP,
+    KEY_NATIVE,
+    KEY_DEBUGINFOD,
 };
 
 static const char *const format_names[] = {"text", "json", "csv", NULL};
@@ -32,7 +34,7 @@ static const struct argp_option common_options[] = {
     {"comm", KEY_COMM, "NAME", 0, "processes with this name, now or later", 0},
     {"cgroup", KEY_CGROUP, "PATH", 0, "processes in this cgroup or below it", 0},
     {"container", KEY_CONTAINER, "ID|NAME", 0, "a container, pod or systemd service", 0},
-    {.doc = "Output:", .group = 4},
+    {.doc = "Output:", .group = 5},
     {"format", KEY_FORMAT, "FORMAT", 0, "text, json or csv", 0},
     {"output", 'o', "FILE", 0, "write to FILE, in the format that its extension names", 0},
     {NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0},
@@ -52,6 +54,14 @@ static const struct argp_option tracing_options[] = {
     {"top", 'n', "N", 0, "only the first N processes, or N stacks of each", 0},
     {"sort", KEY_SORT, "KEY", 0, "bytes (default), calls, rss, growth, cost, pid or name", 0},
     {"group", KEY_GROUP, "BY", 0, "process (default), comm or container", 0},
+    {0},
+};
+
+static const struct argp_option frame_options[] = {
+    {.doc = "Frames:", .group = 4},
+    {"native", KEY_NATIVE, NULL, 0, "fold nothing: keep an interpreter's C frames", 0},
+    {"debuginfod", KEY_DEBUGINFOD, NULL, 0,
+     "fetch missing debug files from the servers in DEBUGINFOD_URLS", 0},
     {0},
 };
 
@@ -234,6 +244,23 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
     return 0;
 }
 
+static error_t parse_frames(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+
+    switch (key) {
+    case KEY_NATIVE:
+        options->session.measures.native = true;
+        break;
+    case KEY_DEBUGINFOD:
+        options->session.debuginfod = true;
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
 static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
 {
     if (key != ARGP_KEY_INIT)
@@ -243,17 +270,22 @@ static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state 
     return 0;
 }
 
-void options_parse(struct options *options, struct argp own, bool traces, int argc, char **argv)
+void options_parse(struct options *options, struct argp own, enum option_set set, int argc,
+                   char **argv)
 {
     static const struct argp common = {.options = common_options, .parser = parse_common};
     static const struct argp tracing = {.options = tracing_options, .parser = parse_tracing};
+    static const struct argp frames = {.options = frame_options, .parser = parse_frames};
     static const struct argp_option none[] = {{0}};
     const struct argp own_options = {.options = own.options ? own.options : none,
                                      .parser = own.parser};
-    const struct argp_child children[] = {
-        {.argp = &common}, {.argp = &own_options}, {.argp = traces ? &tracing : NULL}, {0}};
+    const struct argp_child children[] = {{.argp = &common},
+                                          {.argp = &own_options},
+                                          {.argp = set >= OPTIONS_TRACING ? &tracing : NULL},
+                                          {.argp = set >= OPTIONS_FRAMES ? &frames : NULL},
+                                          {0}};
     const struct argp whole = {.parser = share_input,
-                               .args_doc = traces ? "[-- PROGRAM [ARG...]]" : NULL,
+                               .args_doc = set >= OPTIONS_TRACING ? "[-- PROGRAM [ARG...]]" : NULL,
                                .doc = own.doc,
                                .children = children};
 

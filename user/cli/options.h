@@ -26,9 +26,16 @@ struct options {
 // For a command's own options to use.
 #define FIRST_OWN_KEY 0x200
 
-// `own` parses the command's own options, with the struct options as its input. Without `traces`,
-// there are only the options for the target and the output.
-void options_parse(struct options *options, struct argp own, bool traces, int argc, char **argv);
+// Each includes those before it.
+enum option_set {
+    OPTIONS_COMMON, // the target and the output
+    OPTIONS_TRACING,
+    OPTIONS_FRAMES, // for a command that shows stacks
+};
+
+// `own` parses the command's own options, with the struct options as its input.
+void options_parse(struct options *options, struct argp own, enum option_set set, int argc,
+                   char **argv);
 void options_clear(struct options *options);
 typedef struct options Options;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)

@@ -4,7 +4,8 @@
 int command_stacks(int argc, char **argv)
 {
     g_auto(Options) options = {0};
-    options_parse(&options, (struct argp){.doc = "Show which code allocates."}, true, argc, argv);
+    options_parse(&options, (struct argp){.doc = "Show which code allocates."}, OPTIONS_FRAMES,
+                  argc, argv);
     options.view.subject = SUBJECT_STACKS;
     options.session.measures.stacks = true;
     return run_report(&options);

@@ -139,7 +139,7 @@ int command_top(int argc, char **argv)
     options_parse(&options,
                   (struct argp){.doc = "Show who allocates and grows right now: on the full screen "
                                        "at a terminal, else as plain frames."},
-                  true, argc, argv);
+                  OPTIONS_FRAMES, argc, argv);
     options.view.subject = SUBJECT_PROCESSES;
     if (options.format != FORMAT_TEXT)
         return run_report(&options);

@@ -84,14 +84,30 @@ static void open_object(FILE *out, json_t *object)
     json_decref(object);
 }
 
+static const char *const kind_names[] = {[FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python"};
+
+static json_t *describe_frame(const struct frame *frame)
+{
+    json_t *object = json_pack("{ssss*}", "function", frame->function, "file", frame->file);
+
+    if (frame->line)
+        put(object, "line", json_integer(frame->line));
+    if (frame->inlined)
+        put(object, "inlined", json_true());
+    if (frame->module) {
+        put(object, "module", json_string(frame->module));
+        put(object, "offset", json_integer((json_int_t)frame->offset));
+    }
+    put(object, "kind", json_string(kind_names[frame->kind]));
+    return object;
+}
+
 // Frames recur in many stacks, so each is encoded once.
 static const char *frame_text(GHashTable *encoded, const struct frame *frame)
 {
     char *text = g_hash_table_lookup(encoded, frame);
     if (!text) {
-        json_t *object =
-            json_pack("{sssssIss}", "function", frame->function, "module", frame->module, "offset",
-                      (json_int_t)frame->offset, "kind", "native");
+        json_t *object = describe_frame(frame);
         text = json_dumps(object, FLAGS);
         json_decref(object);
         g_hash_table_insert(encoded, (void *)frame, text);

@@ -59,8 +59,8 @@ static void add_stack(GPtrArray *lines, const struct process *process, const str
               *interval.text ? ")" : "", layer_name(row->layer));
     for (unsigned i = 0; i < backtrace->depth; i++) {
         const struct frame *frame = backtrace->frames[i];
-        const char *slash = strrchr(frame->module, '/');
-        if (frame->named)
+        const char *slash = frame->module ? strrchr(frame->module, '/') : NULL;
+        if (frame->named && frame->module)
             lines_add(lines, "      %s+0x%" PRIx64 "  [%s]", frame->function, frame->displacement,
                       slash ? slash + 1 : frame->module);
         else
