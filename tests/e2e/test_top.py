@@ -75,7 +75,7 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
     screen.shows("(host) (2)")
 
     screen.press("g", "Down", "Enter")
-    screen.shows("large", "64K..128K", "allocate_blocks < pace", without="many")
+    screen.shows("large", "64K..128K", "allocate_blocks", "< pace", without="many")
     screen.do("resize-window", "-x", "200", "-y", "50")
     assert any(
         "LAYER" in line and "STACKS" in line for line in screen.shows("TREND", "LIMIT").splitlines()

@@ -1,20 +1,35 @@
 #include "cli/commands.h"
 #include "cli/run.h"
 
+enum {
+    KEY_BY = FIRST_OWN_KEY,
+    KEY_FILTER,
+};
+
 static const struct argp_option own_options[] = {
-    {"by", FIRST_OWN_KEY, "ROWS", 0,
+    {"by", KEY_BY, "ROWS", 0,
      "power (of two; the default), or class: the allocator's size classes, with the bytes wasted",
      5},
+    {"include", KEY_FILTER, "GLOB", OPTION_HIDDEN, NULL, 0},
+    {"exclude", KEY_FILTER, "GLOB", OPTION_HIDDEN, NULL, 0},
     {0},
 };
 
 static error_t parse_own(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
-    if (key != FIRST_OWN_KEY)
+
+    if (key == KEY_FILTER)
+        argp_failure(
+            state, EXIT_USAGE, 0,
+            "sizes are counted apart from stacks, so --include and --exclude cannot choose among "
+            "them; use `heapsnoop stacks`, with --min-size and --max-size for a range");
+    if (key != KEY_BY)
         return ARGP_ERR_UNKNOWN;
-    options->session.measures.by_class =
-        options_choose(state, "--by", text, (const char *[]){"power", "class", NULL});
+    if (g_strv_contains(by_names, text))
+        argp_failure(state, EXIT_USAGE, 0,
+                     "--by %s is for `heapsnoop stacks`; hist takes power or class", text);
+    options->session.measures.by_class = options_choose(state, "--by", text, size_row_names);
     return 0;
 }
 

@@ -22,6 +22,8 @@ enum {
     KEY_MAX_SIZE,
     KEY_SORT,
     KEY_GROUP,
+    KEY_INCLUDE,
+    KEY_EXCLUDE,
     KEY_NATIVE,
     KEY_DEBUGINFOD,
 };
@@ -51,15 +53,19 @@ static const struct argp_option tracing_options[] = {
     {.doc = "Filters:", .group = 3},
     {"min-size", KEY_MIN_SIZE, "SIZE", 0, "only requests of at least SIZE, such as 4K", 0},
     {"max-size", KEY_MAX_SIZE, "SIZE", 0, "only requests of at most SIZE", 0},
-    {"top", 'n', "N", 0, "only the first N processes, or N stacks of each", 0},
+    {"top", 'n', "N", 0, "only the first N processes, or for stacks N rows of each", 0},
     {"sort", KEY_SORT, "KEY", 0, "bytes (default), calls, rss, growth, cost, pid or name", 0},
     {"group", KEY_GROUP, "BY", 0, "process (default), comm or container", 0},
     {0},
 };
 
 static const struct argp_option frame_options[] = {
+    {"include", KEY_INCLUDE, "GLOB", 0,
+     "only stacks through a function, file or module that matches; may be repeated", 3},
+    {"exclude", KEY_EXCLUDE, "GLOB", 0, "no stacks through one that matches; may be repeated", 3},
     {.doc = "Frames:", .group = 4},
-    {"native", KEY_NATIVE, NULL, 0, "fold nothing: keep an interpreter's C frames", 0},
+    {"native", KEY_NATIVE, NULL, 0,
+     "fold nothing: keep wrappers such as operator new, and an interpreter's C frames", 0},
     {"debuginfod", KEY_DEBUGINFOD, NULL, 0,
      "fetch missing debug files from the servers in DEBUGINFOD_URLS", 0},
     {0},
@@ -244,11 +250,25 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
     return 0;
 }
 
-static error_t parse_frames(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+static void add_glob(struct options *options, GPtrArray **globs, const char *glob)
+{
+    *globs = *globs ? *globs : g_ptr_array_new();
+    g_ptr_array_add(*globs, (void *)glob);
+    // Only its stack can tell whether a call counts.
+    options->session.measures.stacks = options->session.measures.filtered = true;
+}
+
+static error_t parse_frames(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
 
     switch (key) {
+    case KEY_INCLUDE:
+        add_glob(options, &options->filter.include, not_empty(state, "--include", text));
+        break;
+    case KEY_EXCLUDE:
+        add_glob(options, &options->filter.exclude, not_empty(state, "--exclude", text));
+        break;
     case KEY_NATIVE:
         options->session.measures.native = true;
         break;
@@ -302,4 +322,5 @@ void options_parse(struct options *options, struct argp own, enum option_set set
 void options_clear(struct options *options)
 {
     g_clear_pointer(&options->session.target.pids, g_array_unref);
+    filter_clear(&options->filter);
 }

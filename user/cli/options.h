@@ -1,6 +1,7 @@
 // The options that the commands share. Bad usage ends the program with a message.
 #pragma once
 
+#include "profile/filter.h"
 #include "trace/session.h"
 #include "view/view.h"
 
@@ -15,6 +16,7 @@ enum format {
 struct options {
     struct session_options session;
     struct view view;
+    struct filter filter;
     enum group group;
     enum format format;
     const char *output;         // or NULL

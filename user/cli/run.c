@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "cli/commands.h"
+#include "profile/sift.h"
 #include "view/words.h"
 
 #include <poll.h>
@@ -10,6 +11,9 @@
 #include <sys/signalfd.h>
 
 #define MOST_EARLY_NOTICES 5
+#define NO_MATCH                                                                                   \
+    "no stack passes --include and --exclude; a glob must match a whole function, file or module " \
+    "name, so try '*name*'"
 
 // Blocked before there are threads, so that all inherit the mask.
 static int take_signals(void)
@@ -121,8 +125,15 @@ Profile *run_snapshot(Run *run)
 {
     Profile *profile = session_snapshot(run->session);
 
-    pointers_each(struct process, process, profile->processes)
+    // top does not show offsets, so they must not part its rows.
+    profile_sift(profile, &run->options->filter, run->options->view.subject == SUBJECT_STACKS);
+    pointers_each(struct process, process, profile->processes) {
         run->has_measured |= process_is_measured(process);
+        run->has_kept |= process->total.calls.value > 0;
+        run->has_left_out |= process->left_out.calls.value > 0;
+    }
+    if (run->has_left_out && !run->has_kept)
+        notices_add(profile->notices, "no_match", NO_MATCH);
     if (!profile->processes->len && !run->has_measured)
         notices_add(profile->notices, "no_process",
                     "no process has matched the target; `heapsnoop top` lists them");
@@ -132,6 +143,9 @@ Profile *run_snapshot(Run *run)
 int run_exit_status(Run *run)
 {
     stop(run);
+    // CSV has its notices on its lines, and then there are none.
+    if (run->has_left_out && !run->has_kept && run->options->format == FORMAT_CSV)
+        complain(NO_MATCH);
     int status = session_command_status(run->session);
     // Ctrl-C at a terminal reaches the command too, which is no failure of its own.
     return status < 0 || (run->was_interrupted && status == 128 + SIGINT) ? EXIT_DONE : status;

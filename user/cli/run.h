@@ -17,7 +17,8 @@ typedef struct run {
     int signals;
     int64_t next_tick, end;
     bool was_interrupted;
-    bool has_measured; // any process at all
+    bool has_measured;           // any process at all
+    bool has_kept, has_left_out; // any call at all, under a filter
 } Run;
 
 // Says "Tracing ..." once the probes are live.

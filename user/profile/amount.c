@@ -52,6 +52,34 @@ void tally_add(struct tally *sum, const struct tally *part)
     amount_add(&sum->usable, part->usable);
 }
 
+static void amount_join(struct amount *sum, struct amount part)
+{
+    if (part.variance > 0)
+        part.variance += 2 * sqrt(sum->variance * part.variance);
+    amount_add(sum, part);
+}
+
+void tally_join(struct tally *sum, const struct tally *part)
+{
+    amount_join(&sum->calls, part->calls);
+    amount_join(&sum->bytes, part->bytes);
+    amount_join(&sum->usable, part->usable);
+}
+
+// A part is the whole less the rest, so it deviates by no more than those two together.
+static void amount_narrow(struct amount *part, struct amount all, struct amount whole)
+{
+    double rest = fmax(0, sqrt(all.variance) - sqrt(part->variance));
+    part->variance = fmin(part->variance, pow(sqrt(whole.variance) + rest, 2));
+}
+
+void tally_narrow(struct tally *part, const struct tally *all, const struct tally *whole)
+{
+    amount_narrow(&part->calls, all->calls, whole->calls);
+    amount_narrow(&part->bytes, all->bytes, whole->bytes);
+    amount_narrow(&part->usable, all->usable, whole->usable);
+}
+
 struct tally tally_scaled(const struct tally *tally, double factor)
 {
     return (struct tally){amount_scaled(tally->calls, factor), amount_scaled(tally->bytes, factor),

@@ -26,4 +26,8 @@ double amount_high(struct amount amount);
 // Usable less requested bytes.
 struct amount tally_waste(const struct tally *tally);
 void tally_add(struct tally *sum, const struct tally *part);
+// Adds calls that the same windows saw. Such figures can err together, so their deviations add up.
+void tally_join(struct tally *sum, const struct tally *part);
+// Tightens a `part` of `all`, both made by tally_join(), given a `whole` that measures all at once.
+void tally_narrow(struct tally *part, const struct tally *all, const struct tally *whole);
 struct tally tally_scaled(const struct tally *tally, double factor);

@@ -100,12 +100,23 @@ static int compare_sizes(const void *left, const void *right, G_GNUC_UNUSED void
     return a->layer != b->layer ? COMPARE(a->layer, b->layer) : COMPARE(a->key, b->key);
 }
 
+int tally_order(const struct tally *a, const struct tally *b, enum sort sort)
+{
+    int by_calls = COMPARE(b->calls.value, a->calls.value);
+    int by_bytes = COMPARE(b->bytes.value, a->bytes.value);
+    return (sort == SORT_CALLS && by_calls) || !by_bytes ? by_calls : by_bytes;
+}
+
+double tally_share(const struct tally *part, const struct tally *all, enum sort sort)
+{
+    return sort == SORT_CALLS ? part->calls.value / MAX(all->calls.value, 1)
+                              : part->bytes.value / MAX(all->bytes.value, 1);
+}
+
 static int compare_stacks(const void *left, const void *right, void *data)
 {
     const struct row *a = *(void *const *)left, *b = *(void *const *)right;
-    int by_calls = COMPARE(b->tally.calls.value, a->tally.calls.value);
-    int by_bytes = COMPARE(b->tally.bytes.value, a->tally.bytes.value);
-    int order = (*(enum sort *)data == SORT_CALLS && by_calls) || !by_bytes ? by_calls : by_bytes;
+    int order = tally_order(&a->tally, &b->tally, *(enum sort *)data);
     return order ? order : compare_sizes(left, right, NULL);
 }
 

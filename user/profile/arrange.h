@@ -22,6 +22,11 @@ uint64_t group_key(const struct process *process, enum group group);
 // A copy with one entry for each group, in order.
 Profile *profile_arranged(const Profile *profile, enum group group, enum sort sort);
 
+// Negative if `a` comes first: by calls if that is the key, else by bytes.
+int tally_order(const struct tally *a, const struct tally *b, enum sort sort);
+// What part of `all` it is, by the same measure.
+double tally_share(const struct tally *part, const struct tally *all, enum sort sort);
+
 // These borrow the rows. Sizes go by layer and size; stacks by bytes, or by calls.
 GPtrArray *process_sizes(const struct process *process);
 GPtrArray *process_stacks(const struct process *process, enum sort sort);

@@ -7,6 +7,8 @@
 #define GLIBC_LEAST_MMAP_THRESHOLD (128 << 10)
 #define MIMALLOC_MEDIUM_MAX (128 << 10)
 
+const char *const size_row_names[] = {"power", "class", NULL};
+
 static uint64_t round_up(uint64_t size, uint64_t step)
 {
     return (size + step - 1) / step * step;

@@ -12,6 +12,9 @@ struct size_class {
     uint64_t slack;    // how much more it may get: the rule depends on the allocator's state
 };
 
+// By powers of two, or by classes. Ends with NULL.
+extern const char *const size_row_names[];
+
 const char *layer_name(enum layer layer);
 // False where the classes are not known. Such a layer is shown by powers of two.
 bool layer_has_classes(enum layer layer);

@@ -52,6 +52,11 @@ static void free_row(void *data)
     g_free(row);
 }
 
+GHashTable *rows_new(void)
+{
+    return g_hash_table_new_full(hash_row, rows_equal, free_row, NULL);
+}
+
 struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key)
 {
     struct row wanted = {.layer = layer, .key = key};
@@ -68,6 +73,7 @@ static void rows_add(GHashTable *sum, GHashTable *rows)
     table_each(struct row, part, rows) {
         struct row *row = rows_get(sum, part->layer, part->key);
         row->max = part->max;
+        row->charged = part->charged;
         if (!row->backtrace && part->backtrace)
             row->backtrace = g_atomic_rc_box_acquire(part->backtrace);
         tally_add(&row->tally, &part->tally);
@@ -78,8 +84,8 @@ struct process *process_new(const struct about *about)
 {
     struct process *process = g_new0(struct process, 1);
     process->about = *about;
-    process->sizes = g_hash_table_new_full(hash_row, rows_equal, free_row, NULL);
-    process->stacks = g_hash_table_new_full(hash_row, rows_equal, free_row, NULL);
+    process->sizes = rows_new();
+    process->stacks = rows_new();
     process->notices = g_array_new(false, false, sizeof(struct notice));
     return process;
 }
@@ -105,6 +111,7 @@ void process_add(struct process *sum, const struct process *part)
 {
     sum->cost_ns += part->cost_ns;
     tally_add(&sum->total, &part->total);
+    tally_add(&sum->left_out, &part->left_out);
     amount_add(&sum->oversize_calls, part->oversize_calls);
     losses_add(sum->lost, part->lost);
     rows_add(sum->sizes, part->sizes);
@@ -115,7 +122,8 @@ void process_add(struct process *sum, const struct process *part)
 
 bool process_is_measured(const struct process *process)
 {
-    return process->about.layers || process->total.calls.value > 0;
+    return process->about.layers || process->total.calls.value > 0 ||
+           process->left_out.calls.value > 0;
 }
 
 const char *process_method(const struct process *process)
@@ -126,6 +134,13 @@ const char *process_method(const struct process *process)
 double process_overhead_pct(const struct process *process)
 {
     return process->seconds > 0 ? process->cost_ns / 1e9 / process->seconds * 100 : 0;
+}
+
+void process_narrow(const struct process *process, const struct tally *all, struct tally *part)
+{
+    // Calls that lost their stacks make the total a measure of something else.
+    if (!process->lost[LOSS_STACK_TABLE_FULL].value)
+        tally_narrow(part, all, &process->total);
 }
 
 Profile *profile_new(struct measures measures)

@@ -40,6 +40,7 @@ struct row {
     uint64_t key; // the least size, or the stack's id
     uint64_t max;
     struct backtrace *backtrace;
+    unsigned charged; // the frame that it counts for: the innermost that is included, or else 0
     struct tally tally;
 };
 
@@ -71,6 +72,7 @@ struct process {
     double seconds;  // for which it was watched
     double cost_ns;
     struct tally total;
+    struct tally left_out; // by a filter on stacks, and so not in the total
     struct amount oversize_calls;
     struct amount lost[LOSS_COUNT];
     GHashTable *sizes, *stacks; // sets of struct row
@@ -87,7 +89,8 @@ enum group {
 struct measures {
     bool by_class;
     bool stacks;
-    bool native; // an interpreter's own C frames are kept
+    bool native;   // an interpreter's own C frames, and wrappers, are kept
+    bool filtered; // totals are of the stacks that a filter keeps, and there are no sizes
 };
 
 typedef struct profile {
@@ -118,7 +121,11 @@ bool process_is_measured(const struct process *process);
 const char *process_method(const struct process *process);
 // The share of one CPU that its probes took.
 double process_overhead_pct(const struct process *process);
+// Tightens the interval of `part`, a join of some of its stacks, where `all` is the join of them
+// all.
+void process_narrow(const struct process *process, const struct tally *all, struct tally *part);
 
+GHashTable *rows_new(void);
 // Finds a row, or adds an empty one.
 struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key);
 

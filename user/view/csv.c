@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "base/scope.h"
+#include "view/frames.h"
 #include "view/words.h"
 
 #include <inttypes.h>
@@ -13,6 +14,9 @@ static const char *const subject_columns[] = {
     [SUBJECT_SIZES] = "layer,min,max,usable_bytes,wasted_bytes",
     [SUBJECT_STACKS] = "layer,complete,frames",
 };
+
+#define LOCATION_COLUMNS "function,file,line,module,kind,layers"
+#define FILTER_COLUMNS ",left_out_calls,left_out_bytes"
 
 // A spreadsheet would run a name that starts like a formula.
 static void put_text(FILE *out, const char *text)
@@ -83,19 +87,35 @@ static void start_line(const struct line *line, const struct tally *tally)
     fputs(line->caveats, line->out);
 }
 
+static void end_line(const struct line *line)
+{
+    const struct process *process = line->process;
+
+    if (line->profile->measures.filtered) {
+        put_number(line->out, process_is_measured(process), process->left_out.calls.value);
+        put_number(line->out, process_is_measured(process), process->left_out.bytes.value);
+    }
+    fputc('\n', line->out);
+}
+
+static void put_layers(FILE *out, uint32_t layers)
+{
+    g_autofree const char **names = words_layers(layers);
+    g_autofree char *text = g_strjoinv(" ", (char **)names);
+    put_text(out, text);
+}
+
 static void write_process(const struct line *line)
 {
     const struct process *process = line->process;
-    g_autofree const char **names = words_allocators(process);
-    g_autofree char *allocators = g_strjoinv(" ", (char **)names);
 
     start_line(line, process_is_measured(process) ? &process->total : NULL);
-    put_text(line->out, allocators);
+    put_layers(line->out, process->about.layers);
     put_number(line->out, process->about.rss >= 0, (double)process->about.rss);
     put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
     put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
     put_number(line->out, process_is_measured(process), process->oversize_calls.value);
-    fputc('\n', line->out);
+    end_line(line);
 }
 
 static void write_sizes(const struct line *line)
@@ -108,7 +128,7 @@ static void write_sizes(const struct line *line)
         fprintf(line->out, ",%s,%" PRIu64 ",%" PRIu64, layer_name(row->layer), row->key, row->max);
         put_number(line->out, has_class, row->tally.usable.value);
         put_number(line->out, has_class, tally_waste(&row->tally).value);
-        fputc('\n', line->out);
+        end_line(line);
     }
 }
 
@@ -118,12 +138,30 @@ static void write_stacks(const struct line *line, const struct view *view)
 
     for (unsigned i = 0; i < view_stack_count(view, rows->len); i++) {
         const struct row *row = rows->pdata[i];
-        g_autofree char *frames = words_stack(row->backtrace, ";");
+        g_autofree char *frames = frames_joined(row->backtrace);
         start_line(line, &row->tally);
         fprintf(line->out, ",%s,%s", layer_name(row->layer),
                 row->backtrace->cut ? "false" : "true");
         put_text(line->out, frames);
-        fputc('\n', line->out);
+        end_line(line);
+    }
+}
+
+static void write_locations(const struct line *line, const struct view *view)
+{
+    g_autoptr(GPtrArray) locations =
+        process_locations(line->process, view->by, view->cumulative, view->sort);
+
+    for (unsigned i = 0; i < view_stack_count(view, locations->len); i++) {
+        const struct location *location = locations->pdata[i];
+        start_line(line, &location->tally);
+        put_text(line->out, location->function);
+        put_text(line->out, location->file);
+        put_number(line->out, location->line, location->line);
+        put_text(line->out, location->module);
+        put_text(line->out, frame_kind_name(location->kind));
+        put_layers(line->out, location->layers);
+        end_line(line);
     }
 }
 
@@ -134,8 +172,9 @@ void view_csv(FILE *out, const Profile *profile, const struct view *view)
     if (view->is_first)
         fprintf(out,
                 "timestamp,duration_s,pid,comm,container,method,overhead_pct,calls,calls_low,"
-                "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s\n",
-                subject_columns[view->subject]);
+                "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s%s\n",
+                view->by == BY_STACK ? subject_columns[view->subject] : LOCATION_COLUMNS,
+                profile->measures.filtered ? FILTER_COLUMNS : "");
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
         g_autofree char *text = caveats(profile, profile->processes->pdata[i]);
         struct line line = {out, profile, profile->processes->pdata[i], timestamp, text};
@@ -143,7 +182,9 @@ void view_csv(FILE *out, const Profile *profile, const struct view *view)
             write_process(&line);
         else if (view->subject == SUBJECT_SIZES)
             write_sizes(&line);
-        else
+        else if (view->by == BY_STACK)
             write_stacks(&line, view);
+        else
+            write_locations(&line, view);
     }
 }

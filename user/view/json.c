@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "base/scope.h"
+#include "view/frames.h"
 #include "view/words.h"
 
 #include <jansson.h>
@@ -58,6 +59,16 @@ static json_t *notices(const GArray *all)
     return list;
 }
 
+static json_t *layer_names(uint32_t layers)
+{
+    g_autofree const char **names = words_layers(layers);
+    json_t *list = json_array();
+
+    for (const char **name = names; *name; name++)
+        json_array_append_new(list, json_string(*name));
+    return list;
+}
+
 static json_t *sizes(const struct process *process, bool by_class)
 {
     g_autoptr(GPtrArray) rows = process_sizes(process);
@@ -84,8 +95,6 @@ static void open_object(FILE *out, json_t *object)
     json_decref(object);
 }
 
-static const char *const kind_names[] = {[FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python"};
-
 static json_t *describe_frame(const struct frame *frame)
 {
     json_t *object = json_pack("{ssss*}", "function", frame->function, "file", frame->file);
@@ -98,7 +107,7 @@ static json_t *describe_frame(const struct frame *frame)
         put(object, "module", json_string(frame->module));
         put(object, "offset", json_integer((json_int_t)frame->offset));
     }
-    put(object, "kind", json_string(kind_names[frame->kind]));
+    put(object, "kind", json_string(frame_kind_name(frame->kind)));
     return object;
 }
 
@@ -142,6 +151,27 @@ static void write_stacks(FILE *out, const struct process *process, const struct 
     fputc(']', out);
 }
 
+static void write_locations(FILE *out, const struct process *process, const struct view *view)
+{
+    g_autoptr(GPtrArray) locations =
+        process_locations(process, view->by, view->cumulative, view->sort);
+
+    fputs(",\"locations\":[", out);
+    for (unsigned i = 0; i < view_stack_count(view, locations->len); i++) {
+        const struct location *location = locations->pdata[i];
+        json_t *object = json_pack(
+            "{ss*ss*so*ss*ssso}", "function", location->function, "file", location->file, "line",
+            location->line ? json_integer(location->line) : NULL, "module", location->module,
+            "kind", frame_kind_name(location->kind), "layers", layer_names(location->layers));
+
+        put_tally(object, &location->tally);
+        fputs(i ? "," : "", out);
+        open_object(out, object);
+        fputc('}', out);
+    }
+    fputc(']', out);
+}
+
 static json_t *identify(const struct process *process, enum group group)
 {
     const struct about *about = &process->about;
@@ -160,12 +190,9 @@ static json_t *identify(const struct process *process, enum group group)
 static json_t *describe(const struct process *process, const Profile *profile)
 {
     const struct about *about = &process->about;
-    json_t *object = identify(process, profile->group), *allocators = json_array();
-    g_autofree const char **names = words_allocators(process);
+    json_t *object = identify(process, profile->group);
 
-    for (const char **name = names; *name; name++)
-        json_array_append_new(allocators, json_string(*name));
-    put(object, "allocators", allocators);
+    put(object, "allocators", layer_names(about->layers));
     if (about->runtime)
         put(object, "runtime", json_string(about->runtime));
     put(object, "exited", json_boolean(about->ended));
@@ -182,7 +209,12 @@ static json_t *describe(const struct process *process, const Profile *profile)
     if (process_is_measured(process)) {
         put_tally(object, &process->total);
         put_amount(object, "oversize_calls", process->oversize_calls);
-        put(object, "sizes", sizes(process, profile->measures.by_class));
+        if (profile->measures.filtered) {
+            put_amount(object, "left_out_calls", process->left_out.calls);
+            put_amount(object, "left_out_bytes", process->left_out.bytes);
+        } else {
+            put(object, "sizes", sizes(process, profile->measures.by_class));
+        }
     }
     return object;
 }
@@ -201,6 +233,10 @@ void view_json(FILE *out, const Profile *profile, const struct view *view)
         put(head, "budget_pct", rounded(profile->budget_pct));
     if (profile->group != GROUP_PROCESS)
         put(head, "group", json_string(group_names[profile->group]));
+    if (view->by != BY_STACK) {
+        put(head, "by", json_string(by_names[view->by]));
+        put(head, "cumulative", json_boolean(view->cumulative));
+    }
     put(head, "lost", losses(lost, true));
     put(head, "notices", notices(profile->notices));
     open_object(out, head);
@@ -209,8 +245,12 @@ void view_json(FILE *out, const Profile *profile, const struct view *view)
         const struct process *process = profile->processes->pdata[i];
         fputs(i ? "," : "", out);
         open_object(out, describe(process, profile));
-        if (profile->measures.stacks && process_is_measured(process))
-            write_stacks(out, process, view, encoded);
+        if (view->subject == SUBJECT_STACKS && process_is_measured(process)) {
+            if (view->by == BY_STACK)
+                write_stacks(out, process, view, encoded);
+            else
+                write_locations(out, process, view);
+        }
         fputc('}', out);
     }
     fputs("]}\n", out);

@@ -46,6 +46,12 @@ void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, 
     }
 }
 
+void lines_left_out(GPtrArray *lines, const struct process *process)
+{
+    lines_add(lines, "  the filter left out %s calls, %s",
+              words_calls(process->left_out.calls).text, words_bytes(process->left_out.bytes).text);
+}
+
 static struct figure size_range(const struct row *row)
 {
     struct figure range;

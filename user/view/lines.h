@@ -18,4 +18,5 @@ char *lines_summary(const Profile *profile);
 // In at most `height` lines, which is 3 or more.
 void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width,
                  unsigned height);
+void lines_left_out(GPtrArray *lines, const struct process *process);
 void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, int width);

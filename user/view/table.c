@@ -156,16 +156,23 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsign
 char *lines_summary(const Profile *profile)
 {
     struct amount lost[LOSS_COUNT];
+    struct amount left_out = {0};
     unsigned count = 0;
 
     profile_losses(profile, lost);
-    pointers_each(struct process, process, profile->processes)
+    pointers_each(struct process, process, profile->processes) {
         count += process->members ? process->members->len : 1;
+        amount_add(&left_out, process->left_out.calls);
+    }
+    g_autofree char *filter =
+        profile->measures.filtered
+            ? g_strdup_printf("left out %s calls   ", words_count(left_out).text)
+            : g_strdup("");
     g_autofree char *method = words_method(profile);
     g_autofree char *losses = words_losses(lost);
     g_autoptr(GDateTime) time =
         g_date_time_new_from_unix_local(profile->timestamp_us / G_USEC_PER_SEC);
     g_autofree char *clock = g_date_time_format(time, "%T");
-    return g_strdup_printf("%s   %u %s   %s   %s", clock, count,
-                           count == 1 ? "process" : "processes", method, losses);
+    return g_strdup_printf("%s   %u %s   %s   %s%s", clock, count,
+                           count == 1 ? "process" : "processes", method, filter, losses);
 }

@@ -1,23 +1,24 @@
 #include "view/view.h"
 
 #include "base/scope.h"
+#include "view/frames.h"
 #include "view/lines.h"
 #include "view/words.h"
-
-#include <inttypes.h>
-#include <string.h>
 
 #define WIDTH 100
 #define TABLE_WIDTH 120
 #define DEFAULT_TOP 10
+#define DEFAULT_LOCATIONS 20
 #define DEFAULT_TABLE_ROWS 40
+#define LOCATION_COLUMNS "  %7s %6s %10s"
+#define INTERVAL_COLUMN " %12s"
 
 static void add_heading(GPtrArray *lines, const struct process *process, const Profile *profile)
 {
     const struct about *about = &process->about;
     const struct tally *total = &process->total;
     g_autofree char *name = words_name(process, profile->group);
-    g_autofree const char **names = words_allocators(process);
+    g_autofree const char **names = words_layers(process->about.layers);
     g_autofree char *allocators = g_strjoinv(", ", (char **)names);
     g_autoptr(GString) line = g_string_new(name);
 
@@ -41,6 +42,8 @@ static void add_heading(GPtrArray *lines, const struct process *process, const P
         lines_add(lines, "%s; %s, cost %.1f%%", line->str,
                   total->calls.estimated ? "estimated from windows" : "exact",
                   process_overhead_pct(process));
+    if (profile->measures.filtered && process_is_measured(process))
+        lines_left_out(lines, process);
     lines_notices(lines, process->notices, "  note: ", WIDTH);
 }
 
@@ -57,17 +60,18 @@ static void add_stack(GPtrArray *lines, const struct process *process, const str
               100 * tally->bytes.value / MAX(process->total.bytes.value, 1),
               words_calls(tally->calls).text, *interval.text ? " (90%: " : "", interval.text,
               *interval.text ? ")" : "", layer_name(row->layer));
-    for (unsigned i = 0; i < backtrace->depth; i++) {
-        const struct frame *frame = backtrace->frames[i];
-        const char *slash = frame->module ? strrchr(frame->module, '/') : NULL;
-        if (frame->named && frame->module)
-            lines_add(lines, "      %s+0x%" PRIx64 "  [%s]", frame->function, frame->displacement,
-                      slash ? slash + 1 : frame->module);
+    for (unsigned i = 0, alike; i < backtrace->depth; i += alike) {
+        g_autofree char *frame = frame_in_full(backtrace->frames[i]);
+        alike = frames_alike(backtrace, i);
+        if (alike > 1)
+            lines_add(lines, "      %s  (%u times)", frame, alike);
         else
-            lines_add(lines, "      %s", frame->function);
+            lines_add(lines, "      %s", frame);
     }
-    if (backtrace->cut)
-        lines_add(lines, "      [cut short: %s]", loss_name(backtrace->cut));
+    if (backtrace->cut) {
+        g_autofree char *cut = frames_cut(backtrace);
+        lines_add(lines, "      %s", cut);
+    }
 }
 
 static void add_stacks(GPtrArray *lines, const struct process *process, const struct view *view)
@@ -90,13 +94,52 @@ static void add_stacks(GPtrArray *lines, const struct process *process, const st
     }
 }
 
+static void add_locations(GPtrArray *lines, const struct process *process, const struct view *view)
+{
+    g_autoptr(GPtrArray) locations =
+        process_locations(process, view->by, view->cumulative, view->sort);
+    g_autoptr(GString) line = g_string_new(NULL);
+    g_autofree char *heading = g_ascii_strup(by_names[view->by], -1);
+    unsigned shown = MIN(view->top ? view->top : DEFAULT_LOCATIONS, locations->len);
+    const struct tally *total = &process->total;
+    struct tally rest = {0};
+
+    g_string_printf(line, LOCATION_COLUMNS, "BYTES", "SHARE", "CALLS");
+    if (total->calls.estimated)
+        g_string_append_printf(line, INTERVAL_COLUMN, "CALLS (90%)");
+    lines_add(lines, "%s", "");
+    lines_add(lines, "%s  %s%s", line->str, heading,
+              view->cumulative ? ", with all that it calls" : "");
+    for (unsigned i = 0; i < shown; i++) {
+        const struct location *location = locations->pdata[i];
+        const struct tally *tally = &location->tally;
+        g_autofree char *name = location_in_full(location);
+        g_autofree char *share =
+            g_strdup_printf("%.1f%%", 100 * tally_share(tally, total, view->sort));
+
+        g_string_printf(line, LOCATION_COLUMNS, words_bytes(tally->bytes).text, share,
+                        words_calls(tally->calls).text);
+        if (total->calls.estimated)
+            g_string_append_printf(line, INTERVAL_COLUMN, words_interval(tally->calls).text);
+        lines_add(lines, "%s  %s", line->str, name);
+    }
+    for (unsigned i = shown; i < locations->len; i++)
+        tally_add(&rest, &((struct location *)locations->pdata[i])->tally);
+    // Cumulative rows overlap, so they have no sum.
+    if (shown < locations->len && view->cumulative)
+        lines_add(lines, "  %u more (-n shows more)", locations->len - shown);
+    else if (shown < locations->len)
+        lines_add(lines, "  %u more: %s in %s calls (-n shows more)", locations->len - shown,
+                  words_bytes(rest.bytes).text, words_calls(rest.calls).text);
+}
+
 static void add_reports(GPtrArray *lines, const Profile *profile, const struct view *view)
 {
     unsigned count = view_process_count(view, profile), quiet = 0;
 
     for (unsigned i = 0; i < count; i++) {
         const struct process *process = profile->processes->pdata[i];
-        bool has_calls = g_hash_table_size(process->sizes);
+        bool has_calls = g_hash_table_size(process->sizes) || g_hash_table_size(process->stacks);
         if (!has_calls && !process->notices->len && !process->oversize_calls.value && count > 1) {
             quiet++;
             continue;
@@ -105,12 +148,15 @@ static void add_reports(GPtrArray *lines, const Profile *profile, const struct v
         add_heading(lines, process, profile);
         if (has_calls && view->subject == SUBJECT_SIZES)
             lines_sizes(lines, process, profile->measures.by_class, WIDTH, G_MAXUINT);
-        else if (has_calls)
+        else if (has_calls && view->by == BY_STACK)
             add_stacks(lines, process, view);
+        else if (has_calls)
+            add_locations(lines, process, view);
     }
     if (quiet) {
         lines_add(lines, "%s", "");
-        lines_add(lines, "%u %s made no calls.", quiet, quiet == 1 ? "process" : "processes");
+        lines_add(lines, "%u %s made no calls%s.", quiet, quiet == 1 ? "process" : "processes",
+                  profile->measures.filtered ? " that pass the filter" : "");
     }
 }
 

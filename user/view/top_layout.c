@@ -2,13 +2,18 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "view/frames.h"
 #include "view/words.h"
+
+#include <string.h>
 
 #define SIDE_BY_SIDE_FROM 140
 #define SIZES_WIDTH 76
 #define MOST_STACKS 50
 #define LINES_FOR_A_STACK 3
 #define STACK_INDENT 23
+#define LEAST_STACK_WIDTH 16
+#define ELLIPSIS "..."
 
 static const char *const help[] = {
     "Keys",
@@ -26,6 +31,10 @@ static const char *const help[] = {
     "  COST         the share of one CPU that the probes take from the process",
     "  ~            an estimate from short windows, which keep to the budget",
     "  !            there is a notice: open the row to read it",
+    "",
+    "Stacks",
+    "  a < b        a was called by b; x9 is nine such frames in a row",
+    "  [i]          inlined into its caller",
 };
 
 struct screen {
@@ -51,6 +60,61 @@ static void put_scrolled(struct screen *screen, struct top *top, const GPtrArray
         put(screen, STYLE_PLAIN, lines->pdata[i]);
 }
 
+// The frames, then where the stack was cut. It stops once lines of `width` are sure to be overfull.
+static GPtrArray *stack_pieces(const struct backtrace *backtrace, int width)
+{
+    GPtrArray *pieces = lines_new();
+    int room = width * LINES_FOR_A_STACK;
+
+    for (unsigned i = 0, alike; i < backtrace->depth && room >= 0; i += alike) {
+        g_autofree char *frame = frame_in_brief(backtrace->frames[i]);
+        alike = frames_alike(backtrace, i);
+        if (alike > 1)
+            lines_add(pieces, "%s%s x%u", i ? "< " : "", frame, alike);
+        else
+            lines_add(pieces, "%s%s", i ? "< " : "", frame);
+        room -= MIN(text_width(frame), width);
+    }
+    if (backtrace->cut)
+        g_ptr_array_add(pieces, frames_cut(backtrace));
+    return pieces;
+}
+
+// A frame that is too long loses its start, since its end has the function's own name and its line.
+static void add_stack_line(GPtrArray *lines, const char *figures, const char *text, int room)
+{
+    int excess = text_width(text) - room;
+    const char *lead = excess <= 0 ? "" : figures ? ELLIPSIS : "< " ELLIPSIS;
+    g_autofree char *dropped = g_strchomp(text_fit(text, MAX(excess, 0) + text_width(lead)));
+
+    lines_add(lines, "%-*s%s%s", STACK_INDENT, figures ? figures : "", lead,
+              text + strlen(dropped));
+}
+
+// Lines break between frames, so that a function stays with its file.
+static void add_stack(GPtrArray *lines, const char *figures, const struct backtrace *backtrace,
+                      int width)
+{
+    int room = MAX(width - STACK_INDENT, LEAST_STACK_WIDTH), lines_left = LINES_FOR_A_STACK;
+    g_autoptr(GPtrArray) pieces = stack_pieces(backtrace, room);
+    g_autoptr(GString) line = g_string_new(NULL);
+
+    for (unsigned i = 0; i < pieces->len; i++) {
+        const char *piece = pieces->pdata[i];
+        int reserve = lines_left == 1 && i + 1 < pieces->len ? text_width(" " ELLIPSIS) : 0;
+        if (line->len && text_width(line->str) + 1 + text_width(piece) + reserve > room) {
+            if (!--lines_left) {
+                g_string_append(line, " " ELLIPSIS);
+                break;
+            }
+            add_stack_line(lines, g_steal_pointer(&figures), line->str, room);
+            g_string_truncate(line, 0);
+        }
+        g_string_append_printf(line, "%s%s", line->len ? " " : "", piece);
+    }
+    add_stack_line(lines, figures, line->str, room);
+}
+
 static void add_stacks(GPtrArray *lines, const struct top *top, int width)
 {
     g_autoptr(GPtrArray) rows = process_stacks(top->opened, top->sort);
@@ -59,20 +123,20 @@ static void add_stacks(GPtrArray *lines, const struct top *top, int width)
 
     pointers_each(struct row, row, rows)
         tally_add(&all, &row->tally);
-    lines_add(lines, "  %5s %6s %6s  STACKS by %s, since first opened", "SHARE", "BYTES", "CALLS",
-              by_calls ? "calls" : "bytes");
-    if (!rows->len)
+    lines_add(lines, "  %5s %6s %6s  STACKS by %s, since %s", "SHARE", "BYTES", "CALLS",
+              by_calls ? "calls" : "bytes",
+              top->period->measures.stacks ? "the start" : "first opened");
+    if (!rows->len && top->opened->left_out.calls.value > 0)
+        lines_add(lines, "  none passes the filter");
+    else if (!rows->len)
         lines_add(lines, "  %s",
                   top->opened->about.ended ? "none: it has ended" : "waiting for its next calls");
     for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
         const struct row *row = rows->pdata[i];
-        double share = by_calls ? row->tally.calls.value / all.calls.value
-                                : row->tally.bytes.value / MAX(all.bytes.value, 1);
-        g_autofree char *frames = words_stack(row->backtrace, " < ");
-        g_autofree char *text = g_strdup_printf("  %4.0f%% %6s %6s  %s", 100 * share,
-                                                words_bytes(row->tally.bytes).text,
-                                                words_count(row->tally.calls).text, frames);
-        lines_wrap(lines, text, width, STACK_INDENT, LINES_FOR_A_STACK);
+        g_autofree char *figures =
+            g_strdup_printf("  %4.0f%% %6s %6s", 100 * tally_share(&row->tally, &all, top->sort),
+                            words_bytes(row->tally.bytes).text, words_count(row->tally.calls).text);
+        add_stack(lines, figures, row->backtrace, width);
     }
 }
 
@@ -95,7 +159,11 @@ static void put_opened(struct screen *screen, struct top *top)
 
     put(screen, STYLE_HEADING, title);
     lines_notices(lines, process->notices, "  note: ", screen->width);
-    if (screen->width >= SIDE_BY_SIDE_FROM) {
+    if (top->period->measures.filtered) {
+        lines_left_out(lines, process);
+        lines_add(lines, "  sizes are not known under a filter");
+        add_stacks(lines, top, screen->width);
+    } else if (screen->width >= SIDE_BY_SIDE_FROM) {
         g_autoptr(GPtrArray) sizes = lines_new(), stacks = lines_new();
         lines_sizes(sizes, process, false, SIZES_WIDTH, G_MAXUINT);
         add_stacks(stacks, top, screen->width - SIZES_WIDTH);
@@ -146,13 +214,15 @@ static char *footer(const struct top *top)
 GPtrArray *top_layout(struct top *top, int width, int height, GByteArray *styles)
 {
     struct screen screen = {lines_new(), styles, width, height - 1 - (top->status != NULL)};
+    g_autoptr(GPtrArray) notices = lines_new();
     g_autofree char *summary = lines_summary(top->period), *keys = footer(top);
     g_autofree char *title =
         g_strdup_printf("heapsnoop top   %s%s", top->is_paused ? "PAUSED   " : "", summary);
 
     put(&screen, STYLE_PLAIN, title);
-    array_each(struct notice, notice, top->period->notices)
-        put(&screen, STYLE_PLAIN, notice->message);
+    lines_notices(notices, top->period->notices, "", width);
+    pointers_each(char, line, notices)
+        put(&screen, STYLE_PLAIN, line);
     if (top->shows_help) {
         g_autoptr(GPtrArray) lines = lines_new();
         for (size_t i = 0; i < G_N_ELEMENTS(help); i++)

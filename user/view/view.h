@@ -1,7 +1,7 @@
 // Every output of a profile that has been arranged.
 #pragma once
 
-#include "profile/arrange.h"
+#include "profile/locations.h"
 
 #include <stdio.h>
 
@@ -14,7 +14,10 @@ enum subject {
 struct view {
     enum subject subject;
     enum sort sort;
-    unsigned top;  // at most so many stacks of each process, or else processes; 0 for the default
+    enum by by; // of SUBJECT_STACKS
+    bool cumulative;
+    unsigned
+        top; // at most so many stacks or locations of each process, or else processes; 0 if unset
     bool is_first; // of a series, or the only one
 };
 

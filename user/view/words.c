@@ -34,13 +34,13 @@ struct figure words_interval(struct amount calls)
     return figure;
 }
 
-const char **words_allocators(const struct process *process)
+const char **words_layers(uint32_t layers)
 {
     const char **names = g_new0(const char *, LAYER_COUNT + 1);
     int count = 0;
 
     for (enum layer layer = 0; layer < LAYER_COUNT; layer++)
-        if (process->about.layers & LAYER_BIT(layer))
+        if (layers & LAYER_BIT(layer))
             names[count++] = layer_name(layer);
     return names;
 }
@@ -81,18 +81,6 @@ char *words_method(const Profile *profile)
 {
     return profile->budget_pct ? g_strdup_printf("budget %g%%", profile->budget_pct)
                                : g_strdup("exact");
-}
-
-char *words_stack(const struct backtrace *backtrace, const char *separator)
-{
-    GString *text = g_string_new(NULL);
-
-    for (unsigned i = 0; i < backtrace->depth; i++)
-        g_string_append_printf(text, "%s%s", i ? separator : "", backtrace->frames[i]->function);
-    if (backtrace->cut)
-        g_string_append_printf(text, "%s[cut short: %s]", text->len ? separator : "",
-                               loss_name(backtrace->cut));
-    return g_string_free(text, false);
 }
 
 char *words_timestamp(const Profile *profile)

@@ -12,8 +12,8 @@ struct figure words_calls(struct amount calls);
 // "280k..350k", or nothing for an exact figure.
 struct figure words_interval(struct amount calls);
 
-// The names of its allocators, as a vector. Free with g_free alone.
-const char **words_allocators(const struct process *process);
+// The names of these LAYER_BITs, as a vector. Free with g_free alone.
+const char **words_layers(uint32_t layers);
 // "gunicorn (3)", or the container's name in a group by container.
 char *words_name(const struct process *process, enum group group);
 // "py3.11", "jemalloc", "not covered"
@@ -22,8 +22,6 @@ const char *words_runtime(const struct process *process);
 char *words_losses(const struct amount lost[LOSS_COUNT]);
 // "budget 2%" or "exact"
 char *words_method(const Profile *profile);
-// The function names, innermost first, and where the stack was cut.
-char *words_stack(const struct backtrace *backtrace, const char *separator);
 char *words_timestamp(const Profile *profile);
 // Whether the terminal can show more than ASCII.
 bool words_can_draw(void);

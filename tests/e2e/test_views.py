@@ -1,0 +1,127 @@
+"""Folding, merging, filters, and rows by line, function, file or module."""
+
+import csv
+
+import pytest
+
+from harness import WORKLOADS, names, notices, only
+
+CHAINS, OBJECTS, PUPPET = (WORKLOADS / name for name in ("chains", "objects", "puppet"))
+# Each makes 1000 calls of this size.
+CALLERS_OF_NEW = {"take_orders": 72, "fill_crates": 333, "build_shelves": 256, "ask_politely": 444}
+
+
+def stacks(host, options, *program):
+    return host.profile("stacks", *program, options=("--exact", *options.split()))
+
+
+def output(host, form, options, *program):
+    return host.run("stacks", "--exact", "--format", form, *options.split(), "--", *program)[0]
+
+
+def figures(row):
+    return int(row["calls"]), int(row["bytes"])
+
+
+def by(field, rows):
+    table = {row.get(field): figures(row) for row in rows}
+    assert len(table) == len(rows)
+    return table
+
+
+def test_the_caller_of_new_comes_first(host):
+    process = only(stacks(host, "--include shop::*", OBJECTS))
+    assert sorted((*names(stack)[:2], *figures(stack)) for stack in process["stacks"]) == sorted(
+        (f"shop::{caller}", "main", 1000, 1000 * size) for caller, size in CALLERS_OF_NEW.items()
+    )
+
+
+@pytest.mark.builder
+def test_native_keeps_wrappers(host):
+    (stack,) = only(stacks(host, "--native --include shop::take_orders", OBJECTS))["stacks"]
+    assert names(stack)[:2] == ["operator new", "shop::take_orders"]
+
+
+@pytest.mark.builder
+def test_functions_agree_in_every_format(host):
+    options = "--by function --include shop::* -n 3"
+    expected = [
+        (f"shop::{caller}", (1000, 1000 * CALLERS_OF_NEW[caller]))
+        for caller in ("ask_politely", "fill_crates", "build_shelves")
+    ]
+    report = stacks(host, options, OBJECTS)
+    assert (report["by"], report["cumulative"]) == ("function", False)
+    assert "stacks" not in only(report)
+    assert list(by("function", only(report)["locations"]).items()) == expected
+
+    rows = list(csv.DictReader(output(host, "csv", options, OBJECTS).splitlines()))
+    assert list(by("function", rows).items()) == expected
+    assert {(r["module"], r["kind"], r["layers"], r["left_out_calls"]) for r in rows} == {
+        (str(OBJECTS), "native", "glibc", str(only(report)["left_out_calls"]))
+    }
+    assert None not in rows[0] and None not in rows[0].values()
+
+    text = output(host, "text", options, OBJECTS)
+    assert "434K  40.2%       1000  shop::ask_politely" in text
+    assert "1 more: 70K in 1000 calls" in text
+
+
+def test_cumulative_counts_recursion_once(host):
+    process = only(stacks(host, "--by function --cumulative", CHAINS))
+    functions = by("function", process["locations"])
+    assert functions["recurse"] == (300, 100 * (1002 + 1003 + 1004))
+    assert functions["one"] == functions["five"] == (100, 1000)
+
+
+@pytest.mark.builder
+@pytest.mark.parametrize("rows", ["line", "function", "file", "module"])
+def test_rows_add_up_to_the_total(host, rows):
+    process = only(stacks(host, f"--by {rows} --sort calls", CHAINS))
+    calls, sizes = zip(*map(figures, process["locations"]), strict=True)
+    assert (sum(calls), sum(sizes)) == figures(process)
+    assert list(calls) == sorted(calls, reverse=True)
+
+
+@pytest.mark.builder
+def test_filters_account_for_every_call(host):
+    whole = only(stacks(host, "", CHAINS))
+    assert "left_out_calls" not in whole
+    options = "--include recurse --include b --exclude realigned"
+    process = only(stacks(host, options, CHAINS))
+    assert figures(process) == (300, 100 * (1001 + 1002 + 1003)) and len(process["stacks"]) == 3
+    assert "sizes" not in process
+    for field in ("calls", "bytes"):
+        assert process[field] + process[f"left_out_{field}"] == whole[field]
+    assert f"the filter left out {whole['calls'] - 300} calls" in output(
+        host, "text", options, CHAINS
+    )
+
+    in_top = only(host.profile("top", CHAINS, options=("--exact", *options.split())))
+    assert figures(in_top) == figures(process) and "stacks" not in in_top
+
+
+@pytest.mark.builder
+def test_an_empty_result_says_why(host):
+    program = (PUPPET, "alloc 5 10")
+    report = stacks(host, "--exclude puppet", *program)
+    process = only(report)
+    assert notices(report) == ["no_match"]
+    assert (process["calls"], process["stacks"], process["left_out_bytes"]) == (0, [], 50)
+    assert "no stack passes" in output(host, "text", "--include allocate", *program)
+    rows, errors = host.run("stacks", "--format", "csv", "--include", "allocate", "--", *program)
+    assert len(rows.splitlines()) == 1 and "no stack passes" in errors
+
+
+@pytest.mark.builder
+def test_groups_and_intervals(host):
+    first, second = host.puppet(), host.puppet()
+    options = "--exact --by function --group comm -i 50ms".split()
+    snoop = host.snoop("stacks", *options, "-p", f"{first.pid},{second.pid}")
+    first.do("alloc 30 100")
+    snoop.next_period()
+    second.do("alloc 4 1000")
+    snoop.stop()
+    periods = [by("function", only(period)["locations"]) for period in snoop.periods()]
+    assert {name for period in periods for name in period} == {"allocate_blocks"}
+    rows = [period["allocate_blocks"] for period in periods if period]
+    assert len(rows) >= 2 and [sum(column) for column in zip(*rows, strict=True)] == [34, 7000]

@@ -1,0 +1,156 @@
+#include "profile/sift.h"
+
+#include "base/scope.h"
+#include "profile/wrappers.h"
+
+#include <string.h>
+
+#define MOST_UNNAMED_HELPERS 2
+
+// What is worked out once for each frame, since frames recur in many stacks.
+struct traits {
+    uint64_t hash;
+    bool is_included, is_excluded;
+    bool is_wrapper, knows_wrapper; // few frames are ever asked
+};
+
+struct sieve {
+    const struct filter *filter;
+    bool folds, with_offsets;
+    GHashTable *traits;
+};
+
+static uint64_t mix(uint64_t hash, uint64_t word)
+{
+    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
+    return hash ^ hash >> 29;
+}
+
+// By content, not address, so that stacks that tie are listed in the same order in every run.
+static uint64_t mix_text(uint64_t hash, const char *text)
+{
+    for (; text && *text; text++)
+        hash = mix(hash, (unsigned char)*text);
+    return mix(hash, 0x100);
+}
+
+static uint64_t hash_frame(const struct frame *frame, bool with_offsets)
+{
+    uint64_t hash = mix(mix(mix(0, frame->kind + 1), frame->line), frame->inlined);
+
+    hash = mix_text(mix_text(mix_text(hash, frame->function), frame->file), frame->module);
+    return with_offsets && frame->module && !frame->line ? mix(hash, frame->offset) : hash;
+}
+
+static struct traits *traits_of(struct sieve *sieve, const struct frame *frame)
+{
+    struct traits *traits = g_hash_table_lookup(sieve->traits, frame);
+    if (!traits) {
+        traits = g_new0(struct traits, 1);
+        traits->hash = hash_frame(frame, sieve->with_offsets);
+        traits->is_included = frame_matches(frame, sieve->filter->include);
+        traits->is_excluded = frame_matches(frame, sieve->filter->exclude);
+        g_hash_table_insert(sieve->traits, (void *)frame, traits);
+    }
+    return traits;
+}
+
+static bool is_wrapper(struct sieve *sieve, const struct frame *frame)
+{
+    struct traits *traits = traits_of(sieve, frame);
+    if (!traits->knows_wrapper)
+        traits->is_wrapper = frame_is_wrapper(frame);
+    traits->knows_wrapper = true;
+    return traits->is_wrapper;
+}
+
+// In a stripped library a wrapper's own helpers have no names, so they go with their caller.
+static unsigned count_wrappers(struct sieve *sieve, const struct backtrace *backtrace)
+{
+    const struct frame *const *frames = backtrace->frames;
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < backtrace->depth && i - count <= MOST_UNNAMED_HELPERS; i++) {
+        if (frames[i]->module != frames[count]->module)
+            break;
+        if (is_wrapper(sieve, frames[i]))
+            count = i + 1;
+        else if (frames[i]->named || frames[i]->kind != FRAME_NATIVE)
+            break;
+    }
+    return count < backtrace->depth ? count : 0;
+}
+
+static struct backtrace *outer_part(struct backtrace *backtrace, unsigned first)
+{
+    if (!first)
+        return g_atomic_rc_box_acquire(backtrace);
+    size_t size = (backtrace->depth - first) * sizeof(void *);
+    struct backtrace *part = g_atomic_rc_box_alloc(sizeof(*part) + size);
+    part->cut = backtrace->cut;
+    part->depth = backtrace->depth - first;
+    memcpy(part->frames, backtrace->frames + first, size);
+    return part;
+}
+
+// False if the filter turns it away. Wrappers can match too, though they are not shown.
+static bool add_stack(struct sieve *sieve, GHashTable *rows, const struct row *walked)
+{
+    struct backtrace *backtrace = walked->backtrace;
+    unsigned first = sieve->folds ? count_wrappers(sieve, backtrace) : 0, charged = 0;
+    bool is_included = !sieve->filter->include;
+    uint64_t key = backtrace->cut;
+
+    for (unsigned i = backtrace->depth; i--;) {
+        const struct traits *traits = traits_of(sieve, backtrace->frames[i]);
+        if (traits->is_excluded)
+            return false;
+        is_included |= traits->is_included;
+        if (i >= first) {
+            key = mix(key, traits->hash);
+            charged = traits->is_included ? i - first : charged;
+        }
+    }
+    if (!is_included)
+        return false;
+
+    struct row *row = rows_get(rows, walked->layer, key);
+    if (!row->backtrace)
+        row->backtrace = outer_part(backtrace, first);
+    row->charged = charged;
+    tally_join(&row->tally, &walked->tally);
+    return true;
+}
+
+static void narrow_to_filter(struct process *process, struct tally kept, struct tally left_out)
+{
+    struct tally all = kept;
+
+    tally_join(&all, &left_out);
+    process_narrow(process, &all, &kept);
+    process_narrow(process, &all, &left_out);
+    // Windows may have missed the very calls that would count.
+    kept.calls.estimated = left_out.calls.estimated = process->total.calls.estimated;
+    kept.bytes.estimated = left_out.bytes.estimated = process->total.bytes.estimated;
+    process->total = kept;
+    process->left_out = left_out;
+    // The kernel counts sizes apart from stacks, so they cannot follow.
+    g_hash_table_remove_all(process->sizes);
+}
+
+void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets)
+{
+    g_autoptr(GHashTable) traits = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    struct sieve sieve = {filter, !profile->measures.native, with_offsets, traits};
+
+    pointers_each(struct process, process, profile->processes) {
+        g_autoptr(GHashTable) walked = process->stacks;
+        struct tally kept = {0}, left_out = {0};
+
+        process->stacks = rows_new();
+        table_each(struct row, row, walked)
+            tally_join(add_stack(&sieve, process->stacks, row) ? &kept : &left_out, &row->tally);
+        if (profile->measures.filtered)
+            narrow_to_filter(process, kept, left_out);
+    }
+}

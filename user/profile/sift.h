@@ -1,0 +1,12 @@
+// Turns the stacks that were walked into those that are shown.
+#pragma once
+
+#include "profile/filter.h"
+
+// Leaves out the stacks that the filter turns away, folds wrappers unless the profile's measures
+// say `native`, and merges what then reads the same. A stack's key comes to stand for how it reads,
+// so it is the same in every process and period. Frames with no line are told apart by their
+// offsets only `with_offsets`.
+//
+// Under a filter, a process's total becomes that of the stacks that are kept, and it has no sizes.
+void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets);
