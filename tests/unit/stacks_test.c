@@ -95,10 +95,11 @@ static void sift(Profile *profile, const char *include, const char *exclude)
 static void assert_stacks(const struct process *process, const char *expected)
 {
     g_autoptr(GPtrArray) rows = process_stacks(process, SORT_CALLS);
+    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GString) text = g_string_new(NULL);
 
     pointers_each(struct row, row, rows) {
-        g_autofree char *joined = frames_joined(row->backtrace);
+        g_autofree char *joined = frames_joined(row->backtrace, known);
         g_string_append_printf(text, "%.0f %s\n", row->tally.calls.value, joined);
     }
     assert_string_equal(text->str, expected);

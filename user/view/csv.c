@@ -135,10 +135,11 @@ static void write_sizes(const struct line *line)
 static void write_stacks(const struct line *line, const struct view *view)
 {
     g_autoptr(GPtrArray) rows = process_stacks(line->process, view->sort);
+    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
 
     for (unsigned i = 0; i < view_stack_count(view, rows->len); i++) {
         const struct row *row = rows->pdata[i];
-        g_autofree char *frames = frames_joined(row->backtrace);
+        g_autofree char *frames = frames_joined(row->backtrace, known);
         start_line(line, &row->tally);
         fprintf(line->out, ",%s,%s", layer_name(row->layer),
                 row->backtrace->cut ? "false" : "true");

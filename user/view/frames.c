@@ -99,22 +99,33 @@ char *frames_cut(const struct backtrace *backtrace)
     return g_strdup_printf("[cut short: %s]", loss_name(backtrace->cut));
 }
 
-char *frames_joined(const struct backtrace *backtrace)
+// Frames recur in many stacks, so each is worded once.
+static const char *frame_to_join(GHashTable *known, const struct frame *frame)
+{
+    char *words = g_hash_table_lookup(known, frame);
+    if (words)
+        return words;
+
+    GString *text = g_string_new(NULL);
+    append_function(text, frame);
+    if (frame->file)
+        append_place(text, " ", base_name(frame->file), frame->line);
+    if (frame->inlined)
+        g_string_append(text, " (inlined)");
+    g_string_replace(text, ";", "\\x3b", 0); // as in Rust's [u8; 4]
+    words = g_string_free(text, false);
+    g_hash_table_insert(known, (void *)frame, words);
+    return words;
+}
+
+char *frames_joined(const struct backtrace *backtrace, GHashTable *known)
 {
     GString *text = g_string_new(NULL);
-    g_autoptr(GString) one = g_string_new(NULL);
 
     for (unsigned i = 0; i < backtrace->depth; i++) {
-        const struct frame *frame = backtrace->frames[i];
-        g_string_truncate(one, 0);
-        append_function(one, frame);
-        if (frame->file)
-            append_place(one, " ", base_name(frame->file), frame->line);
-        if (frame->inlined)
-            g_string_append(one, " (inlined)");
-        g_string_replace(one, ";", "\\x3b", 0); // as in Rust's [u8; 4]
-        g_string_append(text, i ? ";" : "");
-        g_string_append(text, one->str);
+        if (i)
+            g_string_append_c(text, ';');
+        g_string_append(text, frame_to_join(known, backtrace->frames[i]));
     }
     if (backtrace->cut) {
         g_autofree char *cut = frames_cut(backtrace);

@@ -12,8 +12,9 @@ char *frame_in_brief(const struct frame *frame);
 unsigned frames_alike(const struct backtrace *backtrace, unsigned first);
 // "[cut short: stack_too_deep]"
 char *frames_cut(const struct backtrace *backtrace);
-// "load_profile app.py:13;index app.py:21", and where the stack was cut.
-char *frames_joined(const struct backtrace *backtrace);
+// "load_profile app.py:13;index app.py:21", and where the stack was cut. `known` starts empty and
+// gains a string for each frame, which it must free.
+char *frames_joined(const struct backtrace *backtrace, GHashTable *known);
 
 // "/app/app.py:13  load_profile": what the rows go by comes first.
 char *location_in_full(const struct location *location);
