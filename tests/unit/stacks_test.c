@@ -11,17 +11,16 @@
 #include <math.h>
 #include <string.h>
 
-static struct frame frames[256];
-static unsigned frame_count;
-
 static struct frame *new_frame(struct frame frame)
 {
-    assert_true(frame_count < G_N_ELEMENTS(frames));
+    static GPtrArray *all; // so that none counts as a leak
+
     frame.function = text_name(frame.function);
     frame.file = text_name(frame.file);
     frame.module = text_name(frame.module);
-    frames[frame_count] = frame;
-    return &frames[frame_count++];
+    all = all ? all : g_ptr_array_new();
+    g_ptr_array_add(all, g_memdup2(&frame, sizeof(frame)));
+    return all->pdata[all->len - 1];
 }
 
 static struct frame *python(const char *function, const char *file, unsigned line)
@@ -32,9 +31,10 @@ static struct frame *python(const char *function, const char *file, unsigned lin
 // Each has an offset of its own.
 static struct frame *native(const char *function, const char *module)
 {
+    static uint64_t offset;
     return new_frame((struct frame){.function = function,
                                     .module = module,
-                                    .offset = frame_count,
+                                    .offset = ++offset,
                                     .displacement = 1,
                                     .named = !strchr(function, '+')});
 }
@@ -120,7 +120,6 @@ static void assert_locations(const struct process *process, enum by by, bool cum
 
 static Profile *start(void)
 {
-    frame_count = 0;
     return profile_new((struct measures){.stacks = true});
 }
 
@@ -153,7 +152,7 @@ static void rows_merge_across_processes_and_periods(void **state)
     g_autoptr(History) history = history_new();
 
     for (int period = 0; period < 2; period++) {
-        g_autoptr(Profile) profile = profile_new((struct measures){.stacks = true});
+        g_autoptr(Profile) profile = start();
         ADD(add_process(profile, 1), LAYER_GLIBC, 3, python("f", "/a.py", 1));
         ADD(add_process(profile, 2), LAYER_GLIBC, 4, python("f", "/a.py", 1));
         sift(profile, NULL, NULL);
@@ -228,7 +227,6 @@ static void wrappers_are_known_by_name(void **state)
         "",
     };
 
-    frame_count = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(wrappers); i++)
         if (!frame_is_wrapper(native(wrappers[i], "/lib")))
             fail_msg("%s is not folded", wrappers[i]);
@@ -277,7 +275,6 @@ static void globs_match_whole_names(void **state)
         {"/bin/*", true},           {"[", false},
     };
 
-    frame_count = 0;
     struct frame *frame = with_line("Cart::operator[]", "/app/src/cart.cc", 1);
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GPtrArray) list = globs(cases[i].glob);
