@@ -36,6 +36,12 @@ static __always_inline void registers_save(struct registers *saved, const struct
     saved->found_equal = regs->flags & ZERO_FLAG;
 }
 
+// What pthread_self() gives, in glibc and in musl.
+static __always_inline __u64 thread_pointer(void)
+{
+    return bpf_get_current_task_btf()->thread.fsbase;
+}
+
 static __always_inline bool operand_read(const struct operand *operand,
                                          const struct registers *registers, __u64 *value)
 {

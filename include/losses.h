@@ -11,11 +11,12 @@
     X(STACK_TABLE_FULL, "stack_table_full", "calls counted without a stack: no room for it")
 
 #define CUTS(X)                                                                                    \
-    X(STACK_TOO_DEEP, "stack_too_deep", "calls whose stack was cut at 128 frames")                 \
+    X(STACK_TOO_DEEP, "stack_too_deep", "calls whose stack was cut for its depth")                 \
     X(STACK_UNREADABLE, "stack_unreadable", "calls whose stack was cut at unreadable memory")      \
     X(STACK_NO_RULE, "stack_no_unwind_info", "calls whose stack was cut in code with no CFI")      \
     X(STACK_FILE_PENDING, "stack_file_pending",                                                    \
       "calls whose stack was cut in a file not yet read")                                          \
+    X(STACK_PYTHON, "stack_python_unreadable", "calls whose Python frames could not all be read") \
     X(STACK_MAPS_BUSY, "stack_maps_busy", "calls whose stack was cut while mappings were locked")
 
 #define HOST_LOSSES(X)                                                                             \

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "losses.h"
+#include "python.h"
 
 #include <linux/types.h>
 
@@ -40,6 +41,7 @@ struct process_state {
     __u64 image;      // salts the rule cache; changes when code may have moved
     __u64 image_ns;   // when a pause last changed it
     __u64 code_pages; // as last seen
+    __u64 code_epoch; // changes when Python may have freed a code object
     __u32 mode;
     __u32 window;
     __u32 wants_stacks;
@@ -58,6 +60,7 @@ struct process_state {
     __u64 closed_ns;
     __u64 reported_ns; // of cpu_ns - spent_ns, the part that periods have covered
     __u64 dropped[DROP_LIMIT];
+    struct python python;
 };
 
 enum event_type {
@@ -97,6 +100,7 @@ struct code_mapping {
 enum command_type {
     COMMAND_SET_MODE,
     COMMAND_SET_STACKS, // also forgets the cached rules, since tables may have been added
+    COMMAND_SET_PYTHON,
     COMMAND_SET_LINKS,
     COMMAND_SET_DORMANT,
     COMMAND_ALLOW,     // alert once `argument` more nanoseconds are spent
@@ -108,6 +112,7 @@ struct command {
     __u32 tgid;
     __u32 id;
     __u32 argument;
+    struct python python;
     // Results
     __s64 credit_ns;
     __u64 spent_ns;

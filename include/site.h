@@ -46,6 +46,7 @@ enum site_flag {
     // In the mmap layer, `size`, `count` and `subject` are mmap's length, protection and flags, or:
     SITE_MREMAP = 1 << 8, // the new size, the old size and the old address
     SITE_BRK = 1 << 9,    // the new end of the heap
+    SITE_FREES_CODE = 1 << 10, // no allocation: Python is about to free a code object
 };
 
 struct site {

@@ -4,7 +4,8 @@
 
 #include <linux/types.h>
 
-#define MAX_FRAMES 128
+#define MAX_NATIVE_FRAMES 128
+#define MAX_FRAMES 256 // with an interpreter's
 #define MAX_FILES 16384
 #define ROWS_PER_CHUNK 160 // a chunk and its hash header fit a 2 KiB slab object
 #define MAX_ROWS_LOG2 24
@@ -27,6 +28,7 @@ enum rule_flag {
     RULE_INTERPRETER = 1 << 4, // an interpreter's own code, for which its frames stand
     RULE_EVALUATOR = 1 << 5,   // the loop that runs those frames
     RULE_COROUTINE = 1 << 6, // switches stacks: beyond the interpreter's last frame lies another's
+    RULE_GUESSED = 1 << 7, // set by BPF: generated code, which is taken to keep a frame pointer
 };
 
 // How to get from a frame to its caller's. The return address is just below the CFA.

@@ -52,6 +52,10 @@ struct signal_struct {
     atomic_t live;
 };
 
+struct thread_struct {
+    unsigned long fsbase;
+};
+
 struct task_struct {
     unsigned int flags;
     int pid;
@@ -63,6 +67,7 @@ struct task_struct {
     struct signal_struct *signal;
     __u64 start_boottime;
     char comm[16];
+    struct thread_struct thread;
 };
 
 struct bpf_iter_meta {
@@ -85,6 +90,7 @@ struct bpf_iter__task_vma {
 #define PF_KTHREAD 0x00200000
 #define VM_READ 0x00000001
 #define VM_EXEC 0x00000004
+#define VM_SHARED 0x00000008
 #define PAGE_SHIFT 12
 #define PAGE_SIZE (1UL << PAGE_SHIFT)
 #define MAX_PID_NS_LEVEL 32

@@ -28,9 +28,7 @@ static __always_inline bool hit_read(const struct site *site, const struct regis
 
 static __always_inline void walk_from_registers(const struct visit *visit)
 {
-    const struct registers *registers = &visit->thread->registers;
-    walk_start(&visit->thread->walk, visit->state->image, registers->pc,
-               registers->value[REG_STACK], registers->value[REG_FRAME]);
+    walk_start(&visit->thread->walk, visit->state, &visit->thread->registers);
 }
 
 static __always_inline void allocation_count(const struct visit *visit, const struct site *site,
@@ -69,7 +67,7 @@ static __always_inline void allocation_count(const struct visit *visit, const st
     if (wants_stack) {
         if (site->flags & SITE_IN_CALLER)
             walk_from_registers(visit);
-        walk_finish(&thread->walk);
+        walk_finish(&thread->walk, visit->state);
     }
     request_count(visit, site->layer, hit.size, wants_stack);
 }

@@ -173,6 +173,8 @@ static __always_inline void budget_set_mode(struct process_state *state, enum pr
         state->image = mix(state->image, 1);
         state->image_ns = settling.now;
     }
+    if (old != MODE_EXACT && old != MODE_WINDOW)
+        atomic_add(&state->code_epoch, 1);
     barrier();
     state->mode = mode;
 

@@ -43,7 +43,7 @@ static __always_inline void mapping_count(const struct visit *visit, const struc
         return;
     walk_from_registers(visit);
     walk->record.cut = walk_leave_site(walk, site);
-    walk_finish(walk);
+    walk_finish(walk, visit->state);
     // An allocator's memory is counted as the blocks that it hands out.
     if (walk->seen_flags & RULE_ALLOCATOR)
         return;

@@ -16,7 +16,7 @@ struct hit {
 
 static __always_inline bool is_inner_call(const struct site *site, const struct thread *thread)
 {
-    __u64 offset = site->place.at + (thread->walk.pc - thread->registers.pc);
+    __u64 offset = site->place.at + (thread->walk.native.pc - thread->registers.pc);
     struct file_place place = {site->place.file, offset};
     return offset == place.at && bpf_map_lookup_elem(&inner_calls, &place);
 }
@@ -41,7 +41,7 @@ static __always_inline bool is_nested(const struct site *site, const struct hit 
                                       const struct thread *thread)
 {
     const struct outer_call *outer = &thread->outer;
-    const struct walk *walk = &thread->walk;
+    const struct native_walk *walk = &thread->walk.native;
 
     if (!outer->frame || (site->flags & SITE_IF_EQUAL))
         return false;
@@ -58,8 +58,8 @@ static __always_inline void outer_call_start(const struct site *site, const stru
 {
     struct outer_call *outer = &thread->outer;
 
-    outer->frame = thread->walk.sp;
-    outer->caller = thread->walk.pc;
+    outer->frame = thread->walk.native.sp;
+    outer->caller = thread->walk.native.pc;
     outer->size = hit->size;
     outer->block = old_block(site, hit);
     outer->site = hit->site;

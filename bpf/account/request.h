@@ -5,17 +5,7 @@
 #include "bpf/account/budget.h"
 #include "bpf/account/threads.h"
 
-#define SENT_STACKS (1 << 18)
 #define TIMED_ONE_IN 64 // with no budget, the cost is only shown, so a sample will do
-
-// Which stacks' frames user space has. One that is pushed out is merely sent again.
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(map_flags, BPF_F_MMAPABLE);
-    __uint(max_entries, SENT_STACKS);
-    __type(key, __u32);
-    __type(value, __u64);
-} sent_stacks SEC(".maps");
 
 // One run of a program for a watched process.
 struct visit {
@@ -101,22 +91,17 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
 
 static __always_inline bool stack_send(const struct stack_record *record)
 {
-    __u32 index = record->id % SENT_STACKS;
-    __u64 *sent = bpf_map_lookup_elem(&sent_stacks, &index);
+    __u64 *slot = sent_slot(record->id);
     __u64 depth = record->depth;
 
     barrier_var(depth);
-    if (!sent || depth > MAX_FRAMES)
+    if (!slot || depth > MAX_FRAMES)
         return false;
-    if (*sent == record->id)
-        return true;
-    bool filling = bpf_ringbuf_query(&collector_ring, BPF_RB_AVAIL_DATA) >
-                   bpf_ringbuf_query(&collector_ring, BPF_RB_RING_SIZE) / 8;
-    if (bpf_ringbuf_output(&collector_ring, (void *)record,
-                           __builtin_offsetof(struct stack_record, frames) + depth * 8,
-                           filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP))
+    if (*slot != record->id &&
+        !ring_send(&collector_ring, record,
+                   __builtin_offsetof(struct stack_record, frames) + depth * 8))
         return false;
-    *sent = record->id;
+    *slot = record->id;
     return true;
 }
 

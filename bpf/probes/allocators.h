@@ -28,7 +28,9 @@ int on_allocation(struct pt_regs *ctx)
         return 0;
     if (state->mode != MODE_EXACT)
         site->activity++;
-    if (visit.counts) {
+    if (site->flags & SITE_FREES_CODE) {
+        atomic_add(&state->code_epoch, 1);
+    } else if (visit.counts) {
         registers_save(&visit.thread->registers, ctx);
         if (site->layer == LAYER_MMAP)
             mapping_count(&visit, site);

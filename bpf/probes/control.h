@@ -69,6 +69,11 @@ int steer(struct command *command)
         state->wants_stacks = command->argument;
         state->image = mix(state->image, 1);
         break;
+    case COMMAND_SET_PYTHON:
+        // A walk that meets half of this finds no thread, and says that it is cut.
+        state->python = command->python;
+        atomic_add(&state->code_epoch, 1);
+        break;
     case COMMAND_SET_LINKS:
         state->links = command->argument;
         break;

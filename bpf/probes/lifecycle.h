@@ -45,6 +45,10 @@ int BPF_PROG(on_fork, struct task_struct *parent_task, struct task_struct *child
         process_create(child_task, parent ? parent->wants_stacks : settings.wants_stacks, false);
     if (!child)
         return 0;
+    if (parent) {
+        child->python = parent->python;
+        child->python.sees_deallocs = false; // it may be born paused
+    }
     child->identity.borrows_memory =
         BPF_CORE_READ(child_task, mm) == BPF_CORE_READ(parent_task, mm);
     process_announce(child, EVENT_FORK, parent ? parent->identity.id : 0);

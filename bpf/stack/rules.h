@@ -65,6 +65,7 @@ struct search {
     __u64 inode;
     __u64 offset;
     long status;
+    __u64 is_generated;
     __u32 file;
     __u32 low, high;
     struct unwind_rule rule;
@@ -73,8 +74,11 @@ struct search {
 static long note_mapping(struct task_struct *task, struct vm_area_struct *vma,
                          struct search *search)
 {
-    if (vma->vm_flags & VM_EXEC)
+    if (vma->vm_flags & VM_EXEC) {
         search->inode = (__u64)BPF_CORE_READ(vma, vm_file, f_inode);
+        // Some compilers write through a second mapping of the same memory.
+        search->is_generated = !search->inode || (vma->vm_flags & VM_SHARED);
+    }
     search->offset = search->address - vma->vm_start + (vma->vm_pgoff << PAGE_SHIFT);
     return 0;
 }
@@ -117,8 +121,13 @@ __noinline int locate_in_tables(__u64 address, struct located *located)
     bpf_loop(MAPS_BUSY_TRIES, find_mapping, &search, 0);
     if (search.status == -EBUSY)
         return LOSS_STACK_MAPS_BUSY;
-    if (!located || !search.inode)
+    if (!located || !(search.inode | search.is_generated))
         return LOSS_STACK_NO_RULE;
+    if (search.is_generated) {
+        located->frame = FRAME_JIT_BIT | address;
+        located->rule = (struct unwind_rule){16, -16, RULE_FP, RULE_FP_SAVED | RULE_GUESSED};
+        return LOSS_NONE;
+    }
     struct file_record *file = bpf_map_lookup_elem(&files, &search.inode);
     if (!file)
         return LOSS_STACK_FILE_PENDING;

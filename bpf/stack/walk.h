@@ -1,127 +1,76 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Walks a user stack by unwind rules.
+// Walks a user stack, and merges Python's frames with the native ones in call order.
 #pragma once
 
-#include "bpf/stack/rules.h"
-#include "include/x86.h"
+#include "bpf/stack/native.h"
+#include "bpf/stack/python.h"
 
-// A read of user memory costs far more than the bytes that it copies, so it copies a stretch.
-#define STRETCH_WORDS 64
-#define STRETCH_BYTES (STRETCH_WORDS * 8)
+#define MAX_STEPS 2048 // an interpreter's own frames take no room in the record
+// Most threads have no Python state, and it takes a search to learn that.
+#define CUTS_BETWEEN_SEARCHES 64
 
 struct walk {
     __u64 image;
-    __u64 pc, sp, fp;
-    __u64 fp_place; // where the frame pointer is saved, if it has not been read from there yet
-    struct located at;
-    __u64 seen_flags; // of all frames' rules
-    __u64 stretch_start;
-    __u64 stretch_bytes;
-    __u64 stretch[STRETCH_WORDS];
+    __u32 process;
+    __u32 seen_flags; // of all frames' rules
+    __u32 folded_flags; // frames with any of these are left out
+    __u32 native_frames;
+    __u32 fruitless_cuts;
+    __u32 padding;
+    struct {
+        __u64 pc, sp, fp, fp_place;
+    } first;
+    struct native_walk native;
+    struct python_walk python;
     struct stack_record record;
 };
 
-static __always_inline bool walk_read(struct walk *walk, __u64 address, __u64 *word)
-{
-    __u64 offset = address - walk->stretch_start;
-    if (offset >= walk->stretch_bytes || offset % 8) {
-        // The next page may lie beyond the stack.
-        __u64 length = PAGE_SIZE - address % PAGE_SIZE;
-        barrier_var(length);
-        if (length > STRETCH_BYTES)
-            length = STRETCH_BYTES;
-        if (address % 8 || bpf_probe_read_user(walk->stretch, length, (void *)address))
-            return false;
-        walk->stretch_start = address;
-        walk->stretch_bytes = length;
-        offset = 0;
-    }
-    *word = walk->stretch[offset / 8 % STRETCH_WORDS];
-    return true;
-}
+struct walker {
+    struct walk *walk;
+    const struct python *python;
+};
 
-// Most code keeps no frame pointer, so a saved one is read only when a rule needs it.
-static __always_inline bool walk_need_fp(struct walk *walk)
+// Records the frame at `walk->native.pc` and moves to its caller. Returns 1 at the end of the walk.
+static long walk_step(__u32 step, struct walker *walker)
 {
-    if (walk->fp_place && !walk_read(walk, walk->fp_place, &walk->fp))
-        return false;
-    walk->fp_place = 0;
-    return walk->fp != 0;
-}
-
-// Moves to the caller's frame by the rule in `walk->at`.
-static __always_inline enum loss walk_leave_frame(struct walk *walk)
-{
-    struct unwind_rule rule = walk->at.rule;
-    __u64 cfa = walk->sp + rule.cfa_offset;
-
-    if (rule.kind == RULE_SIGNAL) {
-        walk->fp_place = walk->sp + SIGNAL_FP_OFFSET;
-        if (!walk_read(walk, walk->sp + SIGNAL_SP_OFFSET, &cfa) ||
-            !walk_read(walk, walk->sp + SIGNAL_PC_OFFSET, &walk->pc))
-            return LOSS_STACK_UNREADABLE;
-        walk->sp = cfa;
-        return LOSS_NONE;
-    }
-    if (rule.kind != RULE_SP) {
-        if (rule.kind == RULE_NONE)
-            return LOSS_STACK_NO_RULE;
-        if (rule.kind != RULE_SP_LOADED) {
-            if (!walk_need_fp(walk))
-                return LOSS_STACK_NO_RULE;
-            cfa = walk->fp + rule.cfa_offset;
-        }
-        if (rule.kind != RULE_FP && !walk_read(walk, cfa, &cfa))
-            return LOSS_STACK_UNREADABLE;
-        if (rule.kind == RULE_SP_LOADED)
-            cfa += 8;
-    }
-    if (rule.flags & RULE_FP_SAVED)
-        walk->fp_place = cfa + rule.fp_offset;
-    else if (rule.flags & RULE_FP_AT_FP)
-        walk->fp_place = walk->fp + rule.fp_offset;
-    else if (rule.flags & RULE_FP_LOST)
-        walk->fp_place = walk->fp = 0;
-    __u64 return_address;
-    if (!walk_read(walk, cfa - 8, &return_address))
-        return LOSS_STACK_UNREADABLE;
-    walk->sp = cfa;
-    walk->pc = return_address - 1;
-    return LOSS_NONE;
-}
-
-// Records the frame at `walk->pc` and moves to its caller. Returns 1 at the end of the walk.
-static long walk_step(__u32 step, struct walk **walking)
-{
-    struct walk *walk = *walking;
+    struct walk *walk = walker->walk;
+    struct native_walk *native = &walk->native;
     struct stack_record *record = &walk->record;
 
-    record->cut =
-        step < MAX_FRAMES ? locate(walk->image, walk->pc, &walk->at) : LOSS_STACK_TOO_DEEP;
+    record->cut = step < MAX_STEPS ? locate(walk->image, native->pc, &native->at)
+                                   : LOSS_STACK_TOO_DEEP;
     if (record->cut)
         return 1;
-    record->frames[step % MAX_FRAMES] = walk->at.frame;
-    record->depth = step + 1;
-    record->id = mix(record->id, walk->at.frame);
-    walk->seen_flags |= walk->at.rule.flags;
-    if (walk->at.rule.kind == RULE_ROOT)
+    __u32 flags = native->at.rule.flags;
+    walk->seen_flags |= flags;
+    if (flags & (RULE_EVALUATOR | RULE_COROUTINE | RULE_GUESSED)) {
+        walk->python.sp = native->sp;
+        if (flags & RULE_GUESSED) // the same address means other code in another process
+            record->id = mix(record->id, walk->process);
+        else if ((flags & RULE_EVALUATOR) && walker->python->runtime)
+            python_run(&walk->python, walker->python, record);
+        else if (walk->python.thread && !python_has_frames(&walk->python, walker->python))
+            return 1;
+    }
+    if (!(flags & walk->folded_flags) &&
+        (walk->native_frames++ >= MAX_NATIVE_FRAMES || !record_add(record, native->at.frame))) {
+        record->cut = LOSS_STACK_TOO_DEEP;
         return 1;
-    record->cut = walk_leave_frame(walk);
+    }
+    if (native->at.rule.kind == RULE_ROOT)
+        return 1;
+    record->cut = native_leave_frame(native);
     return record->cut != LOSS_NONE;
 }
 
-static __always_inline void walk_start(struct walk *walk, __u64 image, __u64 pc, __u64 sp, __u64 fp)
+static __always_inline void walk_start(struct walk *walk, const struct process_state *state,
+                                       const struct registers *registers)
 {
-    walk->image = image;
-    walk->pc = pc;
-    walk->sp = sp;
-    walk->fp = fp;
-    walk->fp_place = 0;
-    walk->stretch_bytes = 0;
-    walk->seen_flags = 0;
-    walk->record.id = settings.seed;
-    walk->record.depth = 0;
+    walk->image = state->image;
+    walk->process = state->identity.id;
     walk->record.cut = LOSS_NONE;
+    native_start(&walk->native, registers->pc, registers->value[REG_STACK],
+                 registers->value[REG_FRAME]);
 }
 
 // Moves a walk from an allocator's site to its caller. Returns an enum loss.
@@ -129,18 +78,63 @@ __noinline int walk_leave_site(struct walk *walk, const struct site *site)
 {
     if (!walk || !site)
         return LOSS_STACK_NO_RULE;
-    walk->at.rule = site->rule;
-    return walk_leave_frame(walk);
+    walk->native.at.rule = site->rule;
+    return native_leave_frame(&walk->native);
+}
+
+static long add_rest_of_python(__u32 step, struct walker *walker)
+{
+    return !python_run(&walker->walk->python, walker->python, &walker->walk->record);
+}
+
+__noinline int walk_to_root(struct walk *walk, const struct python *python)
+{
+    if (!walk || !python)
+        return 0;
+    struct walker walker = {walk, python};
+
+    walk->record.id = settings.seed;
+    walk->record.depth = walk->seen_flags = walk->native_frames = 0;
+    python_start(&walk->python);
+    if (!walk->record.cut)
+        bpf_loop(MAX_STEPS + 1, walk_step, &walker, 0);
+    if (!python->runtime)
+        return 0;
+
+    // Python's frames do not depend on the native ones, so they outlast a cut.
+    bool is_worth_a_search =
+        walk->record.cut && !walk->python.thread &&
+        (walk->python.known_thread || walk->fruitless_cuts++ % CUTS_BETWEEN_SEARCHES == 0);
+    if (walk->python.frame || is_worth_a_search)
+        bpf_loop(MAX_FRAMES, add_rest_of_python, &walker, 0);
+    if (!walk->python.thread && (walk->seen_flags & RULE_EVALUATOR))
+        walk->python.cut = LOSS_STACK_PYTHON;
+    if (walk->python.cut)
+        walk->record.cut = walk->python.cut;
+    return 0;
 }
 
 // Walks to the root, unless the walk is already cut, and completes `walk->record`.
-__noinline int walk_finish(struct walk *walk)
+static __always_inline void walk_finish(struct walk *walk, struct process_state *state)
 {
-    if (!walk)
-        return 0;
-    struct walk *walking = walk;
-    if (!walk->record.cut)
-        bpf_loop(MAX_FRAMES + 1, walk_step, &walking, 0);
+    struct native_walk *native = &walk->native;
+    const struct python *python = &state->python;
+
+    walk->folded_flags = 0;
+    if (python->runtime) {
+        if (!python->sees_deallocs)
+            atomic_add(&state->code_epoch, 1);
+        walk->python.epoch = mix(mix(walk->image, code_era), state->code_epoch);
+        walk->folded_flags = settings.keeps_interpreter ? 0 : RULE_INTERPRETER;
+        walk->first = (typeof(walk->first)){native->pc, native->sp, native->fp, native->fp_place};
+    }
+    walk_to_root(walk, python);
+    // With no Python frames to stand for them, the interpreter's own are all that there is to show.
+    if (!walk->python.added && (walk->seen_flags & walk->folded_flags)) {
+        native_start(native, walk->first.pc, walk->first.sp, walk->first.fp);
+        native->fp_place = walk->first.fp_place;
+        walk->folded_flags = walk->record.cut = 0;
+        walk_to_root(walk, python);
+    }
     walk->record.id = mix(walk->record.id, walk->record.cut);
-    return 0;
 }

@@ -42,7 +42,7 @@ struct count_batch kernel_take_counts(Kernel *kernel)
 
 void kernel_forget_stacks(Kernel *kernel)
 {
-    const struct bpf_map *map = kernel->bpf->maps.sent_stacks;
+    const struct bpf_map *map = kernel->bpf->maps.sent;
     size_t size = (size_t)bpf_map__max_entries(map) * bpf_map__value_size(map);
     void *sent = mmap(NULL, size, PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
 
@@ -50,4 +50,5 @@ void kernel_forget_stacks(Kernel *kernel)
         memset(sent, 0, size);
         munmap(sent, size);
     }
+    kernel->bpf->bss->code_era++;
 }

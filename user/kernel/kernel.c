@@ -108,18 +108,31 @@ const struct process_identity *kernel_self(const Kernel *kernel)
     return &kernel->self;
 }
 
-struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_sample_fn handle,
-                                void *context)
+static int ring_fd(const Kernel *kernel, enum ring ring)
 {
     const struct bpf_map *maps[] = {
         [RING_PROCESSES] = kernel->bpf->maps.process_ring,
         [RING_ALERTS] = kernel->bpf->maps.alert_ring,
         [RING_STACKS] = kernel->bpf->maps.collector_ring,
+        [RING_CODES] = kernel->bpf->maps.code_ring,
     };
-    struct ring_buffer *buffer = ring_buffer__new(bpf_map__fd(maps[ring]), handle, context, NULL);
+    return bpf_map__fd(maps[ring]);
+}
+
+struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_sample_fn handle,
+                                void *context)
+{
+    struct ring_buffer *buffer = ring_buffer__new(ring_fd(kernel, ring), handle, context, NULL);
     if (!buffer)
         g_error("cannot map a BPF ring: %s", g_strerror(errno));
     return buffer;
+}
+
+void kernel_add_ring(Kernel *kernel, struct ring_buffer *buffer, enum ring ring,
+                     ring_buffer_sample_fn handle, void *context)
+{
+    if (ring_buffer__add(buffer, ring_fd(kernel, ring), handle, context))
+        g_error("cannot map a BPF ring: %s", g_strerror(errno));
 }
 
 void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs)

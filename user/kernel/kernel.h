@@ -14,6 +14,7 @@ enum ring {
     RING_PROCESSES, // struct process_event
     RING_ALERTS,    // struct budget_alert
     RING_STACKS,    // struct stack_record, or nothing: "empty the counts"
+    RING_CODES,     // struct code_piece
 };
 
 // kernel.c
@@ -27,6 +28,9 @@ const struct process_identity *kernel_self(const Kernel *kernel);
 // Free with ring_buffer__free().
 struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_sample_fn handle,
                                 void *context);
+// Has the same buffer read a further ring.
+void kernel_add_ring(Kernel *kernel, struct ring_buffer *buffer, enum ring ring,
+                     ring_buffer_sample_fn handle, void *context);
 void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs);
 // Across the run.
 uint64_t kernel_losses(const Kernel *kernel, enum loss loss);
@@ -41,6 +45,8 @@ uint64_t kernel_inode_of(Kernel *kernel, int fd);
 // `result` may be NULL.
 bool kernel_steer(Kernel *kernel, const struct process_identity *identity, enum command_type type,
                   uint32_t argument, struct command *result);
+bool kernel_set_python(Kernel *kernel, const struct process_identity *identity,
+                       const struct python *python);
 // After an exec it is false too, but gives the state of the program that took over.
 bool kernel_read_process(Kernel *kernel, const struct process_identity *identity,
                          struct process_state *state);
@@ -67,5 +73,5 @@ struct count_batch {
 
 // All that was counted since the last call, which also ends the life of the last batch.
 struct count_batch kernel_take_counts(Kernel *kernel);
-// From now on each stack's frames are sent again.
+// From now on each stack's frames, and each code's names, are sent again.
 void kernel_forget_stacks(Kernel *kernel);

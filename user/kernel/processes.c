@@ -56,16 +56,28 @@ uint64_t kernel_inode_of(Kernel *kernel, int fd)
     return inode;
 }
 
+static bool run_command(Kernel *kernel, struct command *command)
+{
+    LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = command, .ctx_size_in = sizeof(*command));
+    return !bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.steer), &options) &&
+           !options.retval;
+}
+
 bool kernel_steer(Kernel *kernel, const struct process_identity *identity, enum command_type type,
                   uint32_t argument, struct command *result)
 {
     struct command command = {type, identity->tgid, identity->id, .argument = argument};
-    LIBBPF_OPTS(bpf_test_run_opts, options, .ctx_in = &command, .ctx_size_in = sizeof(command));
-    bool done = !bpf_prog_test_run_opts(bpf_program__fd(kernel->bpf->progs.steer), &options) &&
-                !options.retval;
+    bool done = run_command(kernel, &command);
     if (result)
         *result = command;
     return done;
+}
+
+bool kernel_set_python(Kernel *kernel, const struct process_identity *identity,
+                       const struct python *python)
+{
+    return run_command(kernel, &(struct command){COMMAND_SET_PYTHON, identity->tgid, identity->id,
+                                                 .python = *python});
 }
 
 bool kernel_read_process(Kernel *kernel, const struct process_identity *identity,

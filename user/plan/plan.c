@@ -68,6 +68,14 @@ void planner_add_inner_call(struct planner *planner, const struct instruction *c
         g_array_append_val(planner->plan->inner_calls, (uint32_t){offset});
 }
 
+bool planner_names(const struct instruction *instruction, uint64_t address)
+{
+    const struct place *from = &instruction->from;
+    bool is_fixed = from->kind == PLACE_MEMORY && from->base == REG_NONE && from->index == REG_NONE;
+    return (uint64_t)from->value == address &&
+           (instruction->op == OP_ADDRESS ? is_fixed : from->kind == PLACE_CONSTANT);
+}
+
 static void note_foreign_heap(Image *image, struct plan *plan)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(foreign_heaps); i++) {
@@ -93,6 +101,7 @@ struct plan *plan_file(Image *image, Cfi *cfi)
     plan->evaluators = g_array_new(false, false, sizeof(struct range));
     note_foreign_heap(image, plan);
     plan_pymalloc(&planner);
+    plan_python_frames(&planner);
     plan_native_allocator(&planner);
     return plan;
 }

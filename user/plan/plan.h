@@ -2,6 +2,7 @@
 #pragma once
 
 #include "elf/cfi.h"
+#include "include/python.h"
 #include "include/site.h"
 
 struct planned_site {
@@ -19,6 +20,8 @@ struct plan {
     bool interposes;     // it exports a malloc that takes the C library's place
     const char *runtime; // such as "py3.11" or "go"; NULL for plain native code
     const char *gap;     // why allocations in this file will be missed, or NULL
+    struct python python;   // with the addresses that the file was linked for
+    const char *frames_gap; // why its interpreter's frames cannot be read, or NULL
 };
 
 // The strings in a plan are interned.

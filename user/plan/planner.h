@@ -34,6 +34,9 @@ void planner_add_site(struct planner *planner, uint64_t address, const char *fun
                       struct site site);
 void planner_add_inner_call(struct planner *planner, const struct instruction *call);
 
+// Whether the instruction has this address as an operand.
+bool planner_names(const struct instruction *instruction, uint64_t address);
+
 // entry.c: a site for every call of the function, with no layer yet. Returns its address, or 0.
 uint64_t entry_site(struct planner *planner, uint64_t entry, struct signature signature,
                     struct site *site);
@@ -47,6 +50,7 @@ GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entri
 // reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
 
-// native.c, pymalloc.c
+// native.c, pymalloc.c, python.c
 void plan_native_allocator(struct planner *planner);
 void plan_pymalloc(struct planner *planner);
+void plan_python_frames(struct planner *planner);

@@ -122,14 +122,6 @@ static void add_guard_site(const struct hunt *hunt, const struct guard *guard)
         ++*hunt->unresolved;
 }
 
-static bool names(const struct instruction *instruction, uint64_t function)
-{
-    const struct place *from = &instruction->from;
-    bool is_fixed = from->kind == PLACE_MEMORY && from->base == REG_NONE && from->index == REG_NONE;
-    return (uint64_t)from->value == function &&
-           (instruction->op == OP_ADDRESS ? is_fixed : from->kind == PLACE_CONSTANT);
-}
-
 static void study_mention(const struct hunt *hunt, uint64_t mention, GArray *guards, GArray *calls)
 {
     struct planner *planner = hunt->planner;
@@ -140,7 +132,7 @@ static void study_mention(const struct hunt *hunt, uint64_t mention, GArray *gua
     if (!instruction && mention + sizeof(uint32_t) == hunt->function)
         return;
     if (!instruction ||
-        (names(instruction, hunt->function) && !guard_follow(planner, instruction, guards)))
+        (planner_names(instruction, hunt->function) && !guard_follow(planner, instruction, guards)))
         ++*hunt->unresolved;
     else if (instruction->op == OP_CALL && (uint64_t)instruction->to.value == hunt->function)
         g_array_append_val(calls, *instruction);
@@ -197,16 +189,6 @@ static void plan_domain(struct planner *planner, const char *domain, uint64_t ta
     }
 }
 
-static const char *runtime_name(Image *image)
-{
-    const struct symbol *symbol = image_find(image, "Py_Version"); // from 3.11
-    uint8_t version[4];
-    if (!symbol || image_read(image, symbol->address, version, sizeof(version)) != sizeof(version))
-        return "python";
-    g_autofree char *name = g_strdup_printf("py%d.%d", version[3], version[2]);
-    return g_intern_string(name);
-}
-
 void plan_pymalloc(struct planner *planner)
 {
     const struct symbol *symbol = image_find(planner->image, "PyObject_Malloc");
@@ -219,7 +201,6 @@ void plan_pymalloc(struct planner *planner)
     uint64_t raw_malloc = default_function(planner, find_table(planner, "PyMem_RawMalloc"), 0);
     int unresolved = 0;
 
-    planner->plan->runtime = runtime_name(planner->image);
     if (!object_malloc || !memory_malloc || object_malloc == raw_malloc) {
         planner->plan->gap =
             "this Python has no pymalloc that heapsnoop can find (a debug build, or "

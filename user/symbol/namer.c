@@ -1,11 +1,13 @@
 #include "symbol/namer.h"
 
 #include "base/scope.h"
+#include "symbol/python.h"
 
 #include <string.h>
 
 struct namer {
     NativeNames *native;
+    PythonNames *python;
 
     GMutex stacks_mutex;
     GHashTable *stacks, *old_stacks; // sets of struct stack_record, by id
@@ -20,6 +22,7 @@ Namer *namer_new(NativeNames *native)
 {
     Namer *namer = g_new0(Namer, 1);
     namer->native = native;
+    namer->python = python_names_new();
     namer->stacks = new_set();
     namer->old_stacks = new_set();
     return namer;
@@ -29,6 +32,7 @@ void namer_free(Namer *namer)
 {
     if (!namer)
         return;
+    python_names_free(namer->python);
     g_hash_table_unref(namer->stacks);
     g_hash_table_unref(namer->old_stacks);
     g_free(namer);
@@ -42,10 +46,15 @@ void namer_add_stack(Namer *namer, const struct stack_record *record)
                                                               record->depth * sizeof(uint64_t)));
 }
 
+void namer_add_code(Namer *namer, const struct code_piece *piece, size_t size)
+{
+    python_add_piece(namer->python, piece, size);
+}
+
 size_t namer_stack_count(Namer *namer)
 {
     LOCK(&namer->stacks_mutex);
-    return g_hash_table_size(namer->stacks);
+    return g_hash_table_size(namer->stacks) + python_code_count(namer->python);
 }
 
 void namer_age_stacks(Namer *namer)
@@ -54,6 +63,7 @@ void namer_age_stacks(Namer *namer)
     g_hash_table_unref(namer->old_stacks);
     namer->old_stacks = namer->stacks;
     namer->stacks = new_set();
+    python_age_codes(namer->python);
 }
 
 static bool copy_stack(Namer *namer, uint64_t id, struct stack_record *copy)
@@ -75,8 +85,12 @@ struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack
         return NULL;
 
     g_autoptr(GPtrArray) frames = g_ptr_array_sized_new(record.depth + 1);
-    for (unsigned i = 0; i < record.depth; i++)
-        native_name(namer->native, process, record.frames[i], frames);
+    for (unsigned i = 0; i < record.depth; i++) {
+        if (FRAME_IS_PYTHON(record.frames[i]))
+            g_ptr_array_add(frames, (void *)python_name(namer->python, record.frames[i]));
+        else
+            native_name(namer->native, process, record.frames[i], frames);
+    }
     struct backtrace *backtrace =
         g_atomic_rc_box_alloc(sizeof(*backtrace) + frames->len * sizeof(void *));
     backtrace->cut = record.cut;

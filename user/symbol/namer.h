@@ -1,6 +1,7 @@
 // Turns the stacks that BPF sends into named backtraces. Safe for any thread.
 #pragma once
 
+#include "include/python.h"
 #include "include/unwind.h"
 #include "symbol/native.h"
 
@@ -11,6 +12,8 @@ Namer *namer_new(NativeNames *native);
 void namer_free(Namer *namer);
 
 void namer_add_stack(Namer *namer, const struct stack_record *record);
+void namer_add_code(Namer *namer, const struct code_piece *piece, size_t size);
+// Codes count too, and age with the stacks.
 size_t namer_stack_count(Namer *namer);
 // Forgets the stacks that have not been added again since the last time.
 void namer_age_stacks(Namer *namer);

@@ -31,6 +31,13 @@ static int on_stack(void *context, void *data, size_t size)
     return 0;
 }
 
+static int on_code(void *context, void *data, size_t size)
+{
+    Collector *collector = context;
+    namer_add_code(collector->namer, data, size);
+    return 0;
+}
+
 static void take_counts(Collector *collector)
 {
     ledger_add_counts(collector->ledger, kernel_take_counts(collector->kernel));
@@ -72,6 +79,7 @@ Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError 
                              .calibration = calibration,
                              .next_settle = clock_now() + SETTLE_EVERY};
     collector->stacks = kernel_ring(kernel, RING_STACKS, on_stack, collector);
+    kernel_add_ring(kernel, collector->stacks, RING_CODES, on_code, collector);
     collector->worker = worker_start("collector", collector->stacks, -1, take_turn, collector);
     return collector;
 }

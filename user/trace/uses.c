@@ -36,10 +36,12 @@ struct use *watched_use_of(const struct watched *watched, uint64_t inode)
 
 void watched_unlink(struct watch *watch, const struct watched *watched, struct use *use)
 {
+    use->placed = use->was_armed = false;
+    if (use->file->plan && use->file->plan->python.runtime)
+        watched_set_interpreter(watch, watched);
     governor_retire(watch->governor, watched->identity.id, use->file->record.id);
     use->file->own_links -= use->link != NULL;
     uprobes_detach(kernel_uprobes(watch->kernel), g_steal_pointer(&use->link));
-    use->placed = use->was_armed = false;
 }
 
 static const struct code_mapping *mapping_of(const GArray *mappings, uint64_t offset)

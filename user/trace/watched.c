@@ -303,6 +303,7 @@ bool watched_prepare(struct watch *watch, struct watched *watched)
     if (watched->wants_stacks) {
         pointers_each(struct use, use, watched->uses)
             files_load_table(watch->files, use->file);
+        watched_set_interpreter(watch, watched);
         kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_STACKS, true, NULL);
     }
     return true;
@@ -327,6 +328,7 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
         }
     }
     watched_count_links(watch, watched);
+    watched_set_interpreter(watch, watched);
     if (!can_trap && watched->liveliness != DORMANT && watched->rescan_at == NEVER)
         watched->rescan_at =
             clock_now() + CLAMP(clock_now() - watched->born, RESCAN_SOONEST, RESCAN_LATEST);

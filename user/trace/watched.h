@@ -86,5 +86,8 @@ void use_free(void *data);
 // 0 if the offset is not mapped.
 uint64_t use_address_of(const struct use *use, uint64_t offset);
 
+// interpreter.c: tells BPF where its Python is, if it has one.
+void watched_set_interpreter(struct watch *watch, const struct watched *watched);
+
 // startup.c: sets `pausable` for the program and the libraries that it started with.
 void watched_find_startup_files(struct watched *watched);

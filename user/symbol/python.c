@@ -1,0 +1,175 @@
+#include "symbol/python.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "runtime/python_lines.h"
+
+#define MAX_CODE_BYTES (256 << 20) // in one generation
+
+struct code {
+    uint64_t id;
+    unsigned first_line;
+    struct {
+        GByteArray *bytes; // NULL until a piece has come
+        unsigned format;
+    } parts[PART_COUNT];
+    GHashTable *frames; // by instruction; NULL until one is named
+};
+
+struct python_names {
+    GMutex mutex;
+    GHashTable *codes, *old_codes;
+    size_t bytes;
+    GHashTable *frames; // one for each function, file and line
+};
+
+static void free_code(void *data)
+{
+    struct code *code = data;
+    for (int i = 0; i < PART_COUNT; i++)
+        g_clear_pointer(&code->parts[i].bytes, g_byte_array_unref);
+    g_clear_pointer(&code->frames, g_hash_table_unref);
+    g_free(code);
+}
+
+static GHashTable *new_codes(void)
+{
+    return g_hash_table_new_full(g_int64_hash, g_int64_equal, free_code, NULL);
+}
+
+static unsigned hash_frame(const void *key)
+{
+    const struct frame *frame = key;
+    return (g_direct_hash(frame->function) * 31 + g_direct_hash(frame->file)) * 31 + frame->line;
+}
+
+static int frames_equal(const void *left, const void *right)
+{
+    const struct frame *a = left, *b = right;
+    return a->function == b->function && a->file == b->file && a->line == b->line;
+}
+
+PythonNames *python_names_new(void)
+{
+    PythonNames *names = g_new0(PythonNames, 1);
+    names->codes = new_codes();
+    names->old_codes = new_codes();
+    names->frames = g_hash_table_new_full(hash_frame, frames_equal, g_free, NULL);
+    return names;
+}
+
+void python_names_free(PythonNames *names)
+{
+    if (!names)
+        return;
+    g_hash_table_unref(names->codes);
+    g_hash_table_unref(names->old_codes);
+    g_hash_table_unref(names->frames);
+    g_free(names);
+}
+
+void python_add_piece(PythonNames *names, const struct code_piece *piece, size_t size)
+{
+    LOCK(&names->mutex);
+    struct code *code = g_hash_table_lookup(names->codes, &piece->code);
+    size_t length = size - offsetof(struct code_piece, words);
+
+    if (names->bytes > MAX_CODE_BYTES && piece->part == PART_LINES)
+        return;
+    if (!code) {
+        code = g_new0(struct code, 1);
+        code->id = piece->code;
+        code->first_line = piece->first_line;
+        g_hash_table_add(names->codes, code);
+    }
+    GByteArray **bytes = &code->parts[piece->part].bytes;
+    *bytes = *bytes ? *bytes : g_byte_array_new();
+    code->parts[piece->part].format = piece->format;
+    // Several threads may send the same code at once.
+    if (piece->offset == (*bytes)->len) {
+        g_byte_array_append(*bytes, (const uint8_t *)piece->words, length);
+        names->bytes += length;
+    }
+}
+
+size_t python_code_count(PythonNames *names)
+{
+    LOCK(&names->mutex);
+    return g_hash_table_size(names->codes);
+}
+
+void python_age_codes(PythonNames *names)
+{
+    LOCK(&names->mutex);
+    g_hash_table_unref(names->old_codes);
+    names->old_codes = names->codes;
+    names->codes = new_codes();
+    names->bytes = 0;
+}
+
+static const char *text_of(const struct code *code, enum code_part part)
+{
+    const GByteArray *bytes = code->parts[part].bytes;
+    unsigned width = code->parts[part].format;
+    g_autoptr(GString) text = g_string_new(NULL);
+
+    if (!bytes || (width != 1 && width != 2 && width != 4))
+        return NULL;
+    for (unsigned at = 0; at + width <= bytes->len; at += width) {
+        gunichar character = 0;
+        memcpy(&character, bytes->data + at, width);
+        // So Python keeps a byte of a path that is not in the file system's encoding.
+        if (character >= 0xdc80 && character <= 0xdcff)
+            g_string_append_c(text, (char)character);
+        else
+            g_string_append_unichar(text, character && g_unichar_validate(character) ? character : 0xfffd);
+    }
+    return text_name(text->str);
+}
+
+static const struct frame *shared_frame(PythonNames *names, const char *function, const char *file,
+                                        unsigned line)
+{
+    struct frame wanted = {.kind = FRAME_PYTHON,
+                           .function = function ? function : text_name("[unknown]"),
+                           .file = file,
+                           .line = line,
+                           .named = function};
+    struct frame *frame = g_hash_table_lookup(names->frames, &wanted);
+
+    if (!frame) {
+        frame = g_memdup2(&wanted, sizeof(wanted));
+        g_hash_table_add(names->frames, frame);
+    }
+    return frame;
+}
+
+static unsigned line_of(const struct code *code, unsigned instruction)
+{
+    const GByteArray *bytes = code->parts[PART_LINES].bytes;
+    return bytes ? python_line_of(&(struct line_table){code->parts[PART_LINES].format,
+                                                       code->first_line, bytes->data, bytes->len},
+                                  instruction)
+                 : 0;
+}
+
+const struct frame *python_name(PythonNames *names, uint64_t key)
+{
+    LOCK(&names->mutex);
+    uint64_t id = CODE_ID(key);
+    unsigned instruction = FRAME_INSTRUCTION(key);
+    // The old one is whole, while the new may still be arriving.
+    struct code *code = g_hash_table_lookup(names->old_codes, &id);
+
+    code = code ? code : g_hash_table_lookup(names->codes, &id);
+    if (!code)
+        return shared_frame(names, NULL, NULL, 0);
+    code->frames = code->frames ? code->frames : g_hash_table_new(NULL, NULL);
+    const struct frame *frame = g_hash_table_lookup(code->frames, GUINT_TO_POINTER(instruction));
+    if (!frame) {
+        frame = shared_frame(names, text_of(code, PART_NAME), text_of(code, PART_FILE),
+                             line_of(code, instruction));
+        g_hash_table_insert(code->frames, GUINT_TO_POINTER(instruction), (void *)frame);
+    }
+    return frame;
+}
