@@ -1,6 +1,7 @@
 #include "proc/process.h"
 
 #include "base/scope.h"
+#include "proc/descriptor.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -119,15 +120,10 @@ int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path)
 {
     g_autofree char *link =
         g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start, end);
-    // A device can be mapped too, and merely opening one may set it going.
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
-    struct stat status;
-    if (handle < 0 || fstat(handle, &status) || !S_ISREG(status.st_mode))
-        return -1;
 
-    g_autofree char *own = g_strdup_printf("/proc/self/fd/%d", handle);
-    *path = g_file_read_link(own, NULL);
-    return *path ? open(own, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    *path = handle < 0 ? NULL : g_file_read_link(descriptor_path(handle).text, NULL);
+    return *path ? descriptor_reopen(handle) : -1;
 }
 
 char *proc_environment(int pid, const char *name)

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "proc/descriptor.h"
 #include "proc/process.h"
 #include "unwind/table.h"
 
-#include <fcntl.h>
 #include <string.h>
 #include <sys/inotify.h>
 
@@ -82,8 +82,7 @@ bool files_was_rewritten(const struct known_file *file)
 
 bool files_is_unchanged(Files *files, const struct known_file *file)
 {
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
-    auto_fd again = open(path, O_RDONLY | O_CLOEXEC);
+    auto_fd again = descriptor_reopen(file->fd);
     return !files_was_rewritten(file) && again >= 0 &&
            kernel_inode_of(files->kernel, again) == file->inode;
 }
@@ -169,10 +168,9 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     file->record.id = ++files->last_id;
     native_add_file(files->native, file->record.id, file->fd, file->path);
     study(files, file);
-    if (file->plan && file->plan->sites->len) {
-        g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", file->fd);
-        file->change_watch = inotify_add_watch(files->changes, path, IN_MODIFY);
-    }
+    if (file->plan && file->plan->sites->len)
+        file->change_watch =
+            inotify_add_watch(files->changes, descriptor_path(file->fd).text, IN_MODIFY);
     file->never_share = file->change_watch < 0;
     g_hash_table_insert(files->by_inode, &file->inode, file);
     g_ptr_array_add(files->all, file);

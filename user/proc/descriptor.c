@@ -1,0 +1,21 @@
+#include "proc/descriptor.h"
+
+#include <fcntl.h>
+#include <glib.h>
+#include <sys/stat.h>
+
+struct descriptor_path descriptor_path(int fd)
+{
+    struct descriptor_path path;
+    g_snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+    return path;
+}
+
+int descriptor_reopen(int handle)
+{
+    struct stat status;
+    if (handle < 0 || fstat(handle, &status) || !S_ISREG(status.st_mode))
+        return -1;
+    // Without O_NONBLOCK, its owner could hold us up with a lease.
+    return open(descriptor_path(handle).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}

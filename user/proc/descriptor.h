@@ -1,0 +1,12 @@
+// Reaches a file through a descriptor of ours, since a target can change what its path leads to.
+#pragma once
+
+struct descriptor_path {
+    char text[sizeof("/proc/self/fd/-2147483648")];
+};
+
+struct descriptor_path descriptor_path(int fd);
+
+// Opens for reading what `handle` stands for; -1 unless that is a regular file. Merely opening a
+// device may set it going, so a target's files are first opened with O_PATH.
+int descriptor_reopen(int handle);
