@@ -16,7 +16,7 @@
     X(STACK_NO_RULE, "stack_no_unwind_info", "calls whose stack was cut in code with no CFI")      \
     X(STACK_FILE_PENDING, "stack_file_pending",                                                    \
       "calls whose stack was cut in a file not yet read")                                          \
-    X(STACK_PYTHON, "stack_python_unreadable", "calls whose Python frames could not all be read") \
+    X(STACK_PYTHON, "stack_python_unreadable", "calls whose Python frames could not all be read")  \
     X(STACK_MAPS_BUSY, "stack_maps_busy", "calls whose stack was cut while mappings were locked")
 
 #define HOST_LOSSES(X)                                                                             \

@@ -54,7 +54,7 @@ struct python {
 #define UNKNOWN_INSTRUCTION ((1U << INSTRUCTION_BITS) - 1)
 #define CODE_ID(hash) (((hash) | 1ULL << 63) & ~(__u64)UNKNOWN_INSTRUCTION)
 #define FRAME_IS_PYTHON(frame) ((frame) >> 63)
-#define FRAME_INSTRUCTION(frame) ((__u32)(frame) & UNKNOWN_INSTRUCTION)
+#define FRAME_INSTRUCTION(frame) ((__u32)(frame)&UNKNOWN_INSTRUCTION)
 
 enum code_part {
     PART_NAME,

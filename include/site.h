@@ -44,8 +44,8 @@ enum site_flag {
     SITE_JUMPS_TO_PLAIN = 1 << 6,   // has a tail call to a site without SITE_ALIGNS
     SITE_JUMPS_TO_ALIGNED = 1 << 7, // has one to a site with it
     // In the mmap layer, `size`, `count` and `subject` are mmap's length, protection and flags, or:
-    SITE_MREMAP = 1 << 8, // the new size, the old size and the old address
-    SITE_BRK = 1 << 9,    // the new end of the heap
+    SITE_MREMAP = 1 << 8,      // the new size, the old size and the old address
+    SITE_BRK = 1 << 9,         // the new end of the heap
     SITE_FREES_CODE = 1 << 10, // no allocation: Python is about to free a code object
 };
 

@@ -28,7 +28,7 @@ enum rule_flag {
     RULE_INTERPRETER = 1 << 4, // an interpreter's own code, for which its frames stand
     RULE_EVALUATOR = 1 << 5,   // the loop that runs those frames
     RULE_COROUTINE = 1 << 6, // switches stacks: beyond the interpreter's last frame lies another's
-    RULE_GUESSED = 1 << 7, // set by BPF: generated code, which is taken to keep a frame pointer
+    RULE_GUESSED = 1 << 7,   // set by BPF: generated code, which is taken to keep a frame pointer
 };
 
 // How to get from a frame to its caller's. The return address is just below the CFA.

@@ -51,7 +51,7 @@ struct code_reader {
 };
 
 // The mask only bounds the offset for the verifier: user space has checked it.
-#define FIELD(type, head, size, offset) (*(const type *)((head) + ((offset) & ((size) - 1))))
+#define FIELD(type, head, size, offset) (*(const type *)((head) + ((offset) & ((size)-1))))
 
 static __always_inline bool read_word(__u64 address, __u64 *word)
 {

@@ -12,7 +12,7 @@
 struct walk {
     __u64 image;
     __u32 process;
-    __u32 seen_flags; // of all frames' rules
+    __u32 seen_flags;   // of all frames' rules
     __u32 folded_flags; // frames with any of these are left out
     __u32 native_frames;
     __u32 fruitless_cuts;
@@ -37,8 +37,8 @@ static long walk_step(__u32 step, struct walker *walker)
     struct native_walk *native = &walk->native;
     struct stack_record *record = &walk->record;
 
-    record->cut = step < MAX_STEPS ? locate(walk->image, native->pc, &native->at)
-                                   : LOSS_STACK_TOO_DEEP;
+    record->cut =
+        step < MAX_STEPS ? locate(walk->image, native->pc, &native->at) : LOSS_STACK_TOO_DEEP;
     if (record->cut)
         return 1;
     __u32 flags = native->at.rule.flags;

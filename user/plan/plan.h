@@ -12,14 +12,14 @@ struct planned_site {
 };
 
 struct plan {
-    GArray *sites;       // struct planned_site
-    GArray *inner_calls; // uint32_t: the file offsets of the last bytes of the allocator's calls
-    uint32_t layers;     // LAYER_BITs
-    GArray *evaluators;  // struct range: the parts of an interpreter's loop
-    uint8_t rule_flags;  // for all of its code
-    bool interposes;     // it exports a malloc that takes the C library's place
-    const char *runtime; // such as "py3.11" or "go"; NULL for plain native code
-    const char *gap;     // why allocations in this file will be missed, or NULL
+    GArray *sites;          // struct planned_site
+    GArray *inner_calls;    // uint32_t: the file offsets of the last bytes of the allocator's calls
+    uint32_t layers;        // LAYER_BITs
+    GArray *evaluators;     // struct range: the parts of an interpreter's loop
+    uint8_t rule_flags;     // for all of its code
+    bool interposes;        // it exports a malloc that takes the C library's place
+    const char *runtime;    // such as "py3.11" or "go"; NULL for plain native code
+    const char *gap;        // why allocations in this file will be missed, or NULL
     struct python python;   // with the addresses that the file was linked for
     const char *frames_gap; // why its interpreter's frames cannot be read, or NULL
 };

@@ -52,8 +52,8 @@ static void add_evaluator_part(GArray *parts, const struct range *part)
         g_array_append_vals(parts, part, 1);
 }
 
-// Compilers move its colder code elsewhere. That is jumped to with the frame still in place, which a
-// tail call is not.
+// Compilers move its colder code elsewhere. That is jumped to with the frame still in place, which
+// a tail call is not.
 static void find_evaluator(struct planner *planner)
 {
     const struct symbol *symbol = image_find(planner->image, "_PyEval_EvalFrameDefault");
@@ -70,8 +70,8 @@ static void find_evaluator(struct planner *planner)
         if ((jump->op != OP_JUMP && jump->op != OP_BRANCH) || jump->to.kind != PLACE_CONSTANT)
             continue;
         const struct range *part = cfi_function_at(planner->cfi, target);
-        struct unwind_rule rule =
-            part && part != first ? cfi_rule_at(planner->cfi, target, &end) : (struct unwind_rule){0};
+        struct unwind_rule rule = part && part != first ? cfi_rule_at(planner->cfi, target, &end)
+                                                        : (struct unwind_rule){0};
         if (rule.kind == RULE_FP || (rule.kind == RULE_SP && rule.cfa_offset > 8))
             add_evaluator_part(parts, part);
     }
@@ -125,7 +125,8 @@ static bool is_only_interpreter(struct planner *planner)
         if (instruction->op < OP_CALL)
             flow_step(&flow, instruction);
     struct value main = flow.registers[argument_register(0)];
-    return value_is_fixed(main, false) && entry_resolve(planner, main.is.constant) == start->address;
+    return value_is_fixed(main, false) &&
+           entry_resolve(planner, main.is.constant) == start->address;
 }
 
 // Returns why it cannot be done, or NULL.

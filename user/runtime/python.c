@@ -104,9 +104,9 @@ bool python_layout_of(Image *image, struct python_version version, bool publishe
     layout->code_started += layout->code_bytecode - headers.code_bytecode;
     layout->compact_data += layout->ascii_data - headers.ascii_data;
 
-    const unsigned ends[] = {end_of(layout->frame_previous, 8), end_of(layout->frame_code, 8),
+    const unsigned ends[] = {end_of(layout->frame_previous, 8),    end_of(layout->frame_code, 8),
                              end_of(layout->frame_instruction, 8), end_of(layout->frame_owner, 1),
-                             end_of(layout->frame_is_entry, 1), end_of(layout->frame_copy, 4)};
+                             end_of(layout->frame_is_entry, 1),    end_of(layout->frame_copy, 4)};
     layout->frame_bytes = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(ends); i++)
         layout->frame_bytes = MAX(layout->frame_bytes, MIN(ends[i], ABSENT));
@@ -162,7 +162,8 @@ static uint64_t size_of(Image *image, const struct python_layout *layout, const 
 
 bool python_layout_fits(Image *image, const struct python_layout *layout)
 {
-    // An empty bytes object has its terminator, and a str that is not compact a pointer to its text.
+    // An empty bytes object has its terminator, and a str that is not compact a pointer to its
+    // text.
     return code_fits(image, layout) &&
            size_of(image, layout, "PyBytes_Type") == layout->bytes_data + 1U &&
            size_of(image, layout, "PyUnicode_Type") == layout->compact_data + 8U &&

@@ -122,7 +122,8 @@ static const char *text_of(const struct code *code, enum code_part part)
         if (character >= 0xdc80 && character <= 0xdcff)
             g_string_append_c(text, (char)character);
         else
-            g_string_append_unichar(text, character && g_unichar_validate(character) ? character : 0xfffd);
+            g_string_append_unichar(text, character && g_unichar_validate(character) ? character
+                                                                                     : 0xfffd);
     }
     return text_name(text->str);
 }
