@@ -23,5 +23,5 @@ def test_stacks_are_whole(host, name):
     whole = [stack for stack in process["stacks"] if stack["complete"]]
     assert process["calls"] > 5 * ROWS and not process["notices"]
     assert sum(stack["calls"] for stack in whole) >= 0.99 * process["calls"]
-    wanted = "sqlite3_step" if name == "sqlite3" else "_PyEval_EvalFrameDefault"
+    wanted = "sqlite3_step" if name == "sqlite3" else "<module>"
     assert any(frame["function"] == wanted for stack in whole for frame in stack["frames"])

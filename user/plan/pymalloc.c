@@ -2,6 +2,7 @@
 #include "plan/guard.h"
 
 #include "base/scope.h"
+#include "runtime/python.h"
 
 #include <stdlib.h>
 
@@ -191,14 +192,15 @@ static void plan_domain(struct planner *planner, const char *domain, uint64_t ta
 
 void plan_pymalloc(struct planner *planner)
 {
-    const struct symbol *symbol = image_find(planner->image, "PyObject_Malloc");
-    if (!symbol)
+    struct python_version version;
+    if (!python_version_of(planner->image, &version))
         return;
     uint64_t object_table = find_table(planner, "PyObject_Malloc");
     uint64_t memory_table = find_table(planner, "PyMem_Malloc");
     uint64_t object_malloc = default_function(planner, object_table, 0);
     uint64_t memory_malloc = default_function(planner, memory_table, 0);
-    uint64_t raw_malloc = default_function(planner, find_table(planner, "PyMem_RawMalloc"), 0);
+    uint64_t raw_table = find_table(planner, "PyMem_RawMalloc");
+    uint64_t raw_malloc = default_function(planner, raw_table, 0);
     int unresolved = 0;
 
     if (!object_malloc || !memory_malloc || object_malloc == raw_malloc) {
@@ -213,6 +215,9 @@ void plan_pymalloc(struct planner *planner)
     plan_domain(planner, "PyObject", object_table, layer, &unresolved);
     if (object_malloc != memory_malloc)
         plan_domain(planner, "PyMem", memory_table, layer, &unresolved);
+    // Elsewhere raw memory comes from malloc, and is counted there.
+    if (version.is_free_threaded && version.minor >= 15)
+        plan_domain(planner, "PyMem_Raw", raw_table, layer, &unresolved);
     if (unresolved) {
         g_autofree char *gap =
             g_strdup_printf("%d inlined copies of Python's allocator could not be resolved, so "

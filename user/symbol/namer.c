@@ -8,6 +8,7 @@
 struct namer {
     NativeNames *native;
     PythonNames *python;
+    bool keeps_interpreter;
 
     GMutex stacks_mutex;
     GHashTable *stacks, *old_stacks; // sets of struct stack_record, by id
@@ -18,10 +19,11 @@ static GHashTable *new_set(void)
     return g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
 }
 
-Namer *namer_new(NativeNames *native)
+Namer *namer_new(NativeNames *native, bool keeps_interpreter)
 {
     Namer *namer = g_new0(Namer, 1);
     namer->native = native;
+    namer->keeps_interpreter = keeps_interpreter;
     namer->python = python_names_new();
     namer->stacks = new_set();
     namer->old_stacks = new_set();
@@ -78,6 +80,33 @@ static bool copy_stack(Namer *namer, uint64_t id, struct stack_record *copy)
     return record;
 }
 
+static bool is_named_as_pythons(const struct frame *frame)
+{
+    return g_str_has_prefix(frame->function + (frame->function[0] == '_'), "Py");
+}
+
+// BPF folds a file that holds nothing but the interpreter. In a program that has it linked in, only
+// names tell its functions from the program's own.
+static void fold_embedded_interpreter(GPtrArray *frames)
+{
+    const char *module = NULL;
+    bool has_python = false;
+
+    pointers_each(struct frame, frame, frames) {
+        has_python |= frame->kind == FRAME_PYTHON;
+        if (has_python && g_str_equal(frame->function, "_PyEval_EvalFrameDefault")) {
+            module = frame->module;
+            break;
+        }
+    }
+    for (unsigned i = module ? frames->len : 0, folds = false; i--;) {
+        const struct frame *frame = frames->pdata[i];
+        folds = frame->inlined ? folds : frame->module == module && is_named_as_pythons(frame);
+        if (folds)
+            g_ptr_array_remove_index(frames, i);
+    }
+}
+
 struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack)
 {
     struct stack_record record;
@@ -91,6 +120,8 @@ struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack
         else
             native_name(namer->native, process, record.frames[i], frames);
     }
+    if (!namer->keeps_interpreter)
+        fold_embedded_interpreter(frames);
     struct backtrace *backtrace =
         g_atomic_rc_box_alloc(sizeof(*backtrace) + frames->len * sizeof(void *));
     backtrace->cut = record.cut;

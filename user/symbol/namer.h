@@ -7,7 +7,7 @@
 
 typedef struct namer Namer;
 
-Namer *namer_new(NativeNames *native);
+Namer *namer_new(NativeNames *native, bool keeps_interpreter);
 // Backtraces must not outlive it, since it owns their frames.
 void namer_free(Namer *namer);
 

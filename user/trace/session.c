@@ -81,7 +81,7 @@ static bool start(Session *session, GError **error)
     if (!session->kernel)
         return false;
     session->native = native_names_new();
-    session->namer = namer_new(session->native);
+    session->namer = namer_new(session->native, options->measures.native);
     session->ledger = ledger_new(session->kernel, session->namer, options->measures);
     session->collector = collector_start(session->kernel, session->ledger, session->namer, error);
     if (!session->collector)
