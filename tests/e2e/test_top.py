@@ -76,6 +76,9 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
 
     screen.press("g", "Down", "Enter")
     screen.shows("large", "64K..128K", "allocate_blocks", "< pace", without="many")
+    screen.press("b", "b")
+    screen.shows("FUNCTIONS by calls", "allocate_blocks", "by:function", without="< pace")
+    screen.press("b", "b", "b")
     screen.do("resize-window", "-x", "200", "-y", "50")
     assert any(
         "LAYER" in line and "STACKS" in line for line in screen.shows("TREND", "LIMIT").splitlines()

@@ -1,12 +1,18 @@
 """Folding, merging, filters, and rows by line, function, file or module."""
 
 import csv
+import json
+import shutil
+import sys
 
 import pytest
 
-from harness import WORKLOADS, names, notices, only
+from harness import SOURCES, WORKLOADS, names, notices, only
 
 CHAINS, OBJECTS, PUPPET = (WORKLOADS / name for name in ("chains", "objects", "puppet"))
+TALLY = SOURCES / "tally.py"
+# What one round of tally.py asks for on its line "load": three strings, 100 times.
+LOADED = 300, 100 * sum(sys.getsizeof(bytes(size)) for size in (100, 100, 1000))
 # Each makes 1000 calls of this size.
 CALLERS_OF_NEW = {"take_orders": 72, "fill_crates": 333, "build_shelves": 256, "ask_politely": 444}
 
@@ -27,6 +33,32 @@ def by(field, rows):
     table = {row.get(field): figures(row) for row in rows}
     assert len(table) == len(rows)
     return table
+
+
+def line_of(source, mark):
+    lines = source.read_text().splitlines()
+    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith((f"# {mark}", f"// {mark}")))
+    return number
+
+
+def start_tally(host, script=TALLY):
+    """After a few rounds the interpreter has no more first-time work to do."""
+    puppet = host.puppet(sys.executable, "-S", script)
+    for _ in range(20):
+        puppet.do("")
+    return puppet
+
+
+def one_round(host, options, *puppets):
+    pids = ",".join(str(puppet.pid) for puppet in puppets)
+    snoop = host.snoop("stacks", "--exact", *options.split(), "-p", pids)
+    for puppet in puppets:
+        puppet.do("")
+    return snoop.stop()
+
+
+def locations(host, options, puppet):
+    return only(json.loads(one_round(host, options, puppet)))["locations"]
 
 
 def test_the_caller_of_new_comes_first(host):
@@ -125,3 +157,52 @@ def test_groups_and_intervals(host):
     assert {name for period in periods for name in period} == {"allocate_blocks"}
     rows = [period["allocate_blocks"] for period in periods if period]
     assert len(rows) >= 2 and [sum(column) for column in zip(*rows, strict=True)] == [34, 7000]
+
+
+@pytest.mark.builder
+def test_a_python_line_is_one_row_in_a_group(host):
+    options = "--group comm --include load"
+    process = only(json.loads(one_round(host, options, start_tally(host), start_tally(host))))
+    assert {s["layer"]: s["calls"] for s in process["stacks"]} == {"pymalloc": 400, "glibc": 200}
+    assert len(process["stacks"]) == 2 and process["bytes"] == 2 * LOADED[1]
+    assert process["stacks"][0]["frames"][0] == {
+        "function": "load",
+        "file": str(TALLY),
+        "line": line_of(TALLY, "load"),
+        "kind": "python",
+    }
+
+
+@pytest.mark.builder
+def test_python_by_line(host):
+    puppet = start_tally(host)
+    load, walk, pack = (line_of(TALLY, mark) for mark in ("load", "walk", "pack"))
+    rows = locations(host, "--by line --include load --include libz.so*", puppet)
+    (in_python,) = (row for row in rows if row["kind"] == "python")
+    assert (in_python["line"], in_python["layers"]) == (load, ["glibc", "pymalloc"])
+    assert figures(in_python) == LOADED
+
+    # zlib documents its memory: 256K for the default window and level, and a small state.
+    by_module = by("module", locations(host, "--by module", puppet))
+    (in_zlib,) = (size for module, (_, size) in by_module.items() if "/libz.so" in module)
+    assert in_zlib >> 13 == 32 and str(TALLY) in by_module
+    (in_pack,) = locations(host, "--by file --include pack", puppet)
+    mine = by("line", locations(host, "--by line --include tally.py", puppet))
+    assert mine[load] == LOADED and mine[pack] == figures(in_pack) and mine[pack][1] > in_zlib
+
+    through = locations(host, "--by line --cumulative --include load", puppet)
+    assert by("line", [row for row in through if row["kind"] == "python"])[walk] == LOADED
+
+
+@pytest.mark.builder
+def test_python_names_stay_text(host, tmp_path):
+    puppet = start_tally(host, shutil.copy(TALLY, tmp_path / '=\x1b[2J";,.py'))
+    shown, load, walk = '=\\x1b[2J";,.py', line_of(TALLY, "load"), line_of(TALLY, "walk")
+
+    text = one_round(host, "--format text --include load", puppet)
+    assert f"  load  {tmp_path}/{shown}:{load}\n" in text and f":{walk}  (6 times)\n" in text
+    row, _ = csv.DictReader(one_round(host, "--format csv --include load", puppet).splitlines())
+    assert row["frames"].split(";")[0] == f"load {shown}:{load}".replace(";", "\\x3b")
+    options = "--format csv --by line --include load"
+    (row,) = csv.DictReader(one_round(host, options, puppet).splitlines())
+    assert (row["file"], row["line"], figures(row)) == (f"{tmp_path}/{shown}", str(load), LOADED)

@@ -391,6 +391,8 @@ static void top_breaks_lines_between_frames(void **state)
     ADD(process, LAYER_GLIBC, 1, python("load_profile", "/app/app.py", 13), walk, walk,
         python(long_name, "/a.py", 1), python("index", "/app/app.py", 21),
         python("dispatch_request", "/flask/app.py", 1799));
+    ADD(process, LAYER_GLIBC, 0, native("z+0x1", "/z"), native("z+0x2", "/z"),
+        native("y+0x3", "/y"));
     top_init(&top, GROUP_PROCESS, SORT_BYTES, 0);
     top_update(&top, profile);
     top_press(&top, TOP_KEY_ENTER);
@@ -401,6 +403,7 @@ static void top_breaks_lines_between_frames(void **state)
                            "   100%     10      1  load_profile app.py:13 < walk app.py:5 x2\n"
                            "                       < ...nnnnnnnnnnnnnnnnnnnnnnnnnnnnn a.py:1\n"
                            "                       < index app.py:21 ...\n"));
+    assert_non_null(strstr(screen->str, "  z+0x1 and 1 more < y+0x3\n"));
     for (int width = 1; width < 30; width++)
         g_ptr_array_unref(top_layout(&top, width, 24, styles));
     top_clear(&top);

@@ -9,6 +9,7 @@ enum by {
     BY_FUNCTION,
     BY_FILE,
     BY_MODULE,
+    BY_COUNT,
 };
 
 // Ends with NULL.

@@ -94,6 +94,18 @@ unsigned frames_alike(const struct backtrace *backtrace, unsigned first)
     return end - first;
 }
 
+unsigned frames_nameless(const struct backtrace *backtrace, unsigned first)
+{
+    unsigned end = first;
+
+    for (; end < backtrace->depth; end++) {
+        const struct frame *frame = backtrace->frames[end];
+        if (frame->named || frame->file || frame->module != backtrace->frames[first]->module)
+            break;
+    }
+    return end - first;
+}
+
 char *frames_cut(const struct backtrace *backtrace)
 {
     return g_strdup_printf("[cut short: %s]", loss_name(backtrace->cut));
@@ -149,6 +161,13 @@ char *location_in_full(const struct location *location)
     if (location->module && (location->named || location->file))
         g_string_append_printf(text, "  [%s]", base_name(location->module));
     return g_string_free(text, false);
+}
+
+char *location_in_brief(const struct location *location)
+{
+    struct frame frame = {
+        .function = location->function, .file = location->file, .line = location->line};
+    return frame.function && frame.file ? frame_in_brief(&frame) : location_in_full(location);
 }
 
 const char *frame_kind_name(enum frame_kind kind)

@@ -10,6 +10,8 @@ char *frame_in_full(const struct frame *frame);
 char *frame_in_brief(const struct frame *frame);
 // How many frames in a row, from `first` on, read the same.
 unsigned frames_alike(const struct backtrace *backtrace, unsigned first);
+// How many in a row are bare offsets in one module.
+unsigned frames_nameless(const struct backtrace *backtrace, unsigned first);
 // "[cut short: stack_too_deep]"
 char *frames_cut(const struct backtrace *backtrace);
 // "load_profile app.py:13;index app.py:21", and where the stack was cut. `known` starts empty and
@@ -18,4 +20,6 @@ char *frames_joined(const struct backtrace *backtrace, GHashTable *known);
 
 // "/app/app.py:13  load_profile": what the rows go by comes first.
 char *location_in_full(const struct location *location);
+// As its frames are in brief, or else the path.
+char *location_in_brief(const struct location *location);
 const char *frame_kind_name(enum frame_kind kind);

@@ -152,6 +152,9 @@ static void command(struct top *top, int key)
         g_string_truncate(top->filter, 0);
     } else if (key == 's' && top->opened) {
         top->sort = top->sort == SORT_BYTES ? SORT_CALLS : SORT_BYTES;
+    } else if (key == 'b' && top->opened) {
+        top->by = (top->by + 1) % BY_COUNT;
+        top->scroll = 0;
     } else if (key == 's' || key == 'S') {
         top->sort = (top->sort + (key == 's' ? 1 : SORT_COUNT - 1)) % SORT_COUNT;
     } else if (key == 'g' || key == '/') {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "profile/history.h"
+#include "profile/locations.h"
 #include "view/lines.h"
 
 // Other keys are their Unicode characters.
@@ -26,6 +27,7 @@ enum line_style {
 struct top {
     enum group group;
     enum sort sort;
+    enum by by;         // the rows of an opened process
     unsigned most_rows; // 0 for all
     GString *filter;
     const char *status; // a last word for the bottom of the screen, or NULL; borrowed

@@ -20,6 +20,7 @@ static const char *const help[] = {
     "  up, down, j, k, page up, page down, home, end   move or scroll",
     "  enter    open the selected row: its sizes and stacks; enter or esc closes",
     "  s, S     sort by the next or the previous key",
+    "  b        in an open row: go by stack, line, function, file or module",
     "  g        group by process, name or container",
     "  /        filter by pid, name, container or runtime; esc clears",
     "  space    pause the screen; counting goes on",
@@ -34,6 +35,7 @@ static const char *const help[] = {
     "",
     "Stacks",
     "  a < b        a was called by b; x9 is nine such frames in a row",
+    "  and 3 more   further frames in that module, which have no names",
     "  [i]          inlined into its caller",
 };
 
@@ -69,10 +71,14 @@ static GPtrArray *stack_pieces(const struct backtrace *backtrace, int width)
     for (unsigned i = 0, alike; i < backtrace->depth && room >= 0; i += alike) {
         g_autofree char *frame = frame_in_brief(backtrace->frames[i]);
         alike = frames_alike(backtrace, i);
-        if (alike > 1)
+        unsigned nameless = frames_nameless(backtrace, i);
+        if (nameless > alike)
+            lines_add(pieces, "%s%s and %u more", i ? "< " : "", frame, nameless - 1);
+        else if (alike > 1)
             lines_add(pieces, "%s%s x%u", i ? "< " : "", frame, alike);
         else
             lines_add(pieces, "%s%s", i ? "< " : "", frame);
+        alike = MAX(alike, nameless);
         room -= MIN(text_width(frame), width);
     }
     if (backtrace->cut)
@@ -93,9 +99,9 @@ static void add_stack_line(GPtrArray *lines, const char *figures, const char *te
 
 // Lines break between frames, so that a function stays with its file.
 static void add_stack(GPtrArray *lines, const char *figures, const struct backtrace *backtrace,
-                      int width)
+                      int room)
 {
-    int room = MAX(width - STACK_INDENT, LEAST_STACK_WIDTH), lines_left = LINES_FOR_A_STACK;
+    int lines_left = LINES_FOR_A_STACK;
     g_autoptr(GPtrArray) pieces = stack_pieces(backtrace, room);
     g_autoptr(GString) line = g_string_new(NULL);
 
@@ -115,29 +121,57 @@ static void add_stack(GPtrArray *lines, const char *figures, const struct backtr
     add_stack_line(lines, figures, line->str, room);
 }
 
-static void add_stacks(GPtrArray *lines, const struct top *top, int width)
+static char *figures_of(const struct tally *tally, const struct tally *all, enum sort sort)
+{
+    return g_strdup_printf("  %4.0f%% %6s %6s", 100 * tally_share(tally, all, sort),
+                           words_bytes(tally->bytes).text, words_count(tally->calls).text);
+}
+
+static void add_stacks(GPtrArray *lines, const struct top *top, const struct tally *all, int room)
 {
     g_autoptr(GPtrArray) rows = process_stacks(top->opened, top->sort);
-    bool by_calls = top->sort == SORT_CALLS;
-    struct tally all = {0};
 
-    pointers_each(struct row, row, rows)
-        tally_add(&all, &row->tally);
-    lines_add(lines, "  %5s %6s %6s  STACKS by %s, since %s", "SHARE", "BYTES", "CALLS",
-              by_calls ? "calls" : "bytes",
-              top->period->measures.stacks ? "the start" : "first opened");
-    if (!rows->len && top->opened->left_out.calls.value > 0)
-        lines_add(lines, "  none passes the filter");
-    else if (!rows->len)
-        lines_add(lines, "  %s",
-                  top->opened->about.ended ? "none: it has ended" : "waiting for its next calls");
     for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
         const struct row *row = rows->pdata[i];
-        g_autofree char *figures =
-            g_strdup_printf("  %4.0f%% %6s %6s", 100 * tally_share(&row->tally, &all, top->sort),
-                            words_bytes(row->tally.bytes).text, words_count(row->tally.calls).text);
-        add_stack(lines, figures, row->backtrace, width);
+        g_autofree char *figures = figures_of(&row->tally, all, top->sort);
+        add_stack(lines, figures, row->backtrace, room);
     }
+}
+
+static void add_locations(GPtrArray *lines, const struct top *top, const struct tally *all,
+                          int room)
+{
+    g_autoptr(GPtrArray) locations = process_locations(top->opened, top->by, false, top->sort);
+
+    for (unsigned i = 0; i < MIN(locations->len, MOST_STACKS); i++) {
+        const struct location *location = locations->pdata[i];
+        g_autofree char *figures = figures_of(&location->tally, all, top->sort);
+        g_autofree char *name = location_in_brief(location);
+        add_stack_line(lines, figures, name, room);
+    }
+}
+
+static void add_code(GPtrArray *lines, const struct top *top, int width)
+{
+    const struct process *process = top->opened;
+    g_autofree char *heading = g_ascii_strup(by_names[top->by], -1);
+    int room = MAX(width - STACK_INDENT, LEAST_STACK_WIDTH);
+    struct tally all = {0};
+
+    table_each(struct row, row, process->stacks)
+        tally_add(&all, &row->tally);
+    lines_add(lines, "  %5s %6s %6s  %sS by %s, since %s", "SHARE", "BYTES", "CALLS", heading,
+              top->sort == SORT_CALLS ? "calls" : "bytes",
+              top->period->measures.stacks ? "the start" : "first opened");
+    if (!g_hash_table_size(process->stacks))
+        lines_add(lines, "  %s",
+                  process->left_out.calls.value > 0 ? "none passes the filter"
+                  : process->about.ended            ? "none: it has ended"
+                                                    : "waiting for its next calls");
+    else if (top->by == BY_STACK)
+        add_stacks(lines, top, &all, room);
+    else
+        add_locations(lines, top, &all, room);
 }
 
 static void add_side_by_side(GPtrArray *lines, const GPtrArray *left, const GPtrArray *right)
@@ -162,15 +196,15 @@ static void put_opened(struct screen *screen, struct top *top)
     if (top->period->measures.filtered) {
         lines_left_out(lines, process);
         lines_add(lines, "  sizes are not known under a filter");
-        add_stacks(lines, top, screen->width);
+        add_code(lines, top, screen->width);
     } else if (screen->width >= SIDE_BY_SIDE_FROM) {
         g_autoptr(GPtrArray) sizes = lines_new(), stacks = lines_new();
         lines_sizes(sizes, process, false, SIZES_WIDTH, G_MAXUINT);
-        add_stacks(stacks, top, screen->width - SIZES_WIDTH);
+        add_code(stacks, top, screen->width - SIZES_WIDTH);
         add_side_by_side(lines, sizes, stacks);
     } else {
         lines_sizes(lines, process, false, screen->width, MAX(screen->room / 2, 3));
-        add_stacks(lines, top, screen->width);
+        add_code(lines, top, screen->width);
     }
     put_scrolled(screen, top, lines);
 }
@@ -205,7 +239,8 @@ static char *footer(const struct top *top)
     if (top->shows_help)
         return g_strdup("any key closes this help");
     if (top->opened)
-        return g_strdup("esc back  up/down scroll  s bytes/calls  space pause  ? help  q quit");
+        return g_strdup_printf("esc back  b by:%s  s bytes/calls  space pause  ? help  q quit",
+                               by_names[top->by]);
     return g_strdup_printf("enter open  g group  s sort:%s  /%s%s  space pause  ? help  q quit",
                            sort_names[top->sort], top->filter->len ? "" : " filter",
                            top->filter->str);
