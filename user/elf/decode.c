@@ -18,46 +18,30 @@ struct decoder {
     uint8_t bytes[4096];
 };
 
-static const x86_reg register_names[REG_NONE][5] = {
-    [RAX] = {X86_REG_RAX, X86_REG_EAX, X86_REG_AX, X86_REG_AL, X86_REG_AH},
-    [RDX] = {X86_REG_RDX, X86_REG_EDX, X86_REG_DX, X86_REG_DL, X86_REG_DH},
-    [RCX] = {X86_REG_RCX, X86_REG_ECX, X86_REG_CX, X86_REG_CL, X86_REG_CH},
-    [RBX] = {X86_REG_RBX, X86_REG_EBX, X86_REG_BX, X86_REG_BL, X86_REG_BH},
-    [RSI] = {X86_REG_RSI, X86_REG_ESI, X86_REG_SI, X86_REG_SIL},
-    [RDI] = {X86_REG_RDI, X86_REG_EDI, X86_REG_DI, X86_REG_DIL},
-    [RBP] = {X86_REG_RBP, X86_REG_EBP, X86_REG_BP, X86_REG_BPL},
-    [RSP] = {X86_REG_RSP, X86_REG_ESP, X86_REG_SP, X86_REG_SPL},
-#define NUMBERED(r) [r] = {X86_REG_##r, X86_REG_##r##D, X86_REG_##r##W, X86_REG_##r##B}
-    NUMBERED(R8),
-    NUMBERED(R9),
-    NUMBERED(R10),
-    NUMBERED(R11),
-    NUMBERED(R12),
-    NUMBERED(R13),
-    NUMBERED(R14),
-    NUMBERED(R15),
+// One more than the register that each of Capstone's is a part of, or 0.
+#define PART(name, reg) [X86_REG_##name] = (reg) + 1
+#define LETTERED(x)                                                                                \
+    PART(R##x##X, R##x##X), PART(E##x##X, R##x##X), PART(x##X, R##x##X), PART(x##L, R##x##X),      \
+        PART(x##H, R##x##X)
+#define POINTER(xx) PART(R##xx, R##xx), PART(E##xx, R##xx), PART(xx, R##xx), PART(xx##L, R##xx)
+#define NUMBERED(r) PART(r, r), PART(r##D, r), PART(r##W, r), PART(r##B, r)
+static const uint8_t registers[X86_REG_ENDING] = {
+    LETTERED(A),   LETTERED(B),   LETTERED(C),   LETTERED(D),   POINTER(SI),   POINTER(DI),
+    POINTER(BP),   POINTER(SP),   NUMBERED(R8),  NUMBERED(R9),  NUMBERED(R10), NUMBERED(R11),
+    NUMBERED(R12), NUMBERED(R13), NUMBERED(R14), NUMBERED(R15),
 };
 
 static const uint8_t ops[X86_INS_ENDING] = {
-    [X86_INS_MOV] = OP_MOVE,
-    [X86_INS_MOVABS] = OP_MOVE,
-    [X86_INS_LEA] = OP_ADDRESS,
-    [X86_INS_ADD] = OP_ADD,
-    [X86_INS_SUB] = OP_SUBTRACT,
-    [X86_INS_SHL] = OP_SHIFT_LEFT,
-    [X86_INS_SAL] = OP_SHIFT_LEFT,
-    [X86_INS_CMP] = OP_COMPARE,
-    [X86_INS_PUSH] = OP_PUSH,
-    [X86_INS_POP] = OP_POP,
-    [X86_INS_NOP] = OP_NOTHING,
-    [X86_INS_ENDBR64] = OP_NOTHING,
-    [X86_INS_SYSCALL] = OP_SYSTEM_CALL,
-    [X86_INS_CALL] = OP_CALL,
-    [X86_INS_JMP] = OP_JUMP,
-    [X86_INS_RET] = OP_STOP,
-    [X86_INS_UD2] = OP_STOP,
-    [X86_INS_HLT] = OP_STOP,
-    [X86_INS_INT3] = OP_STOP,
+    [X86_INS_MOV] = OP_MOVE,        [X86_INS_MOVABS] = OP_MOVE,
+    [X86_INS_LEA] = OP_ADDRESS,     [X86_INS_ADD] = OP_ADD,
+    [X86_INS_SUB] = OP_SUBTRACT,    [X86_INS_SHL] = OP_SHIFT_LEFT,
+    [X86_INS_SAL] = OP_SHIFT_LEFT,  [X86_INS_CMP] = OP_COMPARE,
+    [X86_INS_PUSH] = OP_PUSH,       [X86_INS_POP] = OP_POP,
+    [X86_INS_LEAVE] = OP_LEAVE,     [X86_INS_NOP] = OP_NOTHING,
+    [X86_INS_ENDBR64] = OP_NOTHING, [X86_INS_SYSCALL] = OP_SYSTEM_CALL,
+    [X86_INS_CALL] = OP_CALL,       [X86_INS_JMP] = OP_JUMP,
+    [X86_INS_RET] = OP_STOP,        [X86_INS_UD2] = OP_STOP,
+    [X86_INS_HLT] = OP_STOP,        [X86_INS_INT3] = OP_STOP,
 };
 
 static const uint8_t conditions[X86_INS_ENDING] = {
@@ -95,11 +79,7 @@ void decoder_free(Decoder *decoder)
 
 static enum reg register_of(x86_reg name)
 {
-    for (enum reg reg = 0; name != X86_REG_INVALID && reg < REG_NONE; reg++)
-        for (size_t i = 0; i < G_N_ELEMENTS(register_names[reg]); i++)
-            if (register_names[reg][i] == name)
-                return reg;
-    return REG_NONE;
+    return name < X86_REG_ENDING && registers[name] ? registers[name] - 1 : REG_NONE;
 }
 
 static struct place place_of(const cs_insn *raw, int index)
@@ -179,6 +159,7 @@ bool decode(Decoder *decoder, uint64_t address, struct instruction *instruction)
         .condition = conditions[raw->id],
         .to = place_of(raw, 0),
         .from = place_of(raw, 1),
+        .returns = raw->id == X86_INS_RET,
         .emulated = is_emulated(raw->bytes),
     };
     if (instruction->op == OP_OTHER && cs_insn_group(decoder->handle, raw, CS_GRP_JUMP))

@@ -1,4 +1,5 @@
-// Instructions, reduced to what planning needs. All decoding of x86-64 is behind this header.
+// Instructions, reduced to what planning and unwinding need. All decoding of x86-64 is behind this
+// header.
 #pragma once
 
 #include "elf/image.h"
@@ -19,6 +20,7 @@ enum op {
     OP_COMPARE,
     OP_PUSH,
     OP_POP,
+    OP_LEAVE,
     OP_NOTHING,
     OP_CALL,
     OP_SYSTEM_CALL,
@@ -57,6 +59,7 @@ struct instruction {
     struct place to, from; // a call, jump, push or pop has only `to`
     uint32_t writes;       // REG_BITs
     bool writes_flags;
+    bool returns;
     bool emulated; // a probe on it costs one trap, not two, and is safe
 };
 
