@@ -54,10 +54,11 @@ FRAME static void interrupted(void)
     keep(NULL);
 }
 
-// Has a name but no unwind information.
+// Has a name but no unwind information, and only rbx knows where its frame is.
 void *without_cfi(void *(*callee)(void));
 __asm__(".text\n.type without_cfi, @function\n"
-        "without_cfi: push %rbp; xor %ebp, %ebp; call *%rdi; pop %rbp; ret\n"
+        "without_cfi: push %rbx; mov %rsp, %rbx; and $-64, %rsp; call *%rdi\n"
+        "mov %rbx, %rsp; pop %rbx; ret\n"
         ".size without_cfi, . - without_cfi\n");
 LINK(below_no_cfi, malloc(1006))
 

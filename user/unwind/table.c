@@ -2,12 +2,12 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "unwind/infer.h"
 
 #include <string.h>
 
 // libdw starts each function afresh for each row, which a hostile file could make endless.
 #define TIME_LIMIT (5 * SECOND)
-#define ENTRY_CODE_BYTES 128
 
 static void add_row(GArray *rows, const Image *image, uint64_t address, struct unwind_rule rule)
 {
@@ -19,20 +19,25 @@ static void add_row(GArray *rows, const Image *image, uint64_t address, struct u
         rows->len ? &g_array_index(rows, struct unwind_row, rows->len - 1) : NULL;
     if (last && last->offset == offset)
         *last = row;
-    else if (!last || (last->offset < offset && memcmp(&last->rule, &rule, sizeof(rule)) != 0))
+    else if (last ? last->offset < offset && memcmp(&last->rule, &rule, sizeof(rule)) != 0
+                  : rule.kind != RULE_NONE)
         g_array_append_val(rows, row);
 }
 
-// The loader's entry point, below every constructor's stack, has no CFI in many releases.
-static void add_gap(GArray *rows, const Image *image, struct range gap)
+// Fills a gap between functions with CFI. `next` counts the inferred rules that are dealt with.
+static void add_gap(GArray *rows, const Image *image, struct range gap, const GArray *inferred,
+                    unsigned *next)
 {
-    uint64_t entry = image_entry(image);
-
     if (gap.start >= gap.end)
         return;
     add_row(rows, image, gap.start, (struct unwind_rule){.kind = RULE_NONE});
-    if (entry >= gap.start && entry < gap.end && gap.end - entry <= ENTRY_CODE_BYTES)
-        add_row(rows, image, entry, (struct unwind_rule){.kind = RULE_ROOT});
+    for (; *next < inferred->len; ++*next) {
+        const struct inferred_rule *found = &g_array_index(inferred, struct inferred_rule, *next);
+        if (found->address >= gap.end)
+            break;
+        if (found->address >= gap.start)
+            add_row(rows, image, found->address, found->rule);
+    }
 }
 
 static uint8_t flags_of(const struct range *function, const GArray *evaluators)
@@ -47,13 +52,14 @@ GArray *unwind_table_build(const Image *image, Cfi *cfi, const GArray *evaluator
 {
     GArray *rows = g_array_new(false, false, sizeof(struct unwind_row));
     int64_t deadline = clock_now() + TIME_LIMIT;
+    g_autoptr(GArray) inferred = infer_rules(image, cfi);
+    unsigned next = 0, most_rows = (1 << MAX_ROWS_LOG2) - 2 - inferred->len;
     uint64_t address = 0;
 
     array_each(struct range, function, cfi_functions(cfi)) {
-        add_gap(rows, image, (struct range){address, function->start});
+        add_gap(rows, image, (struct range){address, function->start}, inferred, &next);
         address = MAX(address, function->start);
-        while (address < function->end && rows->len < (1 << MAX_ROWS_LOG2) - 2 &&
-               clock_now() < deadline) {
+        while (address < function->end && rows->len < most_rows && clock_now() < deadline) {
             uint64_t end;
             struct unwind_rule rule = cfi_rule_at(cfi, address, &end);
             rule.flags |= flags_of(function, evaluators);
@@ -63,6 +69,6 @@ GArray *unwind_table_build(const Image *image, Cfi *cfi, const GArray *evaluator
         if (address < function->end)
             break;
     }
-    add_gap(rows, image, (struct range){address, UINT64_MAX});
+    add_gap(rows, image, (struct range){address, UINT64_MAX}, inferred, &next);
     return rows;
 }
