@@ -215,8 +215,25 @@ TEST(names_services)
     expect("/user.slice/user-5.slice/user@5.service/app.slice/a.service", "systemd a.service");
     expect("/user.slice/user-5.slice/user@5.service/app.slice/terminal.scope", "");
     expect("/user.slice/user-5.slice/session-2.scope", "");
+    expect("/user.slice/user-5.slice/user@5.service/init.scope", "");
+    expect("/user.slice/user-5.slice/user@5.service/user@6.service/a.service",
+           "systemd user@6.service");
+    expect("/system.slice/user@web.service/a.service", "systemd user@web.service");
+    expect("/_cpu.slice/__a.service", "systemd _a.service");
+    expect("/system.slice/fsck@dev-by\\x2did@1.service", "systemd fsck@dev-by\\x2did@1.service");
+    expect("/system.slice/getty@.service", "");
+    expect("/system.slice/@1.service", "");
+    expect("/system.slice/.service", "");
+    expect("/system.slice/two words.service", "");
+    expect("/system.slice/home.mount/a.service", "");
+    expect("/a@b.slice/a.service", "");
+    expect("/lxc.payload.box/system.slice/cron.service", "");
     expect("/../..", "");
     expect(NULL, "");
+
+    put("/proc/1/cgroup", "1:cpu:/\n0::/lxc.payload.box/init.scope\n");
+    expect("/lxc.payload.box/system.slice/cron.service", "systemd cron.service");
+    expect("/lxc.payload.box2/system.slice/cron.service", "");
 }
 
 TEST(prefers_the_innermost_container_on_record)

@@ -18,6 +18,8 @@
 #define SWEEP_INTERVAL (60 * SECOND)
 // Each level can cost a search, and the owner of a delegated cgroup can add thousands.
 #define MOST_LEVELS 16
+#define LONGEST_UNIT 255
+#define UNIT_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS ":-_.\\@"
 
 struct answer {
     struct container container;
@@ -26,6 +28,7 @@ struct answer {
 
 struct containers {
     struct runtimes *runtimes;
+    char *systemd_root;
     GHashTable *answers; // by cgroup
     int64_t swept_at;
 };
@@ -63,6 +66,11 @@ static bool is_identifier(const char *text)
 {
     return g_ascii_isalnum(*text) &&
            !text[strspn(text, G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-")];
+}
+
+static bool starts_with_parts(const char *name, const char *parts)
+{
+    return g_str_has_prefix(name, parts) && (!name[strlen(parts)] || name[strlen(parts)] == '/');
 }
 
 static struct container make_container(const char *runtime, const char *id, const char *name)
@@ -129,26 +137,71 @@ static struct container by_chosen_id(struct runtimes *runtimes, const struct lev
     return (struct container){0};
 }
 
-// The outermost unit owns everything below it, unless it is a user's own service manager.
-static struct container by_unit(char **names)
+// systemd puts "_" before a name that could clash with a controller's file.
+static const char *unescape(const char *name)
 {
-    for (; *names && !g_str_has_suffix(*names, ".scope"); names++)
-        if (g_str_has_suffix(*names, ".service") && !g_str_has_prefix(*names, "user@"))
-            // systemd puts "_" before a name that could clash with a controller's file.
-            return make_container("systemd", *names + (**names == '_'), "");
-    return (struct container){0};
+    return name + (*name == '_');
+}
+
+// Whether systemd could run a unit of this name: "nginx.service" or "getty@1.service", but not the
+// template "getty@.service".
+static bool is_unit(const char *name, const char *type)
+{
+    if (!g_str_has_suffix(name, type) || strlen(name) > LONGEST_UNIT)
+        return false;
+    size_t stem = strlen(name) - strlen(type), prefix = strcspn(name, "@");
+    return stem && prefix && prefix != stem - 1 && !name[strspn(name, UNIT_CHARACTERS)];
+}
+
+static bool is_slice(const char *name)
+{
+    return is_unit(unescape(name), ".slice") && !strchr(name, '@');
+}
+
+// The UID between a prefix and a suffix, or NO_USER.
+static uid_t user_in(const char *name, const char *prefix, const char *suffix)
+{
+    if (!g_str_has_prefix(name, prefix) || !g_str_has_suffix(name + strlen(prefix), suffix))
+        return NO_USER;
+    g_autofree char *digits =
+        g_strndup(name + strlen(prefix), strlen(name) - strlen(prefix) - strlen(suffix));
+    guint64 user;
+    return g_ascii_string_to_unsigned(digits, 10, 0, NO_USER, &user, NULL) ? user : NO_USER;
 }
 
 static uid_t user_of(const char *name)
 {
-    bool owned = !fnmatch("user-[0-9]*.slice", name, 0) || !fnmatch("user@[0-9]*.service", name, 0);
-    return owned ? strtoul(name + strlen("user-"), NULL, 10) : NO_USER;
+    uid_t user = user_in(name, "user-", ".slice");
+    return user != NO_USER ? user : user_in(name, "user@", ".service");
+}
+
+static char **skip_slices(char **names)
+{
+    while (*names && (!**names || g_str_equal(*names, "..") || is_slice(*names)))
+        names++;
+    return names;
+}
+
+// The first cgroup below the slices is the unit, and owns everything below it. Only a user's own
+// service manager has slices and units again.
+static struct container by_unit(const char *systemd_root, const char *cgroup)
+{
+    size_t shift = starts_with_parts(cgroup, systemd_root) ? strlen(systemd_root) : 0;
+    g_auto(GStrv) all = g_strsplit(cgroup + shift, "/", -1);
+    char **names = skip_slices(all);
+
+    if (*names && user_in(*names, "user@", ".service") != NO_USER)
+        names = skip_slices(names + 1);
+    return *names && is_unit(unescape(*names), ".service")
+               ? make_container("systemd", unescape(*names), "")
+               : (struct container){0};
 }
 
 // The innermost container that a runtime has on record. Failing that, the outermost id, since
 // those within it belong to runtimes that the host knows nothing of.
-static struct answer identify(struct runtimes *runtimes, const char *cgroup)
+static struct answer identify(const struct containers *containers, const char *cgroup)
 {
+    struct runtimes *runtimes = containers->runtimes;
     g_auto(GStrv) names = g_strsplit(cgroup, "/", -1);
     g_autoptr(GString) path = g_string_new(NULL);
     struct level level = {.parent = "", .user = NO_USER};
@@ -175,7 +228,9 @@ static struct answer identify(struct runtimes *runtimes, const char *cgroup)
         level.user = level.user == NO_USER ? user_of(*name) : level.user;
         level.depth++;
     }
-    struct container best = recorded.id ? recorded : outermost.id ? outermost : by_unit(names);
+    struct container best = recorded.id    ? recorded
+                            : outermost.id ? outermost
+                                           : by_unit(containers->systemd_root, cgroup);
     return (struct answer){best, clock_now() + lifetime};
 }
 
@@ -195,14 +250,28 @@ struct container container_of(struct containers *containers, const char *cgroup)
         g_hash_table_insert(containers->answers, g_strdup(cgroup), answer);
     }
     if (now >= answer->expires_at)
-        *answer = identify(containers->runtimes, cgroup);
+        *answer = identify(containers, cgroup);
     return answer->container;
+}
+
+// systemd's tree starts where it was started, which on a host that is a container is not the top.
+static char *find_systemd_root(const char *root)
+{
+    g_autofree char *path = g_strconcat(root, "/proc/1/cgroup", NULL);
+    g_autofree char *text = NULL;
+    char *end = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, "/init.scope\n") : NULL;
+
+    if (!end)
+        return g_strdup("");
+    *end = '\0';
+    return g_strdup(strchrnul(strrchr(text, '\n') ?: text, '/'));
 }
 
 struct containers *containers_open(const char *root)
 {
     struct containers *containers = g_new(struct containers, 1);
     containers->runtimes = runtimes_open(root);
+    containers->systemd_root = find_systemd_root(root);
     containers->answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
     containers->swept_at = clock_now();
     return containers;
@@ -214,12 +283,8 @@ void containers_free(struct containers *containers)
         return;
     runtimes_free(containers->runtimes);
     g_hash_table_unref(containers->answers);
+    g_free(containers->systemd_root);
     g_free(containers);
-}
-
-static bool starts_with_parts(const char *name, const char *parts)
-{
-    return g_str_has_prefix(name, parts) && (!name[strlen(parts)] || name[strlen(parts)] == '/');
 }
 
 bool container_matches(const struct container *container, const char *typed)
