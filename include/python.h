@@ -16,7 +16,8 @@ struct python_layout {
     __u16 runtime_interpreters;
     __u16 interpreter_next, interpreter_threads;
     __u16 thread_next, thread_id, thread_frame;
-    __u16 cframe_frame; // if it is there, `thread_frame` leads to one of these first
+    __u16 thread_base_frame; // one that runs nothing, and ends every chain
+    __u16 cframe_frame;      // if it is there, `thread_frame` leads to one of these first
     __u16 frame_previous, frame_code;
     __u16 frame_instruction; // a pointer if there is `code_bytecode`; else a 32-bit index
     __u16 frame_is_entry;    // the outermost of those that one call of the evaluator runs
@@ -47,6 +48,7 @@ struct python {
     __u64 code_dealloc;
     __u32 sees_deallocs; // else any code's address may have been reused since the last hit
     struct python_layout layout;
+    __u16 padding[3];
 };
 
 // A frame is a code's id, which is a hash of what it says, and an instruction's index.

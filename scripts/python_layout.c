@@ -48,6 +48,9 @@ static void print_threads(void)
 #else
     FIELD(interpreter_threads, PyInterpreterState, tstate_head);
 #endif
+#if SINCE(15)
+    BOTH(thread_base_frame, PyThreadState, base_frame, thread_state.base_frame);
+#endif
 #if SINCE(13)
     BOTH(thread_frame, PyThreadState, current_frame, thread_state.current_frame);
 #elif SINCE(11)

@@ -21,6 +21,13 @@ ALLOCATORS = {
     "tcmalloc": LIBRARIES / "libtcmalloc_minimal.so.4",
     "mimalloc": LIBRARIES / "libmimalloc.so.2",
 }
+# HEAPSNOOP_PYTHONS lists more interpreters to try, as NAME/bin/python3 with colons between.
+PYTHONS = {
+    "debian": "/usr/bin/python3",
+    # Debian builds its shared library without the inlining.
+    "plain": WORKLOADS / "python-plain",
+    **{p.split("/")[-3]: p for p in os.environ.get("HEAPSNOOP_PYTHONS", "").split(":") if p},
+}
 IN_GUEST = "HEAPSNOOP_GUEST" in os.environ
 PATIENCE = 300 if IN_GUEST else 60  # seconds before a wait counts as a hang
 

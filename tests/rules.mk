@@ -16,7 +16,8 @@ WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -
 WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-static chains \
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
 	idle-32 \
-	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain)
+	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain \
+	python-host python-host-static)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
 define workload
@@ -51,6 +52,9 @@ $(eval $(call workload,puppet-by-path,puppet.c,$(CC),$(KEEP_NEEDED) $(abspath $(
 $(eval $(call workload,count_hook.so,count_hook.c,$(CC),-shared -fPIC))
 $(eval $(call workload,private_stack,private_stack.c,$(CC),-lbpf))
 $(eval $(call workload,python-plain,python_main.c,$(CC),$$$$(pkg-config --libs python3-embed)))
+$(eval $(call workload,python-host,python_host.c,$(CC),$$$$(pkg-config --cflags --libs python3-embed)))
+$(eval $(call workload,python-host-static,python_host.c,$(CC),$$$$(pkg-config --cflags python3-embed) \
+	-no-pie -rdynamic -l:libpython3.11.a -lexpat -lz -lm))
 
 # A dependency whose name is neither a SONAME nor its file's.
 $(W)/puppet-by-path: $(W)/plugin_link.so
@@ -98,7 +102,7 @@ bench-vm: test-programs
 demo: $(BUILD)/heapsnoop $(W)/puppet
 	$(Q)unshare --pid --fork --mount-proc --kill-child scripts/demo $(abspath $(BUILD)) $(PYTHON)
 
-C_FILES = $(shell find bpf include user vmlinux tests -name '*.[ch]' -o -name '*.cc')
+C_FILES = $(shell find bpf include scripts user vmlinux tests -name '*.[ch]' -o -name '*.cc')
 RUFF ?= ruff
 TIDY := xargs -P $(shell nproc) -I FILE clang-tidy --quiet FILE --
 
@@ -109,10 +113,11 @@ format:
 lint: $(SKELETON)
 	clang-format --dry-run --Werror $(C_FILES)
 	scripts/check-layers
-	shellcheck .ci/run scripts/* tests/vm/run tests/vm/init
+	shellcheck .ci/run $(filter-out %.c %.h,$(wildcard scripts/*)) tests/vm/run tests/vm/init
 	$(RUFF) check --no-cache tests
 	$(RUFF) format --no-cache --check tests
 	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench
 	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(TIDY) $(USER_FLAGS)
-	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name
+	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name \
+		$$(pkg-config --cflags python3-embed | sed s/-I/-isystem/g)
 	$(Q)echo bpf/heapsnoop.bpf.c | $(TIDY) $(BPF_FLAGS)

@@ -16,10 +16,12 @@ struct python_walk {
     __u64 known_thread; // the state that served the thread's last walk
     __u64 thread;       // that serves this one, once it has been looked for
     __u64 frame;        // the next
+    __u64 base_frame;
     __u64 epoch;
     __u64 sp; // of the evaluator
     __u64 added;
     __u64 cut;
+    __u64 used_known, is_misordered;
     __u64 interpreter, candidate; // of a search
     __u64 stretch_start, stretch_span;
     // After the stretch comes room for one frame that is not in it.
@@ -62,20 +64,9 @@ static __always_inline const __u8 *frame_head(struct python_walk *walk,
     return walk->stretch + offset % FRAMES_STRETCH_BYTES;
 }
 
-static __always_inline bool is_evaluators(const __u8 *head, const struct python_layout *layout)
+static __always_inline void python_move_to(struct python_walk *walk, __u64 frame)
 {
-    return layout->least_evaluator_owner != ABSENT &&
-           FRAME_FIELD(__u8, frame_owner) >= layout->least_evaluator_owner;
-}
-
-// From 3.15 every chain ends in a frame that runs nothing.
-__noinline int python_has_frames(struct python_walk *walk, const struct python *python)
-{
-    if (!walk || !python || !walk->frame)
-        return false;
-    const struct python_layout *layout = &python->layout;
-    const __u8 *head = frame_head(walk, layout);
-    return head && (!is_evaluators(head, layout) || FRAME_FIELD(__u64, frame_previous));
+    walk->frame = frame == walk->base_frame ? 0 : frame;
 }
 
 // Starts on the state at `walk->candidate` if it is this thread's and is running something, and
@@ -96,15 +87,15 @@ __noinline int python_try_thread(struct python_walk *walk, const struct python *
     if (thread == walk->thread ||
         FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_id) != thread_pointer())
         return false;
-    walk->frame = FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_frame);
-    if ((layout->cframe_frame != ABSENT &&
-         !read_word(walk->frame + layout->cframe_frame, &walk->frame)) ||
-        !python_has_frames(walk, python)) {
-        walk->frame = 0;
+    __u64 frame = FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_frame);
+    if (layout->cframe_frame != ABSENT && !read_word(frame + layout->cframe_frame, &frame))
         return false;
-    }
-    walk->thread = thread;
-    return true;
+    walk->base_frame = layout->thread_base_frame != ABSENT
+                           ? FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_base_frame)
+                           : 0;
+    python_move_to(walk, frame);
+    walk->thread = walk->frame ? thread : walk->thread;
+    return walk->frame != 0;
 }
 
 static long search_step(__u32 step, struct python_walker *walker)
@@ -131,11 +122,12 @@ __noinline int python_find_thread(struct python_walk *walk, const struct python 
 
     walk->candidate = walk->known_thread;
     if (is_first && walk->candidate && python_try_thread(walk, python))
-        return true;
+        return walk->used_known = true;
     walk->candidate = walk->frame = 0;
     if (read_word(python->runtime + python->layout.runtime_interpreters, &walk->interpreter))
         bpf_loop(MAX_SEARCH_STEPS, search_step, &walker, 0);
     walk->known_thread = is_first ? walk->thread : 0;
+    walk->is_misordered |= walk->used_known && walk->frame;
     return walk->frame != 0;
 }
 
@@ -173,8 +165,8 @@ static long python_step(__u32 step, struct python_walker *walker)
     const __u8 *head = frame_head(walk, layout);
     if (!head)
         return python_fail(walk, LOSS_STACK_PYTHON);
-    walk->frame = FRAME_FIELD(__u64, frame_previous);
-    if (is_evaluators(head, layout))
+    python_move_to(walk, FRAME_FIELD(__u64, frame_previous));
+    if (FRAME_FIELD(__u8, frame_owner) >= layout->least_evaluator_owner)
         return 1;
 
     __u64 address = FRAME_FIELD(__u64, frame_code) & ~CODE_TAG_BITS;
@@ -209,5 +201,6 @@ __noinline int python_run(struct python_walk *walk, const struct python *python,
 static __always_inline void python_start(struct python_walk *walk)
 {
     walk->thread = walk->frame = walk->added = walk->stretch_span = 0;
+    walk->used_known = walk->is_misordered = false;
     walk->cut = LOSS_NONE;
 }

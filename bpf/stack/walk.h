@@ -49,7 +49,7 @@ static long walk_step(__u32 step, struct walker *walker)
             record->id = mix(record->id, walk->process);
         else if ((flags & RULE_EVALUATOR) && walker->python->runtime)
             python_run(&walk->python, walker->python, record);
-        else if (walk->python.thread && !python_has_frames(&walk->python, walker->python))
+        else if (walk->python.thread && !walk->python.frame)
             return 1;
     }
     if (!(flags & walk->folded_flags) &&
@@ -129,11 +129,13 @@ static __always_inline void walk_finish(struct walk *walk, struct process_state 
         walk->first = (typeof(walk->first)){native->pc, native->sp, native->fp, native->fp_place};
     }
     walk_to_root(walk, python);
-    // With no Python frames to stand for them, the interpreter's own are all that there is to show.
-    if (!walk->python.added && (walk->seen_flags & walk->folded_flags)) {
+    // With no Python frames to stand for them, the interpreter's own are all there is to show.
+    bool is_bare = !walk->python.added && (walk->seen_flags & walk->folded_flags);
+    if (is_bare || walk->python.is_misordered) {
         native_start(native, walk->first.pc, walk->first.sp, walk->first.fp);
         native->fp_place = walk->first.fp_place;
-        walk->folded_flags = walk->record.cut = 0;
+        walk->folded_flags = is_bare ? 0 : walk->folded_flags;
+        walk->record.cut = LOSS_NONE;
         walk_to_root(walk, python);
     }
     walk->record.id = mix(walk->record.id, walk->record.cut);

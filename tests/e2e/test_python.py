@@ -1,7 +1,4 @@
-"""Python's counts agree with a hook in the interpreter itself.
-
-HEAPSNOOP_PYTHONS lists more interpreters to try, with colons between.
-"""
+"""Python's counts agree with a hook in the interpreter itself."""
 
 import json
 import os
@@ -9,25 +6,15 @@ import subprocess
 
 import pytest
 
-from harness import IN_GUEST, SOURCES, WORKLOADS, only
+from harness import IN_GUEST, PYTHONS, SOURCES, WORKLOADS, only
 
 KINDS = ["ints", "strings", "tuples", "instances", "dicts", "lists", "bytes"]
-PYTHONS = {
-    "debian": ["/usr/bin/python3"],
-    # Debian builds its shared library without the inlining.
-    "plain": [WORKLOADS / "python-plain"],
-    **{
-        path.split("/")[-3]: [path]
-        for path in os.environ.get("HEAPSNOOP_PYTHONS", "").split(":")
-        if path
-    },
-}
 ENV = {"PYTHONHASHSEED": "0", "OBJECT_COUNT": 5000 if IN_GUEST else 50000}
 
 
 def start(host, python, hooked):
     hook = [WORKLOADS / "count_hook.so"] if hooked else []
-    return host.puppet(*PYTHONS[python], SOURCES / "objects.py", *hook, env=ENV)
+    return host.puppet(PYTHONS[python], SOURCES / "objects.py", *hook, env=ENV)
 
 
 def counts_by_kind(host, puppet, command):

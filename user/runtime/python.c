@@ -169,6 +169,7 @@ bool python_layout_fits(Image *image, const struct python_layout *layout)
            size_of(image, layout, "PyUnicode_Type") == layout->compact_data + 8U &&
            layout->frame_bytes < FRAME_HEAD_BYTES && layout->thread_id <= THREAD_HEAD_BYTES - 8 &&
            MAX(layout->thread_frame, layout->thread_next) < layout->thread_id &&
+           end_of(layout->thread_base_frame, 8) <= layout->thread_id &&
            layout->string_state <= STRING_HEAD_BYTES - 4 &&
            layout->string_length < layout->string_state;
 }
