@@ -10,10 +10,13 @@
 #include <linux/errno.h>
 #include <stdbool.h>
 
+// The unit tests run the walkers on the host, with helpers of their own.
+#ifdef __bpf__
 #include <bpf/bpf_helpers.h>
 
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_tracing.h>
+#endif
 
 const volatile struct settings settings;
 

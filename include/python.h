@@ -40,6 +40,7 @@ enum line_format {
     LINES_BY_STARTS,  // 3.9
     LINES_BY_LENGTHS, // 3.10
     LINES_WITH_COLUMNS,
+    LINES_UNREAD,
 };
 
 // The interpreter in one process.
@@ -72,8 +73,9 @@ enum code_part {
 struct code_piece {
     __u64 code;
     __u32 offset; // in the part
+    __u32 length; // of the part
     __u32 first_line;
-    __u32 part;
-    __u32 format; // bytes for each character, or enum line_format
+    __u16 part;
+    __u16 format; // bytes for each character, or enum line_format
     __u64 words[PIECE_BYTES / 8];
 };

@@ -1,3 +1,5 @@
+.PHONY: recordings
+
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 
 $(BUILD)/libheapsnoop.a: $(filter-out $(BUILD)/user/cli/%,$(OBJECTS))
@@ -6,7 +8,7 @@ $(BUILD)/libheapsnoop.a: $(filter-out $(BUILD)/user/cli/%,$(OBJECTS))
 
 BENCH_PROGRAMS := $(addprefix $(BUILD)/tests/bench/,floor pairs)
 
-$(UNIT_TESTS) $(BUILD)/tests/bench/floor: %: %.o $(BUILD)/libheapsnoop.a
+$(UNIT_TESTS) $(BUILD)/tests/bench/floor $(BUILD)/tests/replay/record: %: %.o $(BUILD)/libheapsnoop.a
 	$(call say,LINK)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -lcmocka -o $@
 
@@ -78,6 +80,10 @@ test-programs: $(BUILD)/heapsnoop $(UNIT_TESTS) $(WORKLOADS)
 test: test-programs
 	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests $(PYTEST_FLAGS)
 
+recordings: $(BUILD)/tests/replay/record
+	$(Q)cd tests/replay && for python in $(subst :, ,$(HEAPSNOOP_PYTHONS)); do \
+		$(abspath $<) $$python > recordings/$$(basename $${python%/bin/*}) || exit; done
+
 # The same tests, with heapsnoop under AddressSanitizer and UBSan.
 test-sanitized:
 	$(Q)UBSAN_OPTIONS=halt_on_error=1 G_SLICE=always-malloc $(MAKE) BUILD=$(BUILD)/sanitized \
@@ -117,7 +123,7 @@ lint: $(SKELETON)
 	$(RUFF) check --no-cache tests
 	$(RUFF) format --no-cache --check tests
 	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench
-	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c) | $(TIDY) $(USER_FLAGS)
+	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c) | $(TIDY) $(USER_FLAGS)
 	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name \
 		$$(pkg-config --cflags python3-embed | sed s/-I/-isystem/g)
 	$(Q)echo bpf/heapsnoop.bpf.c | $(TIDY) $(BPF_FLAGS)

@@ -4,7 +4,9 @@
 
 #include <linux/types.h>
 
+#ifdef __bpf__
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+#endif
 
 typedef struct {
     int counter;
@@ -85,7 +87,9 @@ struct bpf_iter__task_vma {
     struct vm_area_struct *vma;
 };
 
+#ifdef __bpf__
 #pragma clang attribute pop
+#endif
 
 #define PF_KTHREAD 0x00200000
 #define VM_READ 0x00000001

@@ -77,14 +77,16 @@ static __always_inline bool find_text(struct code_reader *reader,
     return state & 8;
 }
 
-static __always_inline void find_lines(const struct python_layout *layout, struct part *part)
+static __always_inline bool find_lines(const struct python_layout *layout, struct part *part)
 {
-    __u64 length = 0;
+    __u64 length;
 
-    read_word(part->address + layout->object_size, &length);
+    if (!read_word(part->address + layout->object_size, &length))
+        return false;
     part->format = layout->line_format;
     part->bytes = length < MAX_LINES_BYTES ? length : MAX_LINES_BYTES;
     part->address += layout->bytes_data;
+    return true;
 }
 
 static long hash_word(__u32 index, struct code_reader **reading)
@@ -140,6 +142,7 @@ __noinline int send_part(struct code_reader *reader, __u64 part)
     reader->sending = reader->parts[part];
     reader->piece.code = reader->code.id;
     reader->piece.part = part;
+    reader->piece.length = reader->sending.bytes;
     reader->piece.format = reader->sending.format;
     bpf_loop(reader->sending.bytes / PIECE_BYTES + 1, send_piece, &reading, 0);
     return !reader->failed;
@@ -173,15 +176,15 @@ __noinline int code_read(struct code_reader *reader, const struct python *python
         !find_text(reader, &python->layout, &reader->parts[PART_NAME]) ||
         !find_text(reader, &python->layout, &reader->parts[PART_FILE]))
         return false;
-    find_lines(&python->layout, &reader->parts[PART_LINES]);
 
     reader->code.id = mix(settings.seed, reader->piece.first_line);
     if (!hash_part(reader, &reader->parts[PART_NAME]) ||
         !hash_part(reader, &reader->parts[PART_FILE]))
         return false;
     // Python itself seldom reads a line table, so its page may be out. The names still serve.
-    if (!hash_part(reader, &reader->parts[PART_LINES]))
-        reader->parts[PART_LINES].bytes = 0;
+    if (!find_lines(&python->layout, &reader->parts[PART_LINES]) ||
+        !hash_part(reader, &reader->parts[PART_LINES]))
+        reader->parts[PART_LINES] = (struct part){.format = LINES_UNREAD};
     reader->code.id = CODE_ID(mix(reader->code.id, 0));
 
     __u64 *slot = sent_slot(reader->code.id);

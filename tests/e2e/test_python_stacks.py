@@ -14,6 +14,7 @@ from harness import IN_GUEST, PYTHONS, ROOT, SOURCES, WORKLOADS, names, only, pr
 
 SCRIPT = SOURCES / "lines.py"
 COUNT = 500 if IN_GUEST else 20000
+LARGE = ["--min-size", "50000"]
 every_python = pytest.mark.parametrize("python", ["debian"] if IN_GUEST else PYTHONS)
 
 
@@ -27,7 +28,7 @@ def start(host, python, *arguments, script=SCRIPT):
     return host.puppet(PYTHONS[python], script, *arguments, env={"OBJECT_COUNT": COUNT})
 
 
-def play(host, python, *scenes, options=(), script=SCRIPT):
+def play(host, python, *scenes, options=LARGE, script=SCRIPT):
     """The report comes after the process has gone."""
     puppet = start(host, python, script=script)
     snoop = host.snoop("stacks", "--exact", *options, "-p", puppet.pid)
@@ -56,7 +57,7 @@ def test_bytes_by_line_agree_with_tracemalloc(host, python):
     twin = start(host, python, "traced")
     twin.ask("known_lines")
     truth = {int(line): size for line, size in json.loads(twin.ask("own_account")[0]).items()}
-    process, _ = play(host, python, "known_lines")
+    process, _ = play(host, python, "known_lines", options=[])
     assert not process["lost"]
 
     counted, chains = Counter(), {}
@@ -117,7 +118,7 @@ def test_threads_callbacks_and_reused_addresses(host, python):
 
 @every_python
 def test_native_shows_the_interpreters_own_frames(host, python):
-    process, _ = play(host, python, "through_sqlite", options=["--native"])
+    process, _ = play(host, python, "through_sqlite", options=["--native", *LARGE])
     (stack,) = stacks_near(process, 77777)
     frames = [frame for frame in stack["frames"] if not frame.get("inlined")]
     assert stack["complete"] and frames[0]["kind"] == "native"
@@ -153,9 +154,14 @@ def test_greenlets(host):
 @every_python
 def test_subinterpreters(host, python):
     process, _ = play(host, python, "in_subinterpreter")
-    last = max(stacks_near(process, 64000), key=lambda stack: stack["calls"])
-    assert last["calls"] >= 8 and "inside" in python_names(last)
-    assert python_names(last)[-3:] == ["in_subinterpreter", "main", "<module>"]
+    (stack,) = (s for s in stacks_near(process, 64000) if s["calls"] >= 9)
+    assert python_names(stack)[-5:] == [
+        "inside",
+        "<module>",
+        "in_subinterpreter",
+        "main",
+        "<module>",
+    ]
 
 
 @pytest.mark.parametrize("program", ["python-host", "python-host-static"])

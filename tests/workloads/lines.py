@@ -5,6 +5,7 @@ With the argument "traced" it answers with the interpreter's own account of byte
 
 import asyncio
 import ctypes
+import gc
 import json
 import os
 import sqlite3
@@ -114,13 +115,15 @@ def through_sqlite():
 def reused_addresses():
     """Each code is freed before the next, which is of the same size, is made."""
     addresses = set()
+    gc.freeze()
     for i in range(100, 300):
         scope = {"BYTE": BYTE}
         source = "\n" * (i % 7) + f"def made_{i}(): return BYTE * {70000 + i}"
         exec(compile(source, f"made_{i}.py", "exec"), scope)
         addresses.add(id(scope[f"made_{i}"].__code__))
         scope[f"made_{i}"]()
-        scope.clear()
+        del scope
+        gc.collect()
     return len(addresses)
 
 

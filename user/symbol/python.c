@@ -11,7 +11,7 @@ struct code {
     unsigned first_line;
     struct {
         GByteArray *bytes; // NULL until a piece has come
-        unsigned format;
+        unsigned format, length;
     } parts[PART_COUNT];
     GHashTable *frames; // by instruction; NULL until one is named
 };
@@ -85,6 +85,7 @@ void python_add_piece(PythonNames *names, const struct code_piece *piece, size_t
     GByteArray **bytes = &code->parts[piece->part].bytes;
     *bytes = *bytes ? *bytes : g_byte_array_new();
     code->parts[piece->part].format = piece->format;
+    code->parts[piece->part].length = piece->length;
     // Several threads may send the same code at once.
     if (piece->offset == (*bytes)->len) {
         g_byte_array_append(*bytes, (const uint8_t *)piece->words, length);
@@ -148,10 +149,12 @@ static const struct frame *shared_frame(PythonNames *names, const char *function
 static unsigned line_of(const struct code *code, unsigned instruction)
 {
     const GByteArray *bytes = code->parts[PART_LINES].bytes;
-    return bytes ? python_line_of(&(struct line_table){code->parts[PART_LINES].format,
-                                                       code->first_line, bytes->data, bytes->len},
-                                  instruction)
-                 : 0;
+    unsigned format = code->parts[PART_LINES].format;
+
+    if (!bytes || bytes->len != code->parts[PART_LINES].length || format == LINES_UNREAD)
+        return 0;
+    return python_line_of(&(struct line_table){format, code->first_line, bytes->data, bytes->len},
+                          instruction);
 }
 
 const struct frame *python_name(PythonNames *names, uint64_t key)
