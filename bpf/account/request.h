@@ -92,14 +92,10 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
 static __always_inline bool stack_send(const struct stack_record *record)
 {
     __u64 *slot = sent_slot(record->id);
-    __u64 depth = record->depth;
+    __u64 size = __builtin_offsetof(struct stack_record, frames) + record->depth * sizeof(__u64);
 
-    barrier_var(depth);
-    if (!slot || depth > MAX_FRAMES)
-        return false;
-    if (*slot != record->id &&
-        !ring_send(&collector_ring, record,
-                   __builtin_offsetof(struct stack_record, frames) + depth * 8))
+    if (!slot ||
+        (*slot != record->id && !ring_send(&collector_ring, record, size, sizeof(*record))))
         return false;
     *slot = record->id;
     return true;

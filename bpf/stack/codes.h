@@ -129,7 +129,8 @@ static long send_piece(__u32 index, struct code_reader **reading)
     reader->failed =
         bpf_probe_read_user(piece->words, length,
                             (void *)(reader->sending.address + piece->offset)) ||
-        !ring_send(&code_ring, piece, __builtin_offsetof(struct code_piece, words) + length);
+        !ring_send(&code_ring, piece, __builtin_offsetof(struct code_piece, words) + length,
+                   sizeof(*piece));
     return reader->failed != 0;
 }
 

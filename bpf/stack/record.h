@@ -23,12 +23,13 @@ static __always_inline __u64 *sent_slot(__u64 id)
 }
 
 // The reader is woken only when the ring starts to fill.
-static __always_inline bool ring_send(void *ring, const void *data, __u64 size)
+static __always_inline bool ring_send(void *ring, const void *data, __u64 size, __u64 most)
 {
     bool filling =
         bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) > bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / 8;
-    return !bpf_ringbuf_output(ring, (void *)data, size,
-                               filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
+    barrier_var(size);
+    return size <= most && !bpf_ringbuf_output(ring, (void *)data, size,
+                                               filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
 static __always_inline bool record_add(struct stack_record *record, __u64 frame)
