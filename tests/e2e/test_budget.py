@@ -44,6 +44,25 @@ def wait_for_method(snoop, pid, method):
     return wait_until(check, f"the method {method}")
 
 
+def check_that_it_becomes_exact(snoop, puppet):
+    """An idle process has nothing to estimate, so only one that has run shows its method."""
+    count = 23 if IN_GUEST else 123
+
+    def periods_with(command):
+        start = len(snoop.periods())
+        puppet.do(command)
+        snoop.next_period()
+        return [only(period, pid=puppet.pid) for period in snoop.periods()[start:]]
+
+    def is_exact(calm, size, calls):
+        return sum(calls_of_size(process, size) for process in calm) == calls and all(
+            process["method"] == "exact" and "calls_interval" not in process for process in calm
+        )
+
+    wait_until(lambda: is_exact(periods_with("alloc 1 5000"), 5000, 1), "exact counts")
+    assert is_exact(periods_with(f"alloc {count} 3000"), 3000, count)
+
+
 def test_idle_then_hot_then_idle(world):
     puppet = world.puppet()
     snoop = world.snoop("stacks", "-i", "200ms")
@@ -58,20 +77,8 @@ def test_idle_then_hot_then_idle(world):
         wait_until(lambda: breakpoints(puppet.outer_pid) < armed, "a pause")
 
         puppet.do("stop")
-        wait_until(
-            lambda: (
-                breakpoints(puppet.outer_pid) == armed
-                and all(
-                    only(snoop.next_period(), pid=puppet.pid)["method"] == "exact" for _ in range(8)
-                )
-            )
-        )
-        start = len(snoop.periods())
-        puppet.do("alloc 123 3000")
-        snoop.next_period()
-        calm = [only(period, pid=puppet.pid) for period in snoop.periods()[start:]]
-        assert sum(process["calls"] for process in calm) == 123
-        assert not any("calls_interval" in process for process in calm)
+        check_that_it_becomes_exact(snoop, puppet)
+        assert breakpoints(puppet.outer_pid) == armed
 
 
 @pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
@@ -196,10 +203,7 @@ def test_two_instances_on_one_target(host, second_options):
             assert share_of_small_blocks(snoop) == pytest.approx(0.75, abs=0.1)
         os.kill(first.pid, signal.SIGKILL)
         puppet.do("stop")
-        wait_until(lambda: all(only(second.next_period())["method"] == "exact" for _ in range(8)))
-        puppet.do("alloc 123 3000")
-        second.next_period()
-        assert sum(calls_of_size(only(period), 3000) for period in second.periods()) == 123
+        check_that_it_becomes_exact(second, puppet)
 
 
 # On Linux 6.1, links for each process come too slowly for such short ones.

@@ -195,7 +195,28 @@ static void a_gap_lies_within_its_bounds(void **state)
     }
 }
 
-UNIT_MAIN(cmocka_unit_test(estimates_are_unbiased_within_the_budget),
+static void a_stalled_hit_does_not_outweigh_other_windows(void **state)
+{
+    struct simulation simulation = {0};
+    Estimator *estimator = estimator_new();
+    const double period = 25 * MILLISECOND, traps = 200,
+                 length = traps * (HIT_NS + RESTART_NS + 1000);
+
+    for (uint32_t window = 1; window <= 20; window++) {
+        bool stalls = window == 7;
+        double took = stalls ? period / 2 : length, calls = stalls ? 1 : traps;
+        add(estimator, window, 0, COUNT_CPU, 0, 0, took);
+        add(estimator, window, 0, COUNT_COST, 0, calls, stalls ? took : traps * HIT_NS);
+        add(estimator, window, 0, COUNT_SIZE, stalls, calls, 0);
+        add(estimator, window, 0, COUNT_PERIOD, (uint64_t)took, period, period);
+    }
+    estimator_settle(estimator, TRAP_NS, book, &simulation);
+    estimator_free(estimator);
+    assert_true(simulation.calls[1].value < 0.01 * simulation.calls[0].value);
+}
+
+UNIT_MAIN(cmocka_unit_test(a_stalled_hit_does_not_outweigh_other_windows),
+          cmocka_unit_test(estimates_are_unbiased_within_the_budget),
           cmocka_unit_test(bursts_are_scaled_by_sleeps),
           cmocka_unit_test(time_that_no_window_saw_is_told),
           cmocka_unit_test(a_quiet_process_becomes_calm),

@@ -157,6 +157,7 @@ static double dilation_by_sleeps(const struct batch *batch, double trap_ns)
 
 static double weigh_by_cpu(struct lane *lane, const struct window *window, double trap_ns)
 {
+    lane->seen = seen_without_stalls(lane->seen, trap_ns);
     double progress = lane->seen.cpu_ns * window->stands_for;
 
     if (lane->seen.traps) {

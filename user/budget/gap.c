@@ -17,6 +17,7 @@
 #define EVICTION_DOUBT 0.08 // it is far worse when our own thread has just had the same CPU
 #define RESTART_DOUBT 0.04
 #define HIDDEN_SLOWDOWN 0.1
+#define DEAREST_HIT 12 // with a very deep stack
 #define SHORTEST_GAP_NS 2.5
 // A program that keeps time by the clock loses no calls to the traps, if they take less than this.
 #define CATCHES_UP_BELOW 0.35
@@ -31,12 +32,20 @@ static double before_slowdown(double seen, double slowdown, double most)
     return (sqrt(b * b + 4 * knee * seen) - b) / 2;
 }
 
+struct seen seen_without_stalls(struct seen seen, double trap_ns)
+{
+    double stalled = fmax(seen.cost_ns - seen.traps * DEAREST_HIT * trap_ns, 0);
+    seen.cpu_ns = fmax(seen.cpu_ns - stalled, seen.cost_ns - stalled);
+    seen.cost_ns -= stalled;
+    return seen;
+}
+
 struct gap gap_without_probes(struct seen seen, double trap_ns)
 {
     double between = fmax(seen.cpu_ns - seen.cost_ns, 0) / seen.traps;
     double variety = fmin(1, 2 * seen.varied_traps / seen.traps);
     double program = fmax(seen.cost_ns / seen.traps - trap_ns, 0);
-    double restarted = between - RESTART * trap_ns - EVICTION * program;
+    double restarted = fmax(between - RESTART * trap_ns - EVICTION * program, -RESTART * trap_ns);
     double resolved = (restarted + hypot(restarted, 2 * RESOLUTION * trap_ns)) / 2;
     double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety,
                                     VARIED_MOST * trap_ns * variety);

@@ -14,5 +14,8 @@ struct gap {
     double likely, shortest, longest;
 };
 
+// A hypervisor can stop a CPU in the middle of a hit, and the window then saw next to nothing.
+struct seen seen_without_stalls(struct seen seen, double trap_ns);
+
 // `trap_ns` is what one trap costs on this machine, which sets the scale of the disturbance.
 struct gap gap_without_probes(struct seen seen, double trap_ns);
