@@ -54,6 +54,7 @@ struct process_state {
     __s64 alert_below_ns;
     __u64 refilled_ns;
     __u64 spent_ns;
+    __u64 sampler_ns, sampler_traps; // which the bucket does not pay for: the sampler thins out
     __u64 cpu_ns;
     __u64 sleeps;    // since the last period
     __u64 opened_ns; // the last window
@@ -70,8 +71,9 @@ enum event_type {
     EVENT_EXIT,
     EVENT_REPLACED, // by an exec
     EVENT_CODE_CHANGED,
-    EVENT_WOKEN,    // a dormant process has run
-    EVENT_OUTSIDER, // a process that is not watched has a new name
+    EVENT_WOKEN,        // a dormant process has run
+    EVENT_OUTSIDER,     // a process that is not watched has a new name
+    EVENT_SAMPLER_SLOT, // `parent` is the slot
 };
 
 struct process_event {

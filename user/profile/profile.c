@@ -49,6 +49,7 @@ static void free_row(void *data)
     struct row *row = data;
     if (row->backtrace)
         g_atomic_rc_box_release(row->backtrace);
+    g_free(row->holding);
     g_free(row);
 }
 
@@ -98,6 +99,7 @@ void process_free(struct process *process)
     g_hash_table_unref(process->sizes);
     g_hash_table_unref(process->stacks);
     g_array_unref(process->notices);
+    g_free(process->heap);
     g_free(process);
 }
 

@@ -3,6 +3,7 @@
 
 #include "include/losses.h"
 #include "profile/amount.h"
+#include "profile/holding.h"
 #include "profile/layer.h"
 
 #include <glib.h>
@@ -42,6 +43,7 @@ struct row {
     struct backtrace *backtrace;
     unsigned charged; // the frame that it counts for: the innermost that is included, or else 0
     struct tally tally;
+    struct holding *holding; // NULL where its blocks were not followed
 };
 
 struct notice {
@@ -58,6 +60,7 @@ struct about {
     const char *container; // or NULL
     const char *runtime;   // or NULL
     uint32_t layers;       // the LAYER_BITs of its allocators
+    bool has_sampler;
     bool ended;
     int64_t rss;                      // -1 if it is not known
     double rss_growth;                // bytes a minute, or NAN
@@ -73,6 +76,7 @@ struct process {
     double cost_ns;
     struct tally total;
     struct tally left_out; // by a filter on stacks, and so not in the total
+    struct heap *heap;     // NULL where its blocks were not followed
     struct amount oversize_calls;
     struct amount lost[LOSS_COUNT];
     GHashTable *sizes, *stacks; // sets of struct row
@@ -89,8 +93,10 @@ enum group {
 struct measures {
     bool by_class;
     bool stacks;
-    bool native;   // an interpreter's own C frames, and wrappers, are kept
-    bool filtered; // totals are of the stacks that a filter keeps, and there are no sizes
+    bool live; // blocks are followed by any means, and not only where a sampler makes it free
+    int64_t older_ns; // younger blocks are left out of the live figures
+    bool native;      // an interpreter's own C frames, and wrappers, are kept
+    bool filtered;    // totals are of the stacks that a filter keeps, and there are no sizes
 };
 
 typedef struct profile {

@@ -145,6 +145,8 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
                 watched->blind_since = (int64_t)event->time_ns;
         }
         break;
+    case EVENT_SAMPLER_SLOT:
+        break;
     case EVENT_WOKEN:
         if (watched) {
             watched->liveliness = ACTIVE;

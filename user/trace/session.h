@@ -4,7 +4,14 @@
 #include "profile/profile.h"
 #include "trace/target.h"
 
+enum injection {
+    INJECT_IF_LAUNCHED, // but under --exact only for live blocks: a stack costs a trap either way
+    INJECT_ALWAYS,
+    INJECT_NEVER,
+};
+
 struct session_options {
+    enum injection injection;
     struct target target;
     struct measures measures;
     double budget_pct; // 0 counts every call, whatever it costs

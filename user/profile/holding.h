@@ -1,0 +1,31 @@
+// What is alive at the end of a period. These are levels, and cover all the time that a process
+// has been watched.
+#pragma once
+
+#include "profile/amount.h"
+
+#include <stdint.h>
+
+#define HOLDING_STEPS 16 // equal parts of that time
+#define LIFETIME_ROWS 48 // row N holds those from 2^N ns up to twice that
+
+// Of a stack, a range of sizes, or a whole process.
+struct holding {
+    struct amount blocks, bytes;
+    // Not of sizes
+    struct amount peak_bytes;      // at the moment when the process's heap was largest
+    struct amount temporary_calls; // whose block its thread freed before it allocated another
+    struct amount allocated_bytes; // in all that time
+    float born[HOLDING_STEPS];     // the live bytes, by the step in which they were allocated
+    float history[HOLDING_STEPS];  // the bytes that were live at the end of each step
+};
+
+struct heap {
+    struct holding total;
+    double seconds;
+    bool has_history; // a short watch has none, and only the blocks' ages can tell of growth
+    struct amount lifetimes[LIFETIME_ROWS]; // of the blocks that have been freed
+    float anonymous_rss[HOLDING_STEPS];     // like `history`
+    int64_t file_rss;                       // at the last step
+    int64_t memory_room;                    // below its cgroup's limit, or -1
+};
