@@ -14,11 +14,17 @@ enum count_kind {
     COUNT_STACK,    // `what` is the stack's id
     COUNT_TOTAL,    // never in the kernel's tables: the sum of the sizes
     COUNT_OVERSIZE, // requests that cannot succeed
+    COUNT_LIFETIME, // `calls`, in CALL_UNITS, were freed after about 2^`what` ns; `bytes` is their
+                    // spread
     COUNT_COST,     // `calls` traps took `bytes` ns; `what` is 1 for those in varied code
     COUNT_CPU,      // in a window, a thread ran for `bytes` ns and went to sleep `calls` times
     COUNT_PERIOD, // closes a window of `what` ns; since the last, `calls` ns have passed, in which
                   // the process ran its own code for `bytes` ns and slept `lane` times
 };
+
+// With a layer, for what samples stand for. Calls are in CALL_UNITS.
+#define COUNT_WEIGHTED 0x100
+#define COUNT_SPREAD 0x200 // the variances of the same, less SPREAD_SHIFT bits
 
 struct count_key {
     __u64 what;

@@ -2,6 +2,7 @@
 // Watched processes: their state in the kernel, what BPF tells of them, and how they are steered.
 #pragma once
 
+#include "live.h"
 #include "losses.h"
 #include "python.h"
 
@@ -62,6 +63,7 @@ struct process_state {
     __u64 reported_ns; // of cpu_ns - spent_ns, the part that periods have covered
     __u64 dropped[DROP_LIMIT];
     struct python python;
+    struct process_heap heap;
 };
 
 enum event_type {
@@ -82,6 +84,7 @@ struct process_event {
     __u32 type;
     __u32 parent; // the id of the process that was forked or replaced
     __u64 dropped[DROP_LIMIT];
+    struct process_heap heap;
 };
 
 // A process has run out of credit.
@@ -105,6 +108,7 @@ enum command_type {
     COMMAND_SET_PYTHON,
     COMMAND_SET_LINKS,
     COMMAND_SET_DORMANT,
+    COMMAND_DOUBT,     // frees may be missed from now on
     COMMAND_ALLOW,     // alert once `argument` more nanoseconds are spent
     COMMAND_RESCANNED, // further changes to the code are to be reported
 };
@@ -130,11 +134,14 @@ struct settings {
     __u32 own_pid;
     __u32 cpus;
     __u32 budget_ppm; // 0: no budget
+    __u32 most_blocks;
     __u8 watch_all;
     __u8 report_outsiders;
     __u8 wants_stacks;
     __u8 keeps_interpreter; // its own C frames
-    __u8 padding[4];
+    __u8 follows_blocks;    // those that samplers tell of
+    __u8 follows_returns;   // and all others, with return probes
+    __u8 padding[6];
 };
 
 // What a trap costs outside our program, as measured on this machine.

@@ -43,22 +43,44 @@ enum site_flag {
     SITE_STEPPED = 1 << 5,          // the kernel cannot emulate the instruction
     SITE_JUMPS_TO_PLAIN = 1 << 6,   // has a tail call to a site without SITE_ALIGNS
     SITE_JUMPS_TO_ALIGNED = 1 << 7, // has one to a site with it
-    // In the mmap layer, `size`, `count` and `subject` are mmap's length, protection and flags, or:
+    // In the mmap layer, `size`, `count` and `subject` are mmap's length, protection and flags,
+    // and `extra` its address, or:
     SITE_MREMAP = 1 << 8,      // the new size, the old size and the old address
     SITE_BRK = 1 << 9,         // the new end of the heap
-    SITE_FREES_CODE = 1 << 10, // no allocation: Python is about to free a code object
+    SITE_MUNMAP = 1 << 10,     // the length, nothing, and the address
+    SITE_FREES_CODE = 1 << 11, // no allocation: Python is about to free a code object
+    // For live blocks
+    SITE_FREES = 1 << 12,          // `subject`
+    SITE_FOLLOWED = 1 << 13,       // it has a return probe too
+    SITE_RETURNS_STATUS = 1 << 14, // and stores the block where `extra` points
+    SITE_IN_PLACE = 1 << 15,       // resizes a block and returns its size
+    SITE_UNFOLLOWED = 1 << 16,     // a return probe would not be safe
+    SITE_OUR_SAMPLER = 1 << 17,
 };
+
+// Those of include/sampler.h. Their arguments are `subject`, `size`, `count` and `extra`.
+enum usdt_probe {
+    PROBE_NONE,
+    PROBE_ALLOC,
+    PROBE_FREE,
+    PROBE_UNFREE,
+    PROBE_MISSED,
+    PROBE_CLAIM,
+};
+
+#define COOKIE_RETURN (1ULL << 32)
 
 struct site {
     struct operand size;
     struct operand count;
     struct operand subject;
+    struct operand extra;
     struct unwind_rule rule;
     struct file_place place;
     __u32 layer;
     __u32 flags;
     __u32 activity; // changes with each hit in a process that is being sampled
-    __u32 padding;
+    __u32 probe;    // enum usdt_probe
 };
 
 _Static_assert(sizeof(struct site) % 8 == 0, "so that a mapped array of them has no gaps");

@@ -24,6 +24,7 @@ enum reg {
 
 #define REG_STACK RSP
 #define REG_FRAME RBP
+#define REG_RESULT RAX
 #define DWARF_RETURN_ADDRESS 16
 #define ZERO_FLAG 0x40
 #define BREAKPOINT_BYTE 0xcc

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bpf/account/nesting.h"
-#include "bpf/account/request.h"
+#include "bpf/account/returns.h"
 
 static __always_inline __u64 saturating_product(__u64 size, __u64 count)
 {
@@ -49,19 +49,28 @@ static __always_inline void allocation_count(const struct visit *visit, const st
         thread->outer.frame = 0; // malloc gets this request, and counts it
         return;
     }
-    if (wants_stack || thread->outer.frame || (site->flags & SITE_FORWARDS)) {
+    bool is_followed = settings.follows_returns && (site->flags & SITE_FOLLOWED), nested = false;
+    if (wants_stack || is_followed || thread->outer.frame || (site->flags & SITE_FORWARDS)) {
         walk_from_registers(visit);
         thread->walk.record.cut = walk_leave_site(&thread->walk, site);
-        bool nested = is_nested(site, &hit, thread);
+        nested = is_nested(site, &hit, thread);
         thread->outer.frame = 0;
         if (site->flags & SITE_FORWARDS)
             outer_call_start(site, &hit, thread);
-        if (nested)
-            return;
     }
-    bool only_frees = !hit.size && old_block(site, &hit);
-    if (only_frees)
+    // Under a call that cannot be followed, such as pymalloc's realloc, the inner one has the
+    // block.
+    is_followed = is_followed && call_start(thread, site, nested) && probes_follow(visit->state);
+    if (nested && !is_followed)
         return;
+    __u64 old = old_block(site, &hit);
+    if (!hit.size && old) { // it only frees
+        if (is_followed && !(site->flags & SITE_IN_PLACE))
+            block_free(visit->state, thread, old);
+        return;
+    }
+    if (is_followed && old)
+        call_take_old(visit->state, thread, old);
     if (hit.size < IMPOSSIBLE_SIZE && !size_is_wanted(hit.size))
         return;
     if (wants_stack) {
@@ -69,5 +78,12 @@ static __always_inline void allocation_count(const struct visit *visit, const st
             walk_from_registers(visit);
         walk_finish(&thread->walk, visit->state);
     }
-    request_count(visit, site->layer, hit.size, wants_stack);
+    if (!nested)
+        request_count(visit, site->layer, hit.size, wants_stack);
+    if (is_followed) {
+        block_expect(thread, site->layer, hit.size, hit.size, wants_stack);
+        thread->call.expects = operand_read(&site->extra, &thread->registers, &thread->call.place);
+    } else if (probes_follow(visit->state) && (site->flags & SITE_UNFOLLOWED)) {
+        process_drop(visit->state, LOSS_LIVE_UNFOLLOWED);
+    }
 }

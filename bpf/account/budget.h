@@ -158,6 +158,10 @@ static __always_inline void budget_set_mode(struct process_state *state, enum pr
     enum process_mode old = state->mode;
     struct settling settling = {state, bpf_ktime_get_ns()};
 
+    if (mode != MODE_OFF && (mode != MODE_EXACT || old != MODE_EXACT))
+        state->heap.doubts |= old == MODE_OFF ? DOUBT_ALL : DOUBT_PROBES;
+    if (old == MODE_OFF)
+        atomic_add(&state->code_epoch, 1);
     if (!settings.budget_ppm) {
         state->mode = mode;
         return;
@@ -173,7 +177,7 @@ static __always_inline void budget_set_mode(struct process_state *state, enum pr
         state->image = mix(state->image, 1);
         state->image_ns = settling.now;
     }
-    if (old != MODE_EXACT && old != MODE_WINDOW)
+    if (old == MODE_PAUSED)
         atomic_add(&state->code_epoch, 1);
     barrier();
     state->mode = mode;

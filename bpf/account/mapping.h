@@ -34,21 +34,59 @@ static __always_inline __u64 mapping_growth(const struct site *site,
     return (third & MAP_ANONYMOUS) && (__u32)second != PROT_NONE ? size : 0;
 }
 
+// Drops what the call unmaps or maps over. A mapping that grows comes back whole at the return.
+static __always_inline void mapping_release(const struct visit *visit, const struct site *site)
+{
+    const struct registers *registers = &visit->thread->registers;
+    __u64 size, second, third, address;
+
+    if (!operand_read(&site->size, registers, &size) ||
+        !operand_read(&site->count, registers, &second) ||
+        !operand_read(&site->subject, registers, &third) ||
+        !operand_read(&site->extra, registers, &address))
+        return;
+    if (site->flags & SITE_MREMAP) {
+        __u64 kept = size > second ? 0 : (size + PAGE_SIZE - 1) & -PAGE_SIZE;
+        address = third + kept;
+        size = second > kept ? second - kept : 0;
+    } else if (site->flags & SITE_MUNMAP) {
+        address = third;
+    } else if ((site->flags & SITE_BRK) || !(third & MAP_FIXED)) {
+        return;
+    }
+    mapping_tell(visit->state, address, size, 0, false);
+}
+
 static __always_inline void mapping_count(const struct visit *visit, const struct site *site)
 {
     struct walk *walk = &visit->thread->walk;
-    __u64 size = mapping_growth(site, &visit->thread->registers);
+    struct thread *thread = visit->thread;
+    bool follows = probes_follow(visit->state);
 
+    if (follows)
+        mapping_release(visit, site);
+    __u64 size = site->flags & SITE_MUNMAP ? 0 : mapping_growth(site, &thread->registers);
     if (!size || !size_is_wanted(size))
         return;
     walk_from_registers(visit);
     walk->record.cut = walk_leave_site(walk, site);
+    __u64 frame = walk->native.sp, caller = walk->native.pc;
     walk_finish(walk, visit->state);
     // An allocator's memory is counted as the blocks that it hands out.
     if (walk->seen_flags & RULE_ALLOCATOR)
         return;
-    if (walk->record.cut == LOSS_STACK_MAPS_BUSY || walk->record.cut == LOSS_STACK_FILE_PENDING)
+    if (walk->record.cut == LOSS_STACK_MAPS_BUSY || walk->record.cut == LOSS_STACK_FILE_PENDING) {
         process_drop(visit->state, LOSS_MAPPING_UNPLACED);
-    else
-        request_count(visit, LAYER_MMAP, size, visit->state->wants_stacks);
+        return;
+    }
+    bool wants_stack = visit->state->wants_stacks;
+    request_count(visit, LAYER_MMAP, size, wants_stack);
+    if (follows && (site->flags & SITE_FOLLOWED) &&
+        operand_read(&site->size, &thread->registers, &size)) {
+        walk->native.sp = frame;
+        walk->native.pc = caller;
+        call_start(thread, site, false);
+        block_expect(thread, LAYER_MMAP, size, size, wants_stack);
+        thread->call.expects = true;
+    }
 }

@@ -102,6 +102,7 @@ static __always_inline void process_announce(const struct process_state *state,
     event->identity = state->identity;
     event->parent = parent;
     __builtin_memcpy(event->dropped, state->dropped, sizeof(event->dropped));
+    event->heap = state->heap;
     bpf_ringbuf_submit(event, 0);
 }
 

@@ -61,8 +61,8 @@ static __always_inline bool is_in_varied_code(struct thread *thread)
     return is_new;
 }
 
-// `trap_ns` is what the way here and back takes.
-static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
+// `trap_ns` is what the way here and back takes. Our sampler is thinned, and never paused.
+static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, bool is_our_sampler)
 {
     struct counter counter;
 
@@ -83,6 +83,11 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns)
     if (!settings.budget_ppm)
         return;
 
+    if (is_our_sampler) {
+        atomic_add(&visit->state->sampler_ns, cost);
+        atomic_add(&visit->state->sampler_traps, 1);
+        return;
+    }
     // A thread that was running before we came has not been seen by the scheduler's probe.
     if (slot && slot->process != visit->state->identity.id)
         running_start(slot, visit->state, bpf_get_current_pid_tgid(), visit->started_ns);
@@ -115,6 +120,23 @@ static __always_inline __u32 log2_floor(__u64 value)
     return bit;
 }
 
+static __always_inline __u64 key_of_size(__u64 size)
+{
+    return size <= EXACT_SIZE_LIMIT ? size : size_key(size, log2_floor(size - 1));
+}
+
+// How many calls a sample stands for, in CALL_UNITS.
+static __always_inline __u64 calls_of(__u64 size, __u64 weight)
+{
+    return weight == size || !size ? CALL_UNITS : (weight * CALL_UNITS + size / 2) / size;
+}
+
+// The variance that a sample adds to a sum, less SPREAD_SHIFT bits.
+static __always_inline __u64 spread_of(__u64 own, __u64 weight)
+{
+    return (weight * (weight - own) >> SPREAD_SHIFT) + 1;
+}
+
 static __always_inline bool size_is_wanted(__u64 size)
 {
     return size >= settings.min_size && size <= settings.max_size;
@@ -132,10 +154,8 @@ static __always_inline void request_count(const struct visit *visit, __u32 layer
         return;
     if (!possible)
         counter_select(&counter, COUNT_OVERSIZE, layer, 0);
-    else if (size <= EXACT_SIZE_LIMIT)
-        counter_select(&counter, COUNT_SIZE, layer, size);
     else
-        counter_select(&counter, COUNT_SIZE, layer, size_key(size, log2_floor(size - 1)));
+        counter_select(&counter, COUNT_SIZE, layer, key_of_size(size));
 
     if (!counter_add(&counter, 1, possible ? size : 0)) {
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);

@@ -17,10 +17,22 @@ struct outer_call {
     __u16 jumps; // the tail calls that its code has and its arguments allow
 };
 
+// One whose return probe is awaited. Its frame is the walk's `hijacked_frame`.
+struct followed_call {
+    __u64 place; // where it puts its block, or the block that it resizes in place
+    __u64 old_address;
+    struct block old;
+    __u32 flags;
+    __u32 expects; // the block that is in `born`
+};
+
 struct thread {
     __u64 hits;
     __u64 last_place;
     struct outer_call outer;
+    struct followed_call call;
+    struct block born, freed;
+    __u64 freed_address, last_block;
     struct registers registers;
     struct walk walk;
 };

@@ -80,6 +80,9 @@ int steer(struct command *command)
     case COMMAND_SET_DORMANT:
         state->is_dormant = true;
         break;
+    case COMMAND_DOUBT:
+        state->heap.doubts |= command->argument;
+        break;
     case COMMAND_ALLOW:
         state->alert_below_ns = state->credit_ns - command->argument;
         barrier();

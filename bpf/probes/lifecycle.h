@@ -48,6 +48,7 @@ int BPF_PROG(on_fork, struct task_struct *parent_task, struct task_struct *child
     if (parent) {
         child->python = parent->python;
         child->python.sees_deallocs = false; // it may be born paused
+        child->heap.doubts = settings.watch_all && parent->mode != MODE_EXACT ? DOUBT_PROBES : 0;
     }
     child->identity.borrows_memory =
         BPF_CORE_READ(child_task, mm) == BPF_CORE_READ(parent_task, mm);

@@ -13,6 +13,7 @@
 struct native_walk {
     __u64 pc, sp, fp;
     __u64 fp_place; // where the frame pointer is saved, if it has not been read from there yet
+    __u64 hijacked_frame, hijacked_pc; // a return probe of ours has replaced this return address
     struct located at;
     __u64 stretch_start;
     __u64 stretch_bytes;
@@ -86,7 +87,9 @@ static __always_inline enum loss native_leave_frame(struct native_walk *walk)
     if (!native_read(walk, cfa - 8, &return_address))
         return LOSS_STACK_UNREADABLE;
     walk->sp = cfa;
-    walk->pc = return_address - 1;
+    // The kernel's trampoline starts a page.
+    walk->pc = cfa == walk->hijacked_frame && return_address % PAGE_SIZE == 0 ? walk->hijacked_pc
+                                                                              : return_address - 1;
     return LOSS_NONE;
 }
 

@@ -16,7 +16,7 @@ struct walk {
     __u32 folded_flags; // frames with any of these are left out
     __u32 native_frames;
     __u32 fruitless_cuts;
-    __u32 padding;
+    __u32 hidden_file; // whose frames are left out, or 0
     struct {
         __u64 pc, sp, fp, fp_place;
     } first;
@@ -52,7 +52,7 @@ static long walk_step(__u32 step, struct walker *walker)
         else if (walk->python.thread && !walk->python.frame)
             return 1;
     }
-    if (!(flags & walk->folded_flags) &&
+    if (!(flags & walk->folded_flags) && FRAME_FILE(native->at.frame) != walk->hidden_file &&
         (walk->native_frames++ >= MAX_NATIVE_FRAMES || !record_add(record, native->at.frame))) {
         record->cut = LOSS_STACK_TOO_DEEP;
         return 1;
@@ -68,6 +68,7 @@ static __always_inline void walk_start(struct walk *walk, const struct process_s
 {
     walk->image = state->image;
     walk->process = state->identity.id;
+    walk->hidden_file = 0;
     walk->record.cut = LOSS_NONE;
     native_start(&walk->native, registers->pc, registers->value[REG_STACK],
                  registers->value[REG_FRAME]);

@@ -14,7 +14,7 @@ int main(int argc, char **argv)
     bool multi = features_have_multi_links();
     uint64_t offset = strtoull(argv[3], NULL, 10), cookie = 0;
     struct uprobe_request request = {open(argv[2], O_RDONLY), &offset, &cookie, 1,
-                                     (int)strtol(argv[1], NULL, 10)};
+                                     .pid = (int)strtol(argv[1], NULL, 10)};
 
     if (!uprobes_attach(uprobes_open(features_empty_program(multi), multi), &request, NULL))
         return 1;

@@ -29,7 +29,7 @@ static void check_entry(const char *name, enum reg size, int cfa_offset)
     g_autoptr(GHashTable) functions =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
     g_autofree char *label = g_strconcat(name, "_site", NULL);
-    struct planner planner = {image, cfi, decoder, NULL, functions, 0, 0};
+    struct planner planner = {image, cfi, decoder, NULL, functions, false, 0, 0};
     struct site site;
 
     uint64_t address = entry_site(&planner, image_find(image, name)->address,
@@ -59,7 +59,7 @@ static unsigned read_everything(const char *bytes, size_t length)
         return 0;
 
     g_autoptr(Cfi) cfi = cfi_open(image);
-    struct plan *plan = plan_file(image, cfi);
+    struct plan *plan = plan_file(image, cfi, true);
     g_autoptr(GArray) rows = unwind_table_build(image, cfi, plan->evaluators);
     unsigned sites = plan->sites->len;
     array_each(struct planned_site, planned, plan->sites)

@@ -65,10 +65,11 @@ static bool has_helpers(void)
 bool features_have_multi_links(void)
 {
     auto_fd program = features_empty_program(true);
-    const uint64_t offset = 0;
+    struct uprobe_request all = {.offsets = &(uint64_t){0}, .count = 1}, none = all;
 
-    return program >= 0 && uprobe_multi_create(program, "/", &offset, NULL, 1, 0) == -EBADF &&
-           uprobe_multi_create(program, "/", &offset, NULL, 1, -1) == -EINVAL;
+    none.pid = -1;
+    return program >= 0 && uprobe_multi_create(program, "/", &all) == -EBADF &&
+           uprobe_multi_create(program, "/", &none) == -EINVAL;
 }
 
 bool features_can_write_code(void)
@@ -101,6 +102,9 @@ const struct feature features[] = {
     {"pausing", false, features_can_write_code,
      "a process that goes over budget is dropped, not sampled; boot with "
      "proc_mem.force_override=always, or use --exact"},
+    {"return_probes", false, features_returns_are_safe,
+     "a return probe would kill a process under seccomp, so `leaks` needs --inject; Linux 6.12.14 "
+     "and 6.14 have the fix"},
     {0},
 };
 

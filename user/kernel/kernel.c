@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define STACK_RING_BYTES (8 << 20)
+#define MAPPING_RING_BYTES (4 << 20)
 #define SITES_SIZE (MAX_SITES * sizeof(struct site))
 
 static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)
@@ -32,6 +33,12 @@ static bool load(Kernel *kernel, const struct settings *settings, bool multi, GE
     bpf_map__set_max_entries(bpf->maps.count_writers, settings->cpus);
     bpf_map__set_max_entries(bpf->maps.running, settings->cpus);
     bpf_map__set_max_entries(bpf->maps.collector_ring, STACK_RING_BYTES);
+    if (settings->follows_blocks) {
+        bpf_map__set_max_entries(bpf->maps.blocks, settings->most_blocks);
+        bpf_map__set_max_entries(bpf->maps.holders, MIN(settings->most_blocks / 4, MAX_HOLDERS));
+    }
+    if (settings->follows_returns)
+        bpf_map__set_max_entries(bpf->maps.mapping_ring, MAPPING_RING_BYTES);
     bpf_program__set_autoload(bpf->progs.on_switch, settings->budget_ppm);
     if (multi)
         bpf_program__set_expected_attach_type(bpf->progs.on_allocation, UPROBE_MULTI);
@@ -98,6 +105,11 @@ void kernel_free(Kernel *kernel)
     g_free(kernel);
 }
 
+const struct settings *kernel_settings(const Kernel *kernel)
+{
+    return (const struct settings *)&kernel->bpf->rodata->settings;
+}
+
 Uprobes *kernel_uprobes(const Kernel *kernel)
 {
     return kernel->uprobes;
@@ -115,6 +127,7 @@ static int ring_fd(const Kernel *kernel, enum ring ring)
         [RING_ALERTS] = kernel->bpf->maps.alert_ring,
         [RING_STACKS] = kernel->bpf->maps.collector_ring,
         [RING_CODES] = kernel->bpf->maps.code_ring,
+        [RING_MAPPINGS] = kernel->bpf->maps.mapping_ring,
     };
     return bpf_map__fd(maps[ring]);
 }
@@ -138,6 +151,11 @@ void kernel_add_ring(Kernel *kernel, struct ring_buffer *buffer, enum ring ring,
 void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs)
 {
     kernel->bpf->bss->trap_costs = costs;
+}
+
+struct trap_costs kernel_trap_costs(const Kernel *kernel)
+{
+    return kernel->bpf->bss->trap_costs;
 }
 
 uint64_t kernel_losses(const Kernel *kernel, enum loss loss)

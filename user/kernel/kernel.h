@@ -15,6 +15,7 @@ enum ring {
     RING_ALERTS,    // struct budget_alert
     RING_STACKS,    // struct stack_record, or nothing: "empty the counts"
     RING_CODES,     // struct code_piece
+    RING_MAPPINGS,  // struct mapping_event
 };
 
 // kernel.c
@@ -23,6 +24,7 @@ enum ring {
 Kernel *kernel_open(struct settings settings, GError **error);
 void kernel_free(Kernel *kernel);
 
+const struct settings *kernel_settings(const Kernel *kernel);
 Uprobes *kernel_uprobes(const Kernel *kernel);
 const struct process_identity *kernel_self(const Kernel *kernel);
 // Free with ring_buffer__free().
@@ -32,6 +34,7 @@ struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_samp
 void kernel_add_ring(Kernel *kernel, struct ring_buffer *buffer, enum ring ring,
                      ring_buffer_sample_fn handle, void *context);
 void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs);
+struct trap_costs kernel_trap_costs(const Kernel *kernel);
 // Across the run.
 uint64_t kernel_losses(const Kernel *kernel, enum loss loss);
 
@@ -62,6 +65,16 @@ bool kernel_put_file(Kernel *kernel, uint64_t inode, struct file_record *record,
                      const GArray *inner_calls, const GArray *rows);
 void kernel_remove_file(Kernel *kernel, uint64_t inode, const struct file_record *record,
                         const GArray *inner_calls);
+
+// live.c
+
+// Is given each entry, and says whether to keep it.
+typedef bool (*kernel_visitor)(const void *key, const void *value, void *context);
+
+// struct block_key and struct block
+void kernel_sweep_blocks(Kernel *kernel, kernel_visitor keeps, void *context);
+// struct holder_key and struct holder
+void kernel_sweep_holders(Kernel *kernel, kernel_visitor keeps, void *context);
 
 // counts.c: for one thread at a time
 

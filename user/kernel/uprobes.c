@@ -4,6 +4,7 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <link.h>
 #include <linux/perf_event.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
@@ -27,32 +28,63 @@ struct uprobes {
     unsigned closing;
 };
 
-int uprobe_multi_create(int program, const char *path, const uint64_t *offsets,
-                        const uint64_t *cookies, unsigned count, int pid)
+int uprobe_multi_create(int program, const char *path, const struct uprobe_request *request)
 {
     struct {
         uint32_t program, target, attach_type, flags;
-        const void *path, *offsets, *reference_counters, *cookies;
-        uint32_t count, uprobe_flags, pid, padding;
-    } request = {program, 0, UPROBE_MULTI, 0, path, offsets, NULL, cookies, count, 0, pid, 0};
+        const void *path, *offsets, *semaphores, *cookies;
+        uint32_t count, on_return, pid, padding;
+    } attributes = {program,
+                    0,
+                    UPROBE_MULTI,
+                    0,
+                    path,
+                    request->offsets,
+                    request->semaphores,
+                    request->cookies,
+                    request->count,
+                    request->on_return,
+                    request->pid,
+                    0};
 
-    int link = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &request, sizeof(request));
+    int link = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attributes, sizeof(attributes));
     return link < 0 ? -errno : link;
 }
 
-static int perf_link_create(const Uprobes *uprobes, const char *path, uint64_t offset,
-                            uint64_t cookie, int pid)
+static int perf_link_create(const Uprobes *uprobes, const char *path,
+                            const struct uprobe_request *request, unsigned index)
 {
+    int pid = request->pid;
     struct perf_event_attr attributes = {
         .size = sizeof(attributes),
         .type = uprobes->pmu,
+        .config = (request->semaphores ? request->semaphores[index] << 32 : 0) | request->on_return,
         .uprobe_path = (uintptr_t)path,
-        .probe_offset = offset,
+        .probe_offset = request->offsets[index],
     };
     auto_fd event = (int)syscall(SYS_perf_event_open, &attributes, pid ? pid : -1, pid ? -1 : 0, -1,
                                  PERF_FLAG_FD_CLOEXEC);
-    LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = cookie);
+    LIBBPF_OPTS(bpf_link_create_opts, options, .perf_event.bpf_cookie = request->cookies[index]);
     return event < 0 ? -errno : bpf_link_create(uprobes->program, event, BPF_PERF_EVENT, &options);
+}
+
+// heapsnoop itself is the first that is listed.
+static int turn_into_offset(struct dl_phdr_info *object, G_GNUC_UNUSED size_t size, void *data)
+{
+    uint64_t *place = data, address = *place - object->dlpi_addr;
+
+    for (const Elf64_Phdr *part = object->dlpi_phdr; part < object->dlpi_phdr + object->dlpi_phnum;
+         part++)
+        if (part->p_type == PT_LOAD && address - part->p_vaddr < part->p_filesz)
+            *place = address - part->p_vaddr + part->p_offset;
+    return 1;
+}
+
+uint64_t uprobes_own_offset(const void *function)
+{
+    uint64_t place = (uintptr_t)function;
+    dl_iterate_phdr(turn_into_offset, &place);
+    return place;
 }
 
 static bool take_open(Uprobes *uprobes, void *descriptor)
@@ -126,16 +158,19 @@ void uprobes_free(Uprobes *uprobes)
 
 Link *uprobes_attach(Uprobes *uprobes, const struct uprobe_request *request, GError **error)
 {
-    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", request->file);
     Link *link = g_new0(Link, 1);
-
     link->descriptors = g_array_new(false, false, sizeof(int));
-    for (unsigned i = 0; i < (uprobes->multi ? 1 : request->count); i++) {
-        int descriptor = uprobes->multi
-                             ? uprobe_multi_create(uprobes->program, path, request->offsets,
-                                                   request->cookies, request->count, request->pid)
-                             : perf_link_create(uprobes, path, request->offsets[i],
-                                                request->cookies[i], request->pid);
+    return uprobes_extend(uprobes, link, request, error);
+}
+
+Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *request,
+                     GError **error)
+{
+    g_autofree char *path = g_strdup_printf("/proc/self/fd/%d", request->file);
+
+    for (unsigned i = 0; i < (uprobes->multi ? MIN(request->count, 1) : request->count); i++) {
+        int descriptor = uprobes->multi ? uprobe_multi_create(uprobes->program, path, request)
+                                        : perf_link_create(uprobes, path, request, i);
         if (descriptor < 0) {
             uprobes_detach(uprobes, link);
             return (void)fail(error, "%s", g_strerror(-descriptor)), NULL;

@@ -13,7 +13,9 @@ struct uprobe_request {
     const uint64_t *offsets;
     const uint64_t *cookies;
     unsigned count;
-    int pid; // 0 for every process
+    int pid;                    // 0 for every process
+    const uint64_t *semaphores; // their offsets, or 0s; NULL for none
+    bool on_return;
 };
 
 // One multi link, or a perf event for each offset.
@@ -29,10 +31,15 @@ Uprobes *uprobes_open(int program, bool multi);
 void uprobes_free(Uprobes *uprobes);
 
 Link *uprobes_attach(Uprobes *uprobes, const struct uprobe_request *request, GError **error);
+// Adds further probes to a link. If that fails, the link is detached and the result is NULL.
+Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *request,
+                     GError **error);
 void uprobes_detach(Uprobes *uprobes, Link *link);
 // Until all that has been detached is closed.
 void uprobes_wait(Uprobes *uprobes);
 
 // The system call, for which libbpf has no wrapper before 1.3. Gives a descriptor or -errno.
-int uprobe_multi_create(int program, const char *path, const uint64_t *offsets,
-                        const uint64_t *cookies, unsigned count, int pid);
+int uprobe_multi_create(int program, const char *path, const struct uprobe_request *request);
+
+// Where a function of heapsnoop's own lies in its file.
+uint64_t uprobes_own_offset(const void *function);

@@ -41,10 +41,13 @@ static bool describe(const struct flow *flow, struct signature signature, struct
     *site = (struct site){
         .rule = {.kind = RULE_SP, .cfa_offset = 8 - stack.is.constant},
         .flags = (signature.block ? SITE_RESIZES : 0) |
-                 (signature.alignment || signature.page_aligned ? SITE_ALIGNS : 0),
+                 (signature.alignment || signature.page_aligned ? SITE_ALIGNS : 0) |
+                 (signature.is_followed ? SITE_FOLLOWED : 0),
     };
     return stack.known && stack.is.base == REG_STACK && stack.is.index == REG_NONE &&
            !stack.is.loaded && flow_holder(flow, REG_FRAME) == REG_FRAME &&
+           !(signature.is_followed && stack.is.constant) &&
+           find_argument(flow, signature.extra, 0, &site->extra) &&
            find_argument(flow, signature.size, 0, &site->size) &&
            find_argument(flow, signature.count, 1, &site->count) &&
            find_argument(flow, signature.block ? signature.block : signature.alignment,

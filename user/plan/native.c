@@ -11,8 +11,10 @@
 
 enum role {
     ALLOCATES,
-    MAPS_ONLY,      // not probed, but any memory that it maps is the allocator's
-    OVERFLOWS_ONLY, // goes on to realloc, perhaps in another file, unless the size overflows
+    ALLOCATES_UNSEEN, // a return probe would turn its exception into an abort, or no free need come
+    FREES,            // probed only for live blocks
+    MAPS_ONLY,        // not probed, but any memory that it maps is the allocator's
+    OVERFLOWS_ONLY,   // goes on to realloc, perhaps in another file, unless the size overflows
 };
 
 struct function {
@@ -27,24 +29,34 @@ static const struct function c_functions[] = {
     {"realloc", {.block = 1, .size = 2}, ALLOCATES},
     {"memalign", {.alignment = 1, .size = 2}, ALLOCATES},
     {"aligned_alloc", {.alignment = 1, .size = 2}, ALLOCATES},
-    {"posix_memalign", {.alignment = 2, .size = 3}, ALLOCATES},
+    {"posix_memalign", {.extra = 1, .alignment = 2, .size = 3}, ALLOCATES},
     {"valloc", {.size = 1, .page_aligned = true}, ALLOCATES},
     {"pvalloc", {.size = 1, .page_aligned = true}, ALLOCATES},
-    {"free", {0}, MAPS_ONLY},
+    {"free", {.block = 1}, FREES},
+    {"free_sized", {.block = 1}, FREES},
+    {"free_aligned_sized", {.block = 1}, FREES},
     {0},
 };
 
 static const struct function cxx_functions[] = {
-    {"_Znwm", {.size = 1}, ALLOCATES},
-    {"_Znam", {.size = 1}, ALLOCATES},
-    {"_ZnwmRKSt9nothrow_t", {.size = 1}, ALLOCATES},
-    {"_ZnamRKSt9nothrow_t", {.size = 1}, ALLOCATES},
-    {"_ZnwmSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES},
-    {"_ZnamSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES},
-    {"_ZnwmSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES},
-    {"_ZnamSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES},
-    {"_ZdlPv", {0}, MAPS_ONLY},
-    {"_ZdlPvm", {0}, MAPS_ONLY},
+    {"_Znwm", {.size = 1}, ALLOCATES_UNSEEN},
+    {"_Znam", {.size = 1}, ALLOCATES_UNSEEN},
+    {"_ZnwmRKSt9nothrow_t", {.size = 1}, ALLOCATES_UNSEEN},
+    {"_ZnamRKSt9nothrow_t", {.size = 1}, ALLOCATES_UNSEEN},
+    {"_ZnwmSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
+    {"_ZnamSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
+    {"_ZnwmSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
+    {"_ZnamSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
+    {"_ZdlPv", {.block = 1}, FREES},
+    {"_ZdlPvm", {.block = 1}, FREES},
+    {"_ZdaPv", {.block = 1}, FREES},
+    {"_ZdaPvm", {.block = 1}, FREES},
+    {"_ZdlPvRKSt9nothrow_t", {.block = 1}, FREES},
+    {"_ZdaPvRKSt9nothrow_t", {.block = 1}, FREES},
+    {"_ZdlPvSt11align_val_t", {.block = 1}, FREES},
+    {"_ZdaPvSt11align_val_t", {.block = 1}, FREES},
+    {"_ZdlPvmSt11align_val_t", {.block = 1}, FREES},
+    {"_ZdaPvmSt11align_val_t", {.block = 1}, FREES},
     {0},
 };
 
@@ -63,15 +75,16 @@ static const struct function libc_functions[] = {
 static const struct function jemalloc_functions[] = {
     {"mallocx", {.size = 1}, ALLOCATES},
     {"rallocx", {.block = 1, .size = 2}, ALLOCATES},
-    {"xallocx", {.block = 1, .size = 2}, ALLOCATES},
-    {"dallocx", {0}, MAPS_ONLY},
-    {"sdallocx", {0}, MAPS_ONLY},
+    {"xallocx", {.block = 1, .size = 2, .extra = 1}, ALLOCATES},
+    {"dallocx", {.block = 1}, FREES},
+    {"sdallocx", {.block = 1}, FREES},
     {"mallctl", {0}, MAPS_ONLY},
     {0},
 };
 
 static const struct function tcmalloc_functions[] = {
     {"malloc_skip_new_handler", {.size = 1}, ALLOCATES},
+    {"cfree", {.block = 1}, FREES},
     {0},
 };
 
@@ -80,7 +93,7 @@ static const struct function mimalloc_functions[] = {
     {"malloc_small", {.size = 1}, ALLOCATES},
     {"zalloc_small", {.size = 1}, ALLOCATES},
     {"mallocn", {.count = 1, .size = 2}, ALLOCATES},
-    {"new_n", {.count = 1, .size = 2}, ALLOCATES},
+    {"new_n", {.count = 1, .size = 2}, ALLOCATES_UNSEEN},
     {"reallocn", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
     {"reallocarray", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
     {"reallocf", {.block = 1, .size = 2}, ALLOCATES},
@@ -90,10 +103,14 @@ static const struct function mimalloc_functions[] = {
     {"zalloc_aligned", {.size = 1, .alignment = 2}, ALLOCATES},
     {"calloc_aligned", {.count = 1, .size = 2, .alignment = 3}, ALLOCATES},
     {"realloc_aligned", {.block = 1, .size = 2}, ALLOCATES},
-    {"heap_malloc", {.size = 2}, ALLOCATES},
-    {"heap_zalloc", {.size = 2}, ALLOCATES},
-    {"heap_calloc", {.count = 2, .size = 3}, ALLOCATES},
-    {"heap_realloc", {.block = 2, .size = 3}, ALLOCATES},
+    {"free_size", {.block = 1}, FREES},
+    {"free_aligned", {.block = 1}, FREES},
+    {"free_size_aligned", {.block = 1}, FREES},
+    {"cfree", {.block = 1}, FREES},
+    {"heap_malloc", {.size = 2}, ALLOCATES_UNSEEN},
+    {"heap_zalloc", {.size = 2}, ALLOCATES_UNSEEN},
+    {"heap_calloc", {.count = 2, .size = 3}, ALLOCATES_UNSEEN},
+    {"heap_realloc", {.block = 2, .size = 3}, ALLOCATES_UNSEEN},
     {0},
 };
 
@@ -222,12 +239,38 @@ static uint32_t study_nesting(struct planner *planner, const GArray *entries, co
     return is_malloc ? flags : flags | SITE_FORWARDS;
 }
 
+static bool allocates(const struct entry *entry)
+{
+    return entry->function->role == ALLOCATES || entry->function->role == ALLOCATES_UNSEEN;
+}
+
+static void add_site(struct planner *planner, const struct entry *entry, uint32_t nesting)
+{
+    struct signature signature = entry->function->signature;
+    struct site site;
+
+    // An allocator that we do not know may switch stacks in mid-call, which a return probe cannot
+    // survive.
+    signature.is_followed =
+        planner->follows && entry->function->role == ALLOCATES && entry->layer != LAYER_MALLOC;
+    signature.extra = signature.is_followed ? signature.extra : 0;
+    uint64_t address = entry_site(planner, entry->address, signature, &site);
+    if (!allocates(entry))
+        site.flags = SITE_FREES;
+    else if (signature.extra)
+        site.flags |= nesting | (signature.block ? SITE_IN_PLACE : SITE_RETURNS_STATUS);
+    else
+        site.flags |= nesting | (signature.is_followed ? 0 : SITE_UNFOLLOWED);
+    site.layer = entry->layer;
+    planner_add_site(planner, address, entry->name, site);
+}
+
 static void add_sites(struct planner *planner, const GArray *entries)
 {
     g_autoptr(GArray) probed = g_array_new(false, false, sizeof(uint64_t));
 
     array_each(struct entry, entry, entries)
-        if (entry->function->role == ALLOCATES)
+        if (allocates(entry))
             g_array_append_val(probed, entry->address);
     array_each(struct entry, entry, entries) {
         if (entry->function->role == OVERFLOWS_ONLY) {
@@ -235,13 +278,9 @@ static void add_sites(struct planner *planner, const GArray *entries)
             continue;
         }
         uint32_t nesting = study_nesting(planner, entries, probed, entry);
-        if (entry->function->role != ALLOCATES)
-            continue;
-        struct site site;
-        uint64_t address = entry_site(planner, entry->address, entry->function->signature, &site);
-        site.flags |= nesting;
-        site.layer = entry->layer;
-        planner_add_site(planner, address, entry->name, site);
+        if (allocates(entry) ||
+            (entry->function->role == FREES && planner->follows && entry->layer != LAYER_MALLOC))
+            add_site(planner, entry, nesting);
     }
 }
 
@@ -252,8 +291,9 @@ static void add_mapping_sites(struct planner *planner, bool is_libc)
         struct signature signature;
         uint32_t flags;
     } functions[] = {
-        {"mmap", {.size = 2, .count = 3, .block = 4}, 0},
-        {"mremap", {.size = 3, .count = 2, .block = 1}, SITE_MREMAP},
+        {"mmap", {.size = 2, .count = 3, .block = 4, .extra = 1, .is_followed = true}, 0},
+        {"mremap", {.size = 3, .count = 2, .block = 1, .is_followed = true}, SITE_MREMAP},
+        {"munmap", {.size = 2, .block = 1}, SITE_MUNMAP},
         {"brk", {.size = 1}, SITE_BRK},
     };
 
@@ -264,12 +304,15 @@ static void add_mapping_sites(struct planner *planner, bool is_libc)
     for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
         const struct symbol *symbol = image_find(planner->image, functions[i].name);
         struct site site;
-        if (!symbol || !symbol->is_function)
+        struct signature signature = functions[i].signature;
+        if (!symbol || !symbol->is_function ||
+            (functions[i].flags == SITE_MUNMAP && !planner->follows))
             continue;
-        uint64_t address = entry_site(planner, entry_resolve(planner, symbol->address),
-                                      functions[i].signature, &site);
+        signature.is_followed &= planner->follows;
+        uint64_t address =
+            entry_site(planner, entry_resolve(planner, symbol->address), signature, &site);
         site.layer = LAYER_MMAP;
-        site.flags = functions[i].flags;
+        site.flags = (site.flags & SITE_FOLLOWED) | functions[i].flags;
         planner_add_site(planner, address, functions[i].name, site);
     }
 }

@@ -38,7 +38,7 @@ const GArray *planner_function(struct planner *planner, uint64_t address)
 void planner_add_site(struct planner *planner, uint64_t address, const char *function,
                       struct site site)
 {
-    struct planned_site planned = {site, g_intern_string(function), 0};
+    struct planned_site planned = {site, g_intern_string(function), 0, 0};
     struct instruction instruction;
     uint64_t offset;
     bool is_code = false;
@@ -56,9 +56,10 @@ void planner_add_site(struct planner *planner, uint64_t address, const char *fun
         if (other->site.place.at == offset)
             return;
     planned.site.place.at = offset;
-    planned.site.flags |= instruction.emulated ? 0 : SITE_STEPPED;
+    planned.site.flags |= instruction.emulated || site.probe ? 0 : SITE_STEPPED;
     g_array_append_val(planner->plan->sites, planned);
-    planner->plan->layers |= LAYER_BIT(site.layer) & ~LAYER_BIT(LAYER_MMAP);
+    if (!site.probe)
+        planner->plan->layers |= LAYER_BIT(site.layer) & ~LAYER_BIT(LAYER_MMAP);
 }
 
 void planner_add_inner_call(struct planner *planner, const struct instruction *call)
@@ -89,12 +90,12 @@ static void note_foreign_heap(Image *image, struct plan *plan)
     }
 }
 
-struct plan *plan_file(Image *image, Cfi *cfi)
+struct plan *plan_file(Image *image, Cfi *cfi, bool follows)
 {
     g_autoptr(Decoder) decoder = decoder_open(image);
     struct plan *plan = g_new0(struct plan, 1);
     g_autoptr(GHashTable) functions = g_hash_table_new_full(NULL, NULL, NULL, free_code);
-    struct planner planner = {image, cfi, decoder, plan, functions, 0, 0};
+    struct planner planner = {image, cfi, decoder, plan, functions, follows, 0, 0};
 
     plan->sites = g_array_new(false, false, sizeof(struct planned_site));
     plan->inner_calls = g_array_new(false, false, sizeof(uint32_t));
@@ -103,6 +104,7 @@ struct plan *plan_file(Image *image, Cfi *cfi)
     plan_pymalloc(&planner);
     plan_python_frames(&planner);
     plan_native_allocator(&planner);
+    plan_usdt(&planner);
     return plan;
 }
 

@@ -9,6 +9,7 @@ struct planned_site {
     struct site site; // but for the file's id
     const char *function;
     uint8_t first_byte;
+    uint32_t semaphore; // its file offset, or 0
 };
 
 struct plan {
@@ -17,6 +18,8 @@ struct plan {
     uint32_t layers;        // LAYER_BITs
     GArray *evaluators;     // struct range: the parts of an interpreter's loop
     uint8_t rule_flags;     // for all of its code
+    bool has_samples;       // USDT probes that tell of blocks
+    bool is_sampler;        // and they are our sampler's
     bool interposes;        // it exports a malloc that takes the C library's place
     const char *runtime;    // such as "py3.11" or "go"; NULL for plain native code
     const char *gap;        // why allocations in this file will be missed, or NULL
@@ -24,6 +27,6 @@ struct plan {
     const char *frames_gap; // why its interpreter's frames cannot be read, or NULL
 };
 
-// The strings in a plan are interned.
-struct plan *plan_file(Image *image, Cfi *cfi);
+// With `follows`, it has what live blocks need too. The strings in a plan are interned.
+struct plan *plan_file(Image *image, Cfi *cfi, bool follows);
 void plan_free(struct plan *plan);

@@ -13,6 +13,7 @@ struct planner {
     Decoder *decoder;
     struct plan *plan;
     GHashTable *functions; // decoded, by their range
+    bool follows;
     // Bounds on the work that a hostile file can cause
     uint64_t decoded_bytes;
     uint64_t followed;
@@ -25,6 +26,8 @@ struct signature {
     uint8_t block;
     uint8_t alignment;
     bool page_aligned;
+    uint8_t extra;    // one more that BPF needs
+    bool is_followed; // by a return probe, which needs the stack as it was at the entry
 };
 
 // plan.c
@@ -50,7 +53,8 @@ GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entri
 // reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
 
-// native.c, pymalloc.c, python.c
+// native.c, pymalloc.c, python.c, usdt.c
 void plan_native_allocator(struct planner *planner);
 void plan_pymalloc(struct planner *planner);
 void plan_python_frames(struct planner *planner);
+void plan_usdt(struct planner *planner);

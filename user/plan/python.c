@@ -24,7 +24,7 @@ static bool accessor_agrees(struct planner *planner, const char *name, enum reg 
         if (!decode(planner->decoder, instruction.next, &instruction))
             return false;
     }
-    struct value result = flow.registers[RAX];
+    struct value result = flow.registers[REG_RESULT];
     return instruction.op != OP_STOP || !result.known || !result.is.loaded ||
            (result.is.base == base && (uint64_t)result.is.constant == expected);
 }

@@ -60,11 +60,21 @@ bool proc_stat_of(int pid, struct proc_stat *stat)
     return rest;
 }
 
-int64_t proc_read_rss(int statm_fd)
+int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files)
 {
     char text[128], *rest;
+
     read_text(statm_fd, text, sizeof(text));
-    return strtoll(text, &rest, 10) ? strtoll(rest, NULL, 10) * getpagesize() : -1;
+    if (!strtoll(text, &rest, 10))
+        return -1;
+    int64_t pages = strtoll(rest, &rest, 10);
+    *of_files = strtoll(rest, NULL, 10) * getpagesize();
+    return pages * getpagesize();
+}
+
+int64_t proc_read_rss(int statm_fd)
+{
+    return proc_read_rss_parts(statm_fd, &(int64_t){0});
 }
 
 bool proc_is_running(int pid)

@@ -16,6 +16,8 @@ struct proc_stat {
 int proc_open(int pid, const char *file);
 // From an open "statm", which is more precise than "stat". -1 if the process has gone.
 int64_t proc_read_rss(int statm_fd);
+// Shared memory counts among the files.
+int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files);
 bool proc_stat_of(int pid, struct proc_stat *stat);
 
 // Whether any of its threads is runnable.

@@ -20,10 +20,13 @@ struct holding {
     float history[HOLDING_STEPS];  // the bytes that were live at the end of each step
 };
 
+void holding_add(struct holding *sum, const struct holding *part);
+
 struct heap {
     struct holding total;
     double seconds;
-    bool has_history; // a short watch has none, and only the blocks' ages can tell of growth
+    bool has_history;     // a short watch has none, and only the blocks' ages can tell of growth
+    bool has_temporaries; // they cannot be told once a sampler has thinned out
     struct amount lifetimes[LIFETIME_ROWS]; // of the blocks that have been freed
     float anonymous_rss[HOLDING_STEPS];     // like `history`
     int64_t file_rss;                       // at the last step

@@ -21,3 +21,8 @@ bool layer_has_classes(enum layer layer);
 
 struct size_class size_by_power_of_two(uint64_t size);
 struct size_class size_by_class(enum layer layer, uint64_t size);
+
+static inline struct size_class size_row_of(bool by_class, enum layer layer, uint64_t size)
+{
+    return by_class ? size_by_class(layer, size) : size_by_power_of_two(size);
+}

@@ -81,21 +81,12 @@ double calibration_update(Calibration *calibration)
     return costs->emulated_ns;
 }
 
-static uint64_t own_offset(Kernel *kernel, void (*function)(void))
-{
-    g_autoptr(GArray) mappings = kernel_list_code(kernel, getpid());
-    array_each(struct code_mapping, mapping, mappings)
-        if ((uintptr_t)function >= mapping->start && (uintptr_t)function < mapping->end)
-            return (uintptr_t)function - mapping->start + mapping->offset;
-    return 0;
-}
-
 Calibration *calibration_start(Kernel *kernel, GError **error)
 {
-    uint64_t offsets[] = {own_offset(kernel, trap_emulated), own_offset(kernel, trap_stepped)};
+    uint64_t offsets[] = {uprobes_own_offset(trap_emulated), uprobes_own_offset(trap_stepped)};
     uint64_t cookies[2] = {0};
     auto_fd program = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
-    struct uprobe_request request = {program, offsets, cookies, 2, getpid()};
+    struct uprobe_request request = {program, offsets, cookies, 2, .pid = getpid()};
 
     kernel_add_site(kernel, &(struct site){0}, &cookies[0]);
     kernel_add_site(kernel, &(struct site){.flags = SITE_STEPPED}, &cookies[1]);

@@ -7,6 +7,7 @@
 
 // Long enough to hold some twenty windows, from which the spread of an estimate is taken.
 #define SETTLE_EVERY (500 * MILLISECOND)
+#define STEP_EVERY (250 * MILLISECOND)
 
 struct collector {
     Kernel *kernel;
@@ -18,7 +19,7 @@ struct collector {
 
     GMutex mutex;
     bool table_is_filling;
-    int64_t next_settle;
+    int64_t next_settle, next_step;
 };
 
 static int on_stack(void *context, void *data, size_t size)
@@ -35,6 +36,13 @@ static int on_code(void *context, void *data, size_t size)
 {
     Collector *collector = context;
     namer_add_code(collector->namer, data, size);
+    return 0;
+}
+
+static int on_mapping(void *context, void *data, G_GNUC_UNUSED size_t size)
+{
+    Collector *collector = context;
+    heaps_add_mapping(ledger_heaps(collector->ledger), data);
     return 0;
 }
 
@@ -63,7 +71,11 @@ static int64_t take_turn(void *context)
         settle(collector);
     else if (collector->table_is_filling)
         take_counts(collector);
-    return collector->table_is_filling ? 0 : collector->next_settle;
+    if (clock_now() >= collector->next_step) {
+        heaps_step(ledger_heaps(collector->ledger));
+        collector->next_step = clock_now() + STEP_EVERY;
+    }
+    return collector->table_is_filling ? 0 : MIN(collector->next_settle, collector->next_step);
 }
 
 Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError **error)
@@ -80,6 +92,7 @@ Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError 
                              .next_settle = clock_now() + SETTLE_EVERY};
     collector->stacks = kernel_ring(kernel, RING_STACKS, on_stack, collector);
     kernel_add_ring(kernel, collector->stacks, RING_CODES, on_code, collector);
+    kernel_add_ring(kernel, collector->stacks, RING_MAPPINGS, on_mapping, collector);
     collector->worker = worker_start("collector", collector->stacks, -1, take_turn, collector);
     return collector;
 }
@@ -90,6 +103,7 @@ void collector_stop(Collector *collector)
         return;
     worker_stop(collector->worker);
     settle(collector);
+    heaps_freeze(ledger_heaps(collector->ledger));
     calibration_stop(collector->calibration);
     ring_buffer__free(collector->stacks);
     g_free(collector);

@@ -76,6 +76,10 @@ static void withdraw(Files *files, struct known_file *file)
 bool files_was_rewritten(const struct known_file *file)
 {
     struct stat now;
+
+    // Its counters are in the same file, and its code is sealed in the pages that it has mapped.
+    if (file->plan && file->plan->is_sampler)
+        return false;
     return fstat(file->fd, &now) || now.st_size != file->status.st_size ||
            memcmp(&now.st_mtim, &file->status.st_mtim, sizeof(now.st_mtim)) != 0;
 }
@@ -134,7 +138,7 @@ static void study(Files *files, struct known_file *file)
         file->problem = g_strdup(error->message);
         file->has_table = true;
     } else {
-        file->plan = plan_file(image, cfi);
+        file->plan = plan_file(image, cfi, kernel_settings(files->kernel)->follows_returns);
         read_linkage(file, image);
         // A library that takes malloc's place is allocator through and through, but for tcmalloc,
         // through which the program's own sbrk passes too.
@@ -168,7 +172,7 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     file->record.id = ++files->last_id;
     native_add_file(files->native, file->record.id, file->fd, file->path);
     study(files, file);
-    if (file->plan && file->plan->sites->len)
+    if (file->plan && file->plan->sites->len && !file->plan->is_sampler)
         file->change_watch =
             inotify_add_watch(files->changes, descriptor_path(file->fd).text, IN_MODIFY);
     file->never_share = file->change_watch < 0;

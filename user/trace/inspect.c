@@ -44,7 +44,7 @@ static unsigned list_sites(const struct known_file *file, const struct code_mapp
 static void sweep_sites(Kernel *kernel, const struct known_file *file)
 {
     struct uprobe_request request = {file->fd, file->offsets, file->cookies, file->plan->sites->len,
-                                     getpid()};
+                                     .pid = getpid()};
     Uprobes *uprobes = kernel_uprobes(kernel);
 
     uprobes_detach(uprobes, uprobes_attach(uprobes, &request, NULL));

@@ -5,10 +5,12 @@
 #include "base/text.h"
 #include "budget/estimate.h"
 #include "proc/process.h"
+#include "profile/thinning.h"
 
 #include <math.h>
 
 #define MAX_STACK_ROWS (2 << 20)
+#define OTEL_INTERVAL (512 << 10) // the usual one; a program's own sampler does not tell us
 #define NOTABLE_UNSPOKEN_NS MILLISECOND
 
 struct entry {
@@ -16,6 +18,7 @@ struct entry {
     struct process *process;
     Estimator *estimator;
     double unspoken_ns;
+    double interval, coarsest_interval; // of its sampler: now, and in this period
     int statm;
     bool omitted;
     bool replaced; // by an exec
@@ -28,6 +31,7 @@ struct entry {
 struct ledger {
     Kernel *kernel;
     Namer *namer;
+    Heaps *heaps;
     struct measures measures;
 
     GMutex mutex;
@@ -52,6 +56,7 @@ Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures)
     Ledger *ledger = g_new0(Ledger, 1);
     ledger->kernel = kernel;
     ledger->namer = namer;
+    ledger->heaps = heaps_new(kernel, namer, measures);
     ledger->measures = measures;
     ledger->entries = g_hash_table_new_full(NULL, NULL, NULL, free_entry);
     ledger->notices = g_array_new(false, false, sizeof(struct notice));
@@ -65,7 +70,13 @@ void ledger_free(Ledger *ledger)
         return;
     g_hash_table_unref(ledger->entries);
     g_array_unref(ledger->notices);
+    heaps_free(ledger->heaps);
     g_free(ledger);
+}
+
+Heaps *ledger_heaps(const Ledger *ledger)
+{
+    return ledger->heaps;
 }
 
 // Counts can arrive before word of the process does.
@@ -130,6 +141,7 @@ static void book_drops(struct entry *entry, const __u64 dropped[DROP_LIMIT])
 
 void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *last)
 {
+    heaps_close(ledger->heaps, process, last);
     LOCK(&ledger->mutex);
     struct entry *entry = entry_of(ledger, process);
     struct about *about = &entry->process->about;
@@ -158,6 +170,22 @@ void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, co
     struct about *about = &entry_of(ledger, process)->process->about;
     about->layers |= layers;
     about->runtime = about->runtime ? about->runtime : runtime;
+}
+
+void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval)
+{
+    g_mutex_lock(&ledger->mutex);
+    struct entry *entry = entry_of(ledger, process);
+    struct process_identity identity = entry->identity;
+    bool is_live = identity.id && !entry->process->about.ended;
+    entry->process->about.has_sampler = true;
+    entry->interval = interval;
+    entry->coarsest_interval = MAX(entry->coarsest_interval, interval);
+    g_mutex_unlock(&ledger->mutex);
+
+    if (is_live)
+        heaps_follow(ledger->heaps, &identity, FOLLOW_SAMPLES);
+    heaps_note_sampling(ledger->heaps, process, interval);
 }
 
 void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
@@ -203,11 +231,6 @@ void ledger_retract(Ledger *ledger, uint32_t process, const char *code)
             g_array_remove_index(notices, i);
 }
 
-static struct size_class size_row(const Ledger *ledger, enum layer layer, uint64_t size)
-{
-    return ledger->measures.by_class ? size_by_class(layer, size) : size_by_power_of_two(size);
-}
-
 struct booking {
     Ledger *ledger;
     struct process *process;
@@ -237,7 +260,7 @@ static void book(const struct count_key *key, const struct tally *tally, void *c
 
     if (key->kind == COUNT_SIZE) {
         struct row *row = rows_get(process->sizes, key->layer, key->what);
-        row->max = size_row(booking->ledger, key->layer, key->what).max;
+        row->max = size_row_of(booking->ledger->measures.by_class, key->layer, key->what).max;
         tally_add(&row->tally, tally);
         process->about.layers |= LAYER_BIT(key->layer) & ~LAYER_BIT(LAYER_MMAP);
     } else if (key->kind == COUNT_STACK) {
@@ -264,8 +287,46 @@ static void add_sample(Ledger *ledger, struct entry *entry, const struct sample 
     book(&sample->key, &tally, &(struct booking){ledger, entry->process});
 }
 
+// Sums and their variances come in entries of their own.
+static struct amount weighted(uint64_t figure, double unit, bool is_spread)
+{
+    return is_spread ? (struct amount){0, ldexp((double)figure, SPREAD_SHIFT) / unit / unit,
+                                       .estimated = figure}
+                     : amount_exact((double)figure / unit);
+}
+
+static void add_weighted(Ledger *ledger, struct entry *entry, struct count_key key,
+                         struct count count)
+{
+    bool is_spread = key.layer & COUNT_SPREAD;
+    struct tally tally = {.calls = weighted(count.calls, CALL_UNITS, is_spread),
+                          .bytes = weighted(count.bytes, 1, is_spread)};
+    struct booking booking = {ledger, entry->process};
+
+    key.layer &= ~(COUNT_WEIGHTED | COUNT_SPREAD);
+    if (key.kind == COUNT_SIZE) {
+        key.what = size_row_of(ledger->measures.by_class, key.layer, key.what).min;
+        book(&(struct count_key){.kind = COUNT_TOTAL}, &tally, &booking);
+    }
+    book(&key, &tally, &booking);
+}
+
+static void tell_heaps(Ledger *ledger, struct count_batch batch)
+{
+    for (unsigned i = 0; i < batch.length; i++) {
+        if (batch.keys[i].kind == COUNT_SIZE && (batch.keys[i].layer & COUNT_SPREAD))
+            ledger_set_sampling(ledger, batch.keys[i].process, OTEL_INTERVAL);
+        if (batch.keys[i].kind != COUNT_LIFETIME)
+            continue;
+        struct amount calls = weighted(batch.counts[i].calls, CALL_UNITS, false);
+        amount_add(&calls, weighted(batch.counts[i].bytes, CALL_UNITS, true));
+        heaps_add_lifetimes(ledger->heaps, batch.keys[i].process, batch.keys[i].what, calls);
+    }
+}
+
 void ledger_add_counts(Ledger *ledger, struct count_batch batch)
 {
+    tell_heaps(ledger, batch);
     LOCK(&ledger->mutex);
     for (unsigned i = 0; i < batch.length; i++) {
         struct sample sample = {batch.keys[i], batch.counts[i], 0, 0};
@@ -274,10 +335,15 @@ void ledger_add_counts(Ledger *ledger, struct count_batch batch)
 
         if (entry->omitted)
             continue;
+        if (sample.key.layer & (COUNT_WEIGHTED | COUNT_SPREAD)) {
+            add_weighted(ledger, entry, sample.key, sample.count);
+            continue;
+        }
         if (sample.key.kind == COUNT_COST)
             entry->process->cost_ns += (double)sample.count.bytes;
         if (sample.key.kind == COUNT_SIZE) {
-            struct size_class class = size_row(ledger, sample.key.layer, size);
+            struct size_class class =
+                size_row_of(ledger->measures.by_class, sample.key.layer, size);
             bool is_one_class = class.usable == class.max;
             sample.usable = is_one_class ? calls * class.usable
                                          : sample.count.bytes + calls * (class.usable - size);
@@ -320,6 +386,10 @@ static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t
         book_drops(entry, state.dropped);
     process->seconds = (double)MAX(MIN(entry->until, now) - entry->since, 0) / SECOND;
     entry->since = now;
+    table_each(struct row, row, process->stacks)
+        if (entry->coarsest_interval && row->layer != LAYER_MMAP)
+            tally_thin(&row->tally, entry->coarsest_interval);
+    entry->coarsest_interval = entry->interval;
     entry->process = copy_description(process);
     if (process->about.ended && entry->unspoken_ns > NOTABLE_UNSPOKEN_NS)
         notices_add(
@@ -388,6 +458,7 @@ Profile *ledger_snapshot(Ledger *ledger)
     Profile *profile = take_all(ledger);
     pointers_each(struct process, process, profile->processes)
         name_stacks(ledger->namer, process);
+    heaps_fill(ledger->heaps, profile);
     return profile;
 }
 

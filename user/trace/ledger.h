@@ -1,13 +1,14 @@
 // The results since the last snapshot, as the threads of a run add to them. Safe for any thread.
 #pragma once
 
-#include "kernel/kernel.h"
-#include "symbol/namer.h"
+#include "trace/heaps.h"
 
 typedef struct ledger Ledger;
 
 Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures);
 void ledger_free(Ledger *ledger);
+
+Heaps *ledger_heaps(const Ledger *ledger);
 
 // Restarts the clock of the first period, for the run and for every process so far.
 void ledger_begin(Ledger *ledger);
@@ -19,6 +20,8 @@ void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *
 void ledger_omit(Ledger *ledger, uint32_t process);
 
 void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, const char *runtime);
+// The process has our sampler, which now takes one block in about `interval` bytes, or all for 0.
+void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval);
 void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
                       uint64_t limit);
 void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent);

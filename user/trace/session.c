@@ -66,6 +66,10 @@ static bool start(Session *session, GError **error)
         .min_size = options->min_size,
         .max_size = options->max_size,
         .budget_ppm = (uint32_t)(budget * 1e6),
+        .most_blocks = !options->measures.live ? BLOCKS_OF_SAMPLERS
+                       : budget                ? BLOCKS_UNDER_BUDGET
+                                               : BLOCKS_WHEN_EXACT,
+        .follows_blocks = options->measures.live || !target_is_everything(target),
         .watch_all = target_is_everything(target),
         .report_outsiders = target_is_open(target),
         .wants_stacks = options->measures.stacks,
@@ -77,12 +81,17 @@ static bool start(Session *session, GError **error)
          !launch_prepare(&session->launch, target->command, target->user, options->streams, error)))
         return false;
     raise_descriptor_limit();
+    settings.follows_returns = options->measures.live && features_returns_are_safe();
     session->kernel = kernel_open(settings, error);
     if (!session->kernel)
         return false;
     session->native = native_names_new();
     session->namer = namer_new(session->native, options->measures.native);
     session->ledger = ledger_new(session->kernel, session->namer, options->measures);
+    if (options->measures.live && !settings.follows_returns)
+        ledger_notice(session->ledger, 0, "no_return_probes",
+                      "on this kernel a return probe would kill a process under seccomp, so blocks "
+                      "are followed only by the sampler; use --inject, or Linux 6.12.14 or 6.14");
     session->collector = collector_start(session->kernel, session->ledger, session->namer, error);
     if (!session->collector)
         return false;

@@ -20,6 +20,16 @@ static bool has_sites(const struct known_file *file)
     return file->plan && file->plan->sites->len;
 }
 
+static bool wants_sites(const struct watched *watched, const struct known_file *file)
+{
+    if (!file->plan)
+        return false;
+    array_each(struct planned_site, planned, file->plan->sites)
+        if (watched_wants_site(watched, &planned->site))
+            return true;
+    return false;
+}
+
 static void inherit(struct watched *child, struct watched *parent, enum event_type how)
 {
     pointers_each(struct use, use, parent->uses) {
@@ -29,11 +39,14 @@ static void inherit(struct watched *child, struct watched *parent, enum event_ty
         if (link || was_armed) {
             struct use *copy = watched_add_use(child, use->file);
             copy->link = link;
+            copy->skipped_layers = use->skipped_layers;
             copy->was_armed = was_armed;
             use->file->users++;
         }
     }
     child->wants_stacks = parent->wants_stacks;
+    child->hooked_layers = how == EVENT_FORK ? parent->hooked_layers : 0;
+    child->has_own_sampler = how == EVENT_FORK && parent->has_own_sampler;
 }
 
 struct watched *watched_new(struct watch *watch, const struct process_identity *identity,
@@ -126,12 +139,12 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
         refuse(watch, watched, use, "file_changed", "the file has changed since it was mapped");
         return;
     }
-    bool shared = can_share(watch, file);
-    struct uprobe_request request = {file->fd, file->offsets, file->cookies, file->plan->sites->len,
-                                     shared ? 0 : (int)watched->identity.pid};
+    // Only a process that we have given our sampler, and its forks, have that file.
+    bool shared = file->plan->is_sampler || can_share(watch, file);
     // Or the governor might pause a new breakpoint, as an inherited one, before we have seen it.
     governor_retire(watch->governor, watched->identity.id, file->record.id);
-    Link *link = uprobes_attach(kernel_uprobes(watch->kernel), &request, &error);
+    Link *link = watched_attach(watch, watched, file, shared, &error);
+    use->skipped_layers = watched->hooked_layers;
     file->never_share = !shared;
     file->own_links += link && !shared;
     *(shared ? &file->shared_link : &use->link) = link;
@@ -160,7 +173,8 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
     array_each(struct planned_site, planned, use->file->plan->sites) {
         struct placed_site site = {use_address_of(use, planned->site.place.at), planned->first_byte,
                                    kernel_site_activity(watch->kernel, *cookie++)};
-        g_array_append_val(sites, site);
+        if (!planned->site.probe && watched_wants_site(watched, &planned->site))
+            g_array_append_val(sites, site);
     }
     enum placement placement = governor_place(watch->governor, watched->identity.id,
                                               use->file->record.id, sites, cover, use->pausable);
@@ -228,6 +242,10 @@ static bool is_due(struct watch *watch, struct watched *watched, const struct us
 // Returns whether it made a link.
 static bool probe(struct watch *watch, struct watched *watched, struct use *use, bool may_link)
 {
+    if (use->link && ((use->skipped_layers ^ watched->hooked_layers) & use->file->plan->layers)) {
+        watched_unlink(watch, watched, use);
+        uprobes_wait(kernel_uprobes(watch->kernel));
+    }
     bool needs_link = !is_linked(use) && !use->refused && !watch->suspended &&
                       watched->identity.id != kernel_self(watch->kernel)->id;
 
@@ -240,6 +258,9 @@ static bool probe(struct watch *watch, struct watched *watched, struct use *use,
     if (!is_linked(use))
         return false;
     ledger_add_allocators(watch->ledger, watched->identity.id, layers_in_use(watched, use), NULL);
+    watched_follow_blocks(watch, watched, use);
+    if (placement == PLACED_NOT)
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
     if (placement == PLACED_NOT && watched_is_alive(watch, watched))
         ledger_notice(
             watch->ledger, watched->identity.id, "probes_missing",
@@ -318,11 +339,12 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
     if (!watched_prepare(watch, watched))
         return watched->awaits_links = false;
     watched_find_startup_files(watched);
+    watched_find_own_sampler(watch, watched);
     describe(watch, watched);
 
     watched->awaits_links = false;
     pointers_each(struct use, use, watched->uses) {
-        if (use->mappings->len && has_sites(use->file)) {
+        if (use->mappings->len && wants_sites(watched, use->file)) {
             linked |= probe(watch, watched, use, may_link);
             can_trap |= is_linked(use);
         }
@@ -341,6 +363,7 @@ static void stop_sharing(struct watch *watch, struct known_file *file)
     table_each(struct watched, watched, watch->processes) {
         struct use *use = watched_use_of(watched, file->inode);
         if (use) {
+            kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
             watched_unlink(watch, watched, use);
             watched->needs_scan = true;
             watched->blind_since = clock_now();
@@ -357,11 +380,14 @@ static bool drop_probes(struct watch *watch, struct watched *watched, bool pausa
     bool dropped = false;
 
     pointers_each(struct use, use, watched->uses) {
-        if (!use->mappings->len || !is_linked(use) ||
-            (use->pausable && !use->is_doubled) != pausable)
+        if (!use->mappings->len || !is_linked(use) || use->file->plan->is_sampler ||
+            (use->pausable && !use->is_doubled &&
+             !(watched->has_own_sampler && use->file->plan->has_samples)) != pausable)
             continue;
         if (use->file->shared_link)
             stop_sharing(watch, use->file);
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT,
+                     watched->has_own_sampler ? DOUBT_ALL : DOUBT_PROBES, NULL);
         watched_unlink(watch, watched, use);
         refuse(watch, watched, use, "over_budget", reason);
         dropped = true;
@@ -382,7 +408,8 @@ void watched_restrain(struct watch *watch, struct watched *watched)
     if (has_new_charges)
         watched_scan(watch, watched, false);
     else if (!drop_probes(watch, watched, false,
-                          "it went over budget, and a library from dlopen cannot be paused safely; "
+                          "it went over budget, and neither a library from dlopen nor a USDT probe "
+                          "can be paused safely; "
                           "--exact counts them whatever it costs") &&
              !features_can_write_code())
         drop_probes(watch, watched, true,

@@ -23,12 +23,13 @@ struct watch {
 // A file that a process has mapped, or had before an exec.
 struct use {
     struct known_file *file;
-    GArray *mappings; // struct code_mapping; empty if it is not mapped now
-    Link *link;       // for this process alone
-    bool placed;      // its sites have been checked since they were linked
-    bool pausable;    // it cannot be unloaded under a write
-    bool was_armed;   // here, or in the process that this is a fork of
-    bool is_doubled;  // mapped twice, as by dlmopen
+    GArray *mappings;        // struct code_mapping; empty if it is not mapped now
+    Link *link;              // for this process alone
+    uint32_t skipped_layers; // that the link leaves to a sampler
+    bool placed;             // its sites have been checked since they were linked
+    bool pausable;           // it cannot be unloaded under a write
+    bool was_armed;          // here, or in the process that this is a fork of
+    bool is_doubled;         // mapped twice, as by dlmopen
     bool refused;
 };
 
@@ -42,6 +43,8 @@ static inline uint64_t use_base(const struct use *use)
 struct watched {
     struct process_identity identity;
     GPtrArray *uses;
+    uint32_t hooked_layers; // a sampler tells of their calls, so they get no probes
+    bool has_own_sampler;   // the program's, and not ours
     bool wants_stacks;
     bool needs_scan;
     bool awaits_links;
@@ -85,6 +88,18 @@ bool watched_is_alive(const struct watch *watch, const struct watched *watched);
 void use_free(void *data);
 // 0 if the offset is not mapped.
 uint64_t use_address_of(const struct use *use, uint64_t offset);
+
+// links.c
+// Whether the process is to have a probe on the site.
+bool watched_wants_site(const struct watched *watched, const struct site *site);
+// Puts probes on those sites of the file, in the process or, if `shared`, in all.
+Link *watched_attach(struct watch *watch, const struct watched *watched,
+                     const struct known_file *file, bool shared, GError **error);
+// Leaves its allocators to USDT probes of its own, if it has such and no other probes yet.
+void watched_find_own_sampler(struct watch *watch, struct watched *watched);
+// Once the file's probes are in place in it.
+void watched_follow_blocks(struct watch *watch, const struct watched *watched,
+                           const struct use *use);
 
 // interpreter.c: tells BPF where its Python is, if it has one.
 void watched_set_interpreter(struct watch *watch, const struct watched *watched);
