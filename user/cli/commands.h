@@ -10,4 +10,5 @@ enum exit_status {
 int command_top(int argc, char **argv);
 int command_hist(int argc, char **argv);
 int command_stacks(int argc, char **argv);
+int command_leaks(int argc, char **argv);
 int command_doctor(int argc, char **argv);

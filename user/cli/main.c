@@ -12,6 +12,7 @@ static const struct command {
     {"top", command_top, "who allocates and grows right now"},
     {"hist", command_hist, "which sizes"},
     {"stacks", command_stacks, "which code allocates"},
+    {"leaks", command_leaks, "which code's blocks stay, and whether they keep growing"},
     {"doctor", command_doctor, "what this kernel and user allow, and the probes for a target"},
     {0},
 };

@@ -18,6 +18,8 @@ enum {
     KEY_FORMAT,
     KEY_BUDGET,
     KEY_EXACT,
+    KEY_INJECT,
+    KEY_NO_INJECT,
     KEY_MIN_SIZE,
     KEY_MAX_SIZE,
     KEY_SORT,
@@ -48,6 +50,8 @@ static const struct argp_option tracing_options[] = {
     {.doc = "Method and time:", .group = 2},
     {"budget", KEY_BUDGET, "PCT", 0, "slow no process by more than this (default 2%)", 0},
     {"exact", KEY_EXACT, NULL, 0, "count every call, whatever it costs", 0},
+    {"inject", KEY_INJECT, NULL, 0, "put the sampler in a running target, for its live heap", 0},
+    {"no-inject", KEY_NO_INJECT, NULL, 0, "keep the sampler out of the PROGRAM after --", 0},
     {"duration", 'd', "TIME", 0, "stop after this long, such as 10s or 1.5m", 0},
     {"interval", 'i', "TIME", 0, "report this often", 0},
     {.doc = "Filters:", .group = 3},
@@ -197,10 +201,21 @@ static void finish_tracing(struct argp_state *state, struct options *options)
         problem = "--min-size is above --max-size, so nothing would be counted";
     else if (session->target.user && !session->target.command)
         problem = "--user is for a program after --; name one";
+    else if (session->injection == INJECT_ALWAYS && target_is_everything(&session->target))
+        problem = "--inject changes the processes that it enters, so it needs a target; name one "
+                  "with -p, --comm, --cgroup or --container";
     if (problem)
         argp_failure(state, EXIT_USAGE, 0, "%s", problem);
     if (options->is_exact)
         session->budget_pct = 0;
+}
+
+static void set_injection(struct argp_state *state, enum injection *injection, enum injection how)
+{
+    if (*injection != INJECT_IF_LAUNCHED && *injection != how)
+        argp_failure(state, EXIT_USAGE, 0,
+                     "--inject and --no-inject contradict each other; give one or the other");
+    *injection = how;
 }
 
 static error_t parse_tracing(int key, char *text, struct argp_state *state)
@@ -217,6 +232,11 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
         break;
     case KEY_EXACT:
         options->is_exact = true;
+        break;
+    case KEY_INJECT:
+    case KEY_NO_INJECT:
+        set_injection(state, &options->session.injection,
+                      key == KEY_INJECT ? INJECT_ALWAYS : INJECT_NEVER);
         break;
     case 'd':
     case 'i':

@@ -27,6 +27,7 @@ static void join(struct process *group, const struct about *member)
     about->memory_limit = about->memory_limit == member->memory_limit ? about->memory_limit : 0;
     about->runtime = about->runtime ? about->runtime : member->runtime;
     about->layers |= member->layers;
+    about->has_sampler |= member->has_sampler;
     about->ended &= member->ended;
     for (int i = 0; i < TREND_POINTS; i++)
         about->recent_rss[i] += member->recent_rss[i];

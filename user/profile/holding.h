@@ -21,6 +21,8 @@ struct holding {
 };
 
 void holding_add(struct holding *sum, const struct holding *part);
+// The same, where either may be NULL for blocks that were not followed. Free the sum with g_free.
+void holding_merge(struct holding **sum, const struct holding *part);
 
 struct heap {
     struct holding total;
@@ -32,3 +34,6 @@ struct heap {
     int64_t file_rss;                       // at the last step
     int64_t memory_room;                    // below its cgroup's limit, or -1
 };
+
+// Like holding_merge().
+void heap_merge(struct heap **sum, const struct heap *part);

@@ -78,6 +78,7 @@ static void rows_add(GHashTable *sum, GHashTable *rows)
         if (!row->backtrace && part->backtrace)
             row->backtrace = g_atomic_rc_box_acquire(part->backtrace);
         tally_add(&row->tally, &part->tally);
+        holding_merge(&row->holding, part->holding);
     }
 }
 
@@ -116,6 +117,7 @@ void process_add(struct process *sum, const struct process *part)
     tally_add(&sum->left_out, &part->left_out);
     amount_add(&sum->oversize_calls, part->oversize_calls);
     losses_add(sum->lost, part->lost);
+    heap_merge(&sum->heap, part->heap);
     rows_add(sum->sizes, part->sizes);
     rows_add(sum->stacks, part->stacks);
     array_each(struct notice, notice, part->notices)
@@ -130,6 +132,8 @@ bool process_is_measured(const struct process *process)
 
 const char *process_method(const struct process *process)
 {
+    if (process->about.has_sampler)
+        return "sampler";
     return process->total.calls.estimated ? "windows" : "exact";
 }
 

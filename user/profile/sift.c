@@ -119,6 +119,7 @@ static bool add_stack(struct sieve *sieve, GHashTable *rows, const struct row *w
         row->backtrace = outer_part(backtrace, first);
     row->charged = charged;
     tally_join(&row->tally, &walked->tally);
+    holding_merge(&row->holding, walked->holding);
     return true;
 }
 

@@ -41,6 +41,16 @@ static void put_tally(json_t *object, const struct tally *tally)
     put_amount(object, "bytes", tally->bytes);
 }
 
+static void put_holding(json_t *object, const struct holding *holding, bool with_peak)
+{
+    if (!holding)
+        return;
+    put_amount(object, "live_blocks", holding->blocks);
+    put_amount(object, "live_bytes", holding->bytes);
+    if (with_peak)
+        put_amount(object, "peak_bytes", holding->peak_bytes);
+}
+
 static json_t *losses(const struct amount lost[LOSS_COUNT], bool with_zeros)
 {
     json_t *object = json_object();
@@ -78,6 +88,7 @@ static json_t *sizes(const struct process *process, bool by_class)
         json_t *object = json_pack("{sssIsI}", "layer", layer_name(row->layer), "min",
                                    (json_int_t)row->key, "max", (json_int_t)row->max);
         put_tally(object, &row->tally);
+        put_holding(object, row->holding, false);
         if (by_class && layer_has_classes(row->layer)) {
             put_amount(object, "usable_bytes", row->tally.usable);
             put_amount(object, "wasted_bytes", tally_waste(&row->tally));
@@ -136,6 +147,7 @@ static void write_stacks(FILE *out, const struct process *process, const struct 
         json_t *object = json_pack("{ss}", "layer", layer_name(row->layer));
 
         put_tally(object, &row->tally);
+        put_holding(object, row->holding, true);
         put(object, "complete", json_boolean(!backtrace->cut));
         if (backtrace->cut)
             put(object, "cut", json_string(loss_name(backtrace->cut)));
@@ -208,6 +220,7 @@ static json_t *describe(const struct process *process, const Profile *profile)
     put(object, "lost", losses(process->lost, false));
     if (process_is_measured(process)) {
         put_tally(object, &process->total);
+        put_holding(object, process->heap ? &process->heap->total : NULL, true);
         put_amount(object, "oversize_calls", process->oversize_calls);
         if (profile->measures.filtered) {
             put_amount(object, "left_out_calls", process->left_out.calls);
