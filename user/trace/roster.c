@@ -134,7 +134,7 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
 
     switch (event->type) {
     case EVENT_OUTSIDER:
-        if (selector_matches(roster->selector, (int)event->identity.pid) &&
+        if (roster->selector && selector_matches(roster->selector, (int)event->identity.pid) &&
             (watched = roster_enrol(roster, (int)event->identity.pid)))
             watched->blind_since = (int64_t)event->time_ns;
         break;
