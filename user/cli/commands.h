@@ -4,6 +4,7 @@ enum exit_status {
     EXIT_DONE = 0,
     EXIT_FAILED = 1,
     EXIT_USAGE = 2,
+    EXIT_OVER = 3,
 };
 
 // argv[0] is "heapsnoop COMMAND".

@@ -1,14 +1,113 @@
 #include "cli/commands.h"
 #include "cli/run.h"
 
+#include "base/scope.h"
+#include "base/units.h"
+#include "proc/cgroup.h"
+#include "profile/gate.h"
+#include "profile/outlook.h"
+
+enum {
+    KEY_OLDER = FIRST_OWN_KEY,
+    KEY_FAIL_OVER,
+};
+
+struct leaks {
+    const struct options *options;
+    struct cgroups *cgroups;
+    Gate *gate; // or NULL
+};
+
+static const struct argp_option own_options[] = {
+    {"older", KEY_OLDER, "TIME", 0, "count as live only blocks at least this old, such as 30s", 3},
+    {"fail-over", KEY_FAIL_OVER, "SIZE", 0,
+     "exit with 3 if more than SIZE is live at the end, and with 1 if that is in doubt", 5},
+    {0},
+};
+
+static error_t parse_own(int key, char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+    struct measures *measures = &options->session.measures;
+    g_autoptr(GError) error = NULL;
+
+    switch (key) {
+    case ARGP_KEY_INIT:
+        options->view.sort = SORT_GROWTH;
+        break;
+    case KEY_OLDER:
+        if (!parse_duration(text, &measures->older_ns, &error))
+            argp_failure(state, EXIT_USAGE, 0, "--older: %s", error->message);
+        break;
+    case KEY_FAIL_OVER:
+        options->has_fail_over = parse_size(text, &options->fail_over, &error);
+        if (error)
+            argp_failure(state, EXIT_USAGE, 0, "--fail-over: %s", error->message);
+        break;
+    case ARGP_KEY_END:
+        if (options->duration && measures->older_ns >= options->duration)
+            argp_failure(state, EXIT_USAGE, 0,
+                         "--older: only blocks from this run are seen, and none can get that old; "
+                         "give a longer --duration");
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+static void begin(G_GNUC_UNUSED Run *run, void *context)
+{
+    struct leaks *leaks = context;
+    leaks->cgroups = cgroups_open("");
+}
+
+static void find_room(const struct cgroups *cgroups, struct about *about)
+{
+    struct cgroup_memory memory = cgroup_memory_of(cgroups, about->pid);
+
+    about->has_room = memory.limit;
+    about->memory_limit = memory.limit ? memory.limit : about->memory_limit;
+    about->memory_room = memory.room;
+}
+
+static void complete(Profile *period, G_GNUC_UNUSED bool is_last, void *context)
+{
+    struct leaks *leaks = context;
+
+    pointers_each(struct process, process, period->processes)
+        if (!process->about.ended)
+            find_room(leaks->cgroups, &process->about);
+    profile_judge(period);
+    if (leaks->gate)
+        gate_add(leaks->gate, period);
+}
+
+static int conclude(void *context, GError **error)
+{
+    static const int statuses[] = {
+        [GATE_PASSED] = EXIT_DONE, [GATE_EXCEEDED] = EXIT_OVER, [GATE_IN_DOUBT] = EXIT_FAILED};
+    const struct leaks *leaks = context;
+
+    return leaks->gate ? statuses[gate_decide(leaks->gate, leaks->options->fail_over, error)]
+                       : EXIT_DONE;
+}
+
 int command_leaks(int argc, char **argv)
 {
     g_auto(Options) options = {0};
     options_parse(
         &options,
-        (struct argp){.doc = "Show which code's blocks stay, and whether they keep growing."},
-        OPTIONS_FRAMES, argc, argv);
+        (struct argp){own_options, parse_own,
+                      .doc = "Show which code's blocks stay, and whether they keep growing."},
+        OPTIONS_ROWS, argc, argv);
     options.view.subject = SUBJECT_STACKS;
     options.session.measures.stacks = options.session.measures.live = true;
-    return run_report(&options);
+
+    g_autoptr(Gate) gate = options.has_fail_over ? gate_new() : NULL;
+    struct leaks leaks = {&options, .gate = gate};
+    int status =
+        run_report_with(&options, &(struct report_steps){begin, complete, conclude, &leaks});
+    g_clear_pointer(&leaks.cgroups, cgroups_free);
+    return status;
 }

@@ -28,6 +28,8 @@ enum {
     KEY_EXCLUDE,
     KEY_NATIVE,
     KEY_DEBUGINFOD,
+    KEY_ROWS,
+    KEY_CUMULATIVE,
 };
 
 static const char *const format_names[] = {"text", "json", "csv", NULL};
@@ -57,8 +59,9 @@ static const struct argp_option tracing_options[] = {
     {.doc = "Filters:", .group = 3},
     {"min-size", KEY_MIN_SIZE, "SIZE", 0, "only requests of at least SIZE, such as 4K", 0},
     {"max-size", KEY_MAX_SIZE, "SIZE", 0, "only requests of at most SIZE", 0},
-    {"top", 'n', "N", 0, "only the first N processes, or for stacks N rows of each", 0},
-    {"sort", KEY_SORT, "KEY", 0, "bytes (default), calls, rss, growth, cost, pid or name", 0},
+    {"top", 'n', "N", 0, "only the first N processes, or for stacks and leaks N rows of each", 0},
+    {"sort", KEY_SORT, "KEY", 0,
+     "bytes (default), calls, rss, growth (default for leaks), live, cost, pid or name", 0},
     {"group", KEY_GROUP, "BY", 0, "process (default), comm or container", 0},
     {0},
 };
@@ -72,6 +75,16 @@ static const struct argp_option frame_options[] = {
      "fold nothing: keep wrappers such as operator new, and an interpreter's C frames", 0},
     {"debuginfod", KEY_DEBUGINFOD, NULL, 0,
      "fetch missing debug files from the servers in DEBUGINFOD_URLS", 0},
+    {0},
+};
+
+static const struct argp_option row_options[] = {
+    {"by", KEY_ROWS, "ROWS", 0,
+     "stack (default), or the line, function, file or module of the innermost frame; with "
+     "--include, of the innermost that matches",
+     5},
+    {"cumulative", KEY_CUMULATIVE, NULL, 0,
+     "with --by, count a call in every row that its stack passes through", 5},
     {0},
 };
 
@@ -301,6 +314,34 @@ static error_t parse_frames(int key, char *text, struct argp_state *state)
     return 0;
 }
 
+static error_t parse_rows(int key, char *text, struct argp_state *state)
+{
+    struct view *view = &((struct options *)state->input)->view;
+
+    switch (key) {
+    case KEY_ROWS:
+        if (g_strv_contains(size_row_names, text))
+            argp_failure(state, EXIT_USAGE, 0,
+                         "--by %s is for `heapsnoop hist`; %s takes stack, line, function, "
+                         "file or module",
+                         text, strrchr(state->name, ' ') + 1);
+        view->by = options_choose(state, "--by", text, by_names);
+        break;
+    case KEY_CUMULATIVE:
+        view->cumulative = true;
+        break;
+    case ARGP_KEY_END:
+        if (view->cumulative && view->by == BY_STACK)
+            argp_failure(state, EXIT_USAGE, 0,
+                         "--cumulative has no meaning for whole stacks; add --by line, function, "
+                         "file or module");
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
 static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
 {
     if (key != ARGP_KEY_INIT)
@@ -316,6 +357,7 @@ void options_parse(struct options *options, struct argp own, enum option_set set
     static const struct argp common = {.options = common_options, .parser = parse_common};
     static const struct argp tracing = {.options = tracing_options, .parser = parse_tracing};
     static const struct argp frames = {.options = frame_options, .parser = parse_frames};
+    static const struct argp rows = {.options = row_options, .parser = parse_rows};
     static const struct argp_option none[] = {{0}};
     const struct argp own_options = {.options = own.options ? own.options : none,
                                      .parser = own.parser};
@@ -323,6 +365,7 @@ void options_parse(struct options *options, struct argp own, enum option_set set
                                           {.argp = &own_options},
                                           {.argp = set >= OPTIONS_TRACING ? &tracing : NULL},
                                           {.argp = set >= OPTIONS_FRAMES ? &frames : NULL},
+                                          {.argp = set >= OPTIONS_ROWS ? &rows : NULL},
                                           {0}};
     const struct argp whole = {.parser = share_input,
                                .args_doc = set >= OPTIONS_TRACING ? "[-- PROGRAM [ARG...]]" : NULL,

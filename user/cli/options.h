@@ -23,6 +23,8 @@ struct options {
     int64_t duration, interval; // 0 if not given
     bool has_format, has_budget, is_exact;
     bool repair;
+    bool has_fail_over;
+    uint64_t fail_over;
 };
 
 // For a command's own options to use.
@@ -33,6 +35,7 @@ enum option_set {
     OPTIONS_COMMON, // the target and the output
     OPTIONS_TRACING,
     OPTIONS_FRAMES, // for a command that shows stacks
+    OPTIONS_ROWS,   // and can sum them by line
 };
 
 // `own` parses the command's own options, with the struct options as its input.

@@ -129,7 +129,7 @@ Profile *run_snapshot(Run *run)
     profile_sift(profile, &run->options->filter, run->options->view.subject == SUBJECT_STACKS);
     pointers_each(struct process, process, profile->processes) {
         run->has_measured |= process_is_measured(process);
-        run->has_kept |= process->total.calls.value > 0;
+        run->has_kept |= process->total.calls.value > 0 || g_hash_table_size(process->stacks);
         run->has_left_out |= process->left_out.calls.value > 0;
     }
     if (run->has_left_out && !run->has_kept)

@@ -35,3 +35,13 @@ int run_exit_status(Run *run);
 
 // report.c: runs a command that prints its results.
 int run_report(struct options *options);
+
+// What a command adds to that.
+struct report_steps {
+    void (*begin)(Run *run, void *context);                         // once the probes are live
+    void (*complete)(Profile *period, bool is_last, void *context); // before it is arranged
+    int (*conclude)(void *context, GError **error); // the exit status, if all else went well
+    void *context;
+};
+
+int run_report_with(struct options *options, const struct report_steps *steps);

@@ -24,14 +24,19 @@ struct amount amount_scaled(struct amount amount, double factor)
                            amount.under * factor, amount.over * factor, amount.estimated};
 }
 
+double amount_margin(struct amount amount)
+{
+    return DEVIATIONS_FOR_90_PERCENT * sqrt(amount.variance);
+}
+
 double amount_low(struct amount amount)
 {
-    return fmax(0, amount.value - amount.under - DEVIATIONS_FOR_90_PERCENT * sqrt(amount.variance));
+    return fmax(0, amount.value - amount.under - amount_margin(amount));
 }
 
 double amount_high(struct amount amount)
 {
-    return amount.value + amount.over + DEVIATIONS_FOR_90_PERCENT * sqrt(amount.variance);
+    return amount.value + amount.over + amount_margin(amount);
 }
 
 struct amount tally_waste(const struct tally *tally)

@@ -22,6 +22,8 @@ void amount_add(struct amount *sum, struct amount part);
 struct amount amount_scaled(struct amount amount, double factor);
 double amount_low(struct amount amount);
 double amount_high(struct amount amount);
+// How far sampling may have moved it either way, for a figure that can be negative.
+double amount_margin(struct amount amount);
 
 // Usable less requested bytes.
 struct amount tally_waste(const struct tally *tally);

@@ -1,12 +1,14 @@
 #include "profile/arrange.h"
 
 #include "base/scope.h"
+#include "profile/outlook.h"
 
 #include <math.h>
 #include <string.h>
 
 const char *const group_names[] = {"process", "comm", "container", NULL};
-const char *const sort_names[] = {"bytes", "calls", "rss", "growth", "cost", "pid", "name", NULL};
+const char *const sort_names[] = {"bytes", "calls", "rss",  "growth", "cost",
+                                  "pid",   "name",  "live", NULL};
 
 uint64_t group_key(const struct process *process, enum group group)
 {
@@ -25,6 +27,10 @@ static void join(struct process *group, const struct about *member)
     }
     about->container = about->container == member->container ? about->container : NULL;
     about->memory_limit = about->memory_limit == member->memory_limit ? about->memory_limit : 0;
+    if (member->seconds_to_limit.value &&
+        (!about->seconds_to_limit.value ||
+         member->seconds_to_limit.value < about->seconds_to_limit.value))
+        about->seconds_to_limit = member->seconds_to_limit;
     about->runtime = about->runtime ? about->runtime : member->runtime;
     about->layers |= member->layers;
     about->has_sampler |= member->has_sampler;
@@ -37,6 +43,27 @@ static void join(struct process *group, const struct about *member)
         about->rss_growth = (isnan(about->rss_growth) ? 0 : about->rss_growth) + member->rss_growth;
 }
 
+int holding_order(const struct holding *a, const struct holding *b, enum sort sort)
+{
+    static const struct holding unknown = {.bytes.value = -1};
+
+    a = a ? a : &unknown;
+    b = b ? b : &unknown;
+    if (sort != SORT_LIVE && !(sort == SORT_GROWTH && (a->verdict.trend || b->verdict.trend)))
+        return 0;
+    int order = sort == SORT_GROWTH ? COMPARE(b->verdict.rate.value, a->verdict.rate.value) : 0;
+    order = order ? order : COMPARE(b->bytes.value, a->bytes.value);
+    return order ? order : COMPARE(b->peak_bytes.value, a->peak_bytes.value);
+}
+
+// Where blocks have been judged, their growth counts; else that of RSS is all that there is.
+static double growth_of(const struct process *process)
+{
+    if (process->heap && process->heap->total.verdict.trend)
+        return process->heap->total.verdict.rate.value;
+    return isnan(process->about.rss_growth) ? -INFINITY : process->about.rss_growth;
+}
+
 static double rank(const struct process *process, enum sort sort)
 {
     switch (sort) {
@@ -47,7 +74,7 @@ static double rank(const struct process *process, enum sort sort)
     case SORT_RSS:
         return (double)process->about.rss;
     case SORT_GROWTH:
-        return isnan(process->about.rss_growth) ? -INFINITY : process->about.rss_growth;
+        return growth_of(process);
     case SORT_COST:
         return process_overhead_pct(process);
     default:
@@ -62,6 +89,9 @@ static int compare_processes(const void *left, const void *right, void *data)
     int order = sort == SORT_NAME ? g_ascii_strcasecmp(a->about.comm, b->about.comm)
                                   : COMPARE(rank(b, sort), rank(a, sort));
 
+    if (!order)
+        order =
+            holding_order(a->heap ? &a->heap->total : NULL, b->heap ? &b->heap->total : NULL, sort);
     if (!order && sort != SORT_PID)
         order = COMPARE(b->about.rss, a->about.rss);
     if (!order)
@@ -90,6 +120,9 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
         sum->seconds += process->seconds;
         process_add(sum, process);
     }
+    pointers_each(struct process, sum, arranged->processes)
+        if (sum->members && profile->measures.live)
+            process_judge(sum);
     arranged->group = group;
     g_ptr_array_sort_with_data(arranged->processes, compare_processes, &sort);
     return arranged;
@@ -117,7 +150,9 @@ double tally_share(const struct tally *part, const struct tally *all, enum sort 
 static int compare_stacks(const void *left, const void *right, void *data)
 {
     const struct row *a = *(void *const *)left, *b = *(void *const *)right;
-    int order = tally_order(&a->tally, &b->tally, *(enum sort *)data);
+    int order = holding_order(a->holding, b->holding, *(enum sort *)data);
+
+    order = order ? order : tally_order(&a->tally, &b->tally, *(enum sort *)data);
     return order ? order : compare_sizes(left, right, NULL);
 }
 

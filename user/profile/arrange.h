@@ -11,6 +11,7 @@ enum sort {
     SORT_COST,
     SORT_PID,
     SORT_NAME,
+    SORT_LIVE,
     SORT_COUNT,
 };
 
@@ -24,9 +25,12 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
 
 // Negative if `a` comes first: by calls if that is the key, else by bytes.
 int tally_order(const struct tally *a, const struct tally *b, enum sort sort);
+// Likewise: growing ones first and then by live bytes, or by live bytes alone. 0 for other keys.
+int holding_order(const struct holding *a, const struct holding *b, enum sort sort);
 // What part of `all` it is, by the same measure.
 double tally_share(const struct tally *part, const struct tally *all, enum sort sort);
 
-// These borrow the rows. Sizes go by layer and size; stacks by bytes, or by calls.
+// These borrow the rows. Sizes go by layer and size; stacks by holding_order(), then by
+// tally_order().
 GPtrArray *process_sizes(const struct process *process);
 GPtrArray *process_stacks(const struct process *process, enum sort sort);

@@ -76,6 +76,7 @@ void history_add(History *history, Profile *period, uint32_t kept)
         record->total->about = process->about;
         record->total->seconds += process->seconds;
         g_array_set_size(record->total->notices, 0);
+        process_drop_levels(record->total);
         process_add(record->total, process);
     }
 }

@@ -1,6 +1,10 @@
 #include "profile/holding.h"
 
 #include <glib.h>
+#include <math.h>
+#include <string.h>
+
+#define LAST (HOLDING_STEPS - 1)
 
 void holding_add(struct holding *sum, const struct holding *part)
 {
@@ -23,21 +27,45 @@ void holding_merge(struct holding **sum, const struct holding *part)
         *sum = g_memdup2(part, sizeof(*part));
 }
 
-void heap_merge(struct heap **sum, const struct heap *part)
+// Steps move whole: spread over two, one block would pass for two.
+static void squeeze_levels(float series[HOLDING_STEPS], double share, float before)
 {
-    struct heap *heap = *sum;
+    float own[HOLDING_STEPS];
 
-    if (!part)
-        return;
-    if (!heap) {
-        *sum = g_memdup2(part, sizeof(*part));
-        return;
-    }
-    holding_add(&heap->total, &part->total);
-    heap->has_temporaries &= part->has_temporaries;
-    heap->file_rss += part->file_rss;
+    memcpy(own, series, sizeof(own));
+    for (int back = 1; back < HOLDING_STEPS; back++)
+        series[LAST - back] =
+            back < (LAST + 0.5) * share ? own[LAST - lround(back / share)] : before;
+}
+
+void holding_squeeze(struct holding *holding, double share)
+{
+    float born[HOLDING_STEPS] = {0};
+
+    for (int back = 0; back < HOLDING_STEPS; back++)
+        born[LAST - (int)((back + 0.5) * share)] += holding->born[LAST - back];
+    memcpy(holding->born, born, sizeof(born));
+    squeeze_levels(holding->history, share, 0);
+}
+
+void heap_add(struct heap *sum, const struct heap *part)
+{
+    holding_add(&sum->total, &part->total);
+    sum->has_history |= part->has_history;
+    sum->has_temporaries &= part->has_temporaries;
+    sum->file_rss += part->file_rss;
+    sum->followed += part->followed;
+    sum->growing += part->growing;
     for (int row = 0; row < LIFETIME_ROWS; row++)
-        amount_add(&heap->lifetimes[row], part->lifetimes[row]);
+        amount_add(&sum->lifetimes[row], part->lifetimes[row]);
     for (int step = 0; step < HOLDING_STEPS; step++)
-        heap->anonymous_rss[step] += part->anonymous_rss[step];
+        sum->anonymous_rss[step] += part->anonymous_rss[step];
+}
+
+void heap_squeeze(struct heap *heap, double seconds)
+{
+    holding_squeeze(&heap->total, heap->seconds / seconds);
+    // What it had when it was first seen is no growth.
+    squeeze_levels(heap->anonymous_rss, heap->seconds / seconds, heap->anonymous_rss[0]);
+    heap->seconds = seconds;
 }

@@ -9,6 +9,20 @@
 #define HOLDING_STEPS 16 // equal parts of that time
 #define LIFETIME_ROWS 48 // row N holds those from 2^N ns up to twice that
 
+enum trend {
+    TREND_UNJUDGED,
+    TREND_CHURN,
+    TREND_PLATEAU,
+    TREND_GROWING,
+};
+
+struct verdict {
+    enum trend trend;
+    bool has_surviving;
+    struct amount surviving; // the share of what was live at half time that still is
+    struct amount rate;      // bytes a minute; 0 unless it grows
+};
+
 // Of a stack, a range of sizes, or a whole process.
 struct holding {
     struct amount blocks, bytes;
@@ -18,11 +32,19 @@ struct holding {
     struct amount allocated_bytes; // in all that time
     float born[HOLDING_STEPS];     // the live bytes, by the step in which they were allocated
     float history[HOLDING_STEPS];  // the bytes that were live at the end of each step
+    struct verdict verdict;        // a sum needs one of its own
 };
 
 void holding_add(struct holding *sum, const struct holding *part);
 // The same, where either may be NULL for blocks that were not followed. Free the sum with g_free.
 void holding_merge(struct holding **sum, const struct holding *part);
+// Moves its steps to the end of a longer time, of which its own is this share.
+void holding_squeeze(struct holding *holding, double share);
+
+static inline bool holding_grows(const struct holding *holding)
+{
+    return holding && holding->verdict.trend == TREND_GROWING;
+}
 
 struct heap {
     struct holding total;
@@ -32,8 +54,11 @@ struct heap {
     struct amount lifetimes[LIFETIME_ROWS]; // of the blocks that have been freed
     float anonymous_rss[HOLDING_STEPS];     // like `history`
     int64_t file_rss;                       // at the last step
-    int64_t memory_room;                    // below its cgroup's limit, or -1
+    bool has_ended;                         // so these are the blocks that it never freed
+    unsigned followed, growing;             // processes, once they have been judged
 };
 
-// Like holding_merge().
-void heap_merge(struct heap **sum, const struct heap *part);
+// Both for the same time.
+void heap_add(struct heap *sum, const struct heap *part);
+// Makes it end a time of so many seconds.
+void heap_squeeze(struct heap *heap, double seconds);

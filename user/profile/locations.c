@@ -1,6 +1,7 @@
 #include "profile/locations.h"
 
 #include "base/scope.h"
+#include "profile/trend.h"
 
 const char *const by_names[] = {"stack", "line", "function", "file", "module", NULL};
 
@@ -10,6 +11,7 @@ struct entry {
 };
 
 struct sums {
+    const struct process *process;
     enum by by;
     GPtrArray *entries;
     GHashTable *by_location, *by_frame;
@@ -75,13 +77,21 @@ static void add(struct sums *sums, const struct frame *frame, const struct row *
         return;
     entry->last = row;
     entry->location.layers |= LAYER_BIT(row->layer);
-    tally_join(&entry->location.tally, &row->tally);
+    process_join(sums->process, &entry->location.tally, &row->tally);
+    holding_merge(&entry->location.holding, row->holding);
+}
+
+static void free_entry(void *data)
+{
+    g_free(((struct entry *)data)->location.holding);
+    g_free(data);
 }
 
 static int compare_locations(const void *left, const void *right, void *sort)
 {
     const struct location *a = *(void *const *)left, *b = *(void *const *)right;
-    return tally_order(&a->tally, &b->tally, *(enum sort *)sort);
+    int order = holding_order(a->holding, b->holding, *(enum sort *)sort);
+    return order ? order : tally_order(&a->tally, &b->tally, *(enum sort *)sort);
 }
 
 GPtrArray *process_locations(const struct process *process, enum by by, bool cumulative,
@@ -91,12 +101,13 @@ GPtrArray *process_locations(const struct process *process, enum by by, bool cum
     g_autoptr(GPtrArray) rows = process_stacks(process, SORT_BYTES);
     g_autoptr(GHashTable) by_location = g_hash_table_new(hash_location, locations_equal);
     g_autoptr(GHashTable) by_frame = g_hash_table_new(NULL, NULL);
-    struct sums sums = {by, g_ptr_array_new_with_free_func(g_free), by_location, by_frame};
+    struct sums sums = {process, by, g_ptr_array_new_with_free_func(free_entry), by_location,
+                        by_frame};
     struct tally all = {0};
 
     pointers_each(struct row, row, rows) {
         const struct backtrace *backtrace = row->backtrace;
-        tally_join(&all, &row->tally);
+        process_join(process, &all, &row->tally);
         if (!backtrace->depth)
             add(&sums, &unknown, row);
         else if (!cumulative)
@@ -104,8 +115,11 @@ GPtrArray *process_locations(const struct process *process, enum by by, bool cum
         for (unsigned i = 0; cumulative && i < backtrace->depth; i++)
             add(&sums, backtrace->frames[i], row);
     }
-    pointers_each(struct location, location, sums.entries)
+    pointers_each(struct location, location, sums.entries) {
         process_narrow(process, &all, &location->tally);
+        if (location->holding && process->heap && process->heap->total.verdict.trend)
+            location->holding->verdict = trend_judge(location->holding, process->heap);
+    }
     // The sort is stable, so of locations that tie, a callee comes before its caller.
     g_ptr_array_sort_with_data(sums.entries, compare_locations, &sort);
     return sums.entries;

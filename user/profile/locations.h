@@ -26,9 +26,10 @@ struct location {
     const char *module; // by module, a Python frame's is its file
     uint32_t layers;    // LAYER_BITs
     struct tally tally;
+    struct holding *holding; // or NULL; judged if the process is
 };
 
-// By bytes, or by calls. A stack counts for the frame that it is charged to, or if `cumulative`
+// In the order of stacks. A stack counts for the frame that it is charged to, or if `cumulative`
 // once for each location that it passes through.
 GPtrArray *process_locations(const struct process *process, enum by by, bool cumulative,
                              enum sort sort);

@@ -78,7 +78,6 @@ static void rows_add(GHashTable *sum, GHashTable *rows)
         if (!row->backtrace && part->backtrace)
             row->backtrace = g_atomic_rc_box_acquire(part->backtrace);
         tally_add(&row->tally, &part->tally);
-        holding_merge(&row->holding, part->holding);
     }
 }
 
@@ -110,6 +109,66 @@ static void losses_add(struct amount sum[LOSS_COUNT], const struct amount part[L
         amount_add(&sum[loss], part[loss]);
 }
 
+static void empty_rows(GHashTable *rows)
+{
+    table_each(struct row, row, rows)
+        if (row->holding)
+            *row->holding = (struct holding){0};
+}
+
+void process_drop_levels(struct process *process)
+{
+    g_clear_pointer(&process->heap, g_free);
+    empty_rows(process->sizes);
+    empty_rows(process->stacks);
+}
+
+static void add_holdings(GHashTable *sum, GHashTable *rows, double share)
+{
+    table_each(struct row, part, rows) {
+        if (!part->holding)
+            continue;
+        struct holding holding = *part->holding;
+        holding_squeeze(&holding, share);
+        holding_merge(&rows_get(sum, part->layer, part->key)->holding, &holding);
+    }
+}
+
+static void lengthen(struct process *process, double seconds)
+{
+    table_each(struct row, row, process->stacks)
+        if (row->holding)
+            holding_squeeze(row->holding, process->heap->seconds / seconds);
+    heap_squeeze(process->heap, seconds);
+}
+
+// Each has been watched for a time of its own, and those times end together.
+static void add_levels(struct process *sum, const struct process *part)
+{
+    if (!part->heap)
+        return;
+    struct heap heap = *part->heap;
+    double share = 1;
+
+    heap.has_ended |= part->about.ended;
+    if (sum->heap && heap.has_ended && !sum->heap->has_ended)
+        return;
+    if (sum->heap && !heap.has_ended && sum->heap->has_ended)
+        process_drop_levels(sum);
+    if (sum->heap && sum->heap->seconds < heap.seconds)
+        lengthen(sum, heap.seconds);
+    if (sum->heap && sum->heap->seconds > heap.seconds) {
+        share = heap.seconds / sum->heap->seconds;
+        heap_squeeze(&heap, sum->heap->seconds);
+    }
+    if (sum->heap)
+        heap_add(sum->heap, &heap);
+    else
+        sum->heap = g_memdup2(&heap, sizeof(heap));
+    add_holdings(sum->sizes, part->sizes, share);
+    add_holdings(sum->stacks, part->stacks, share);
+}
+
 void process_add(struct process *sum, const struct process *part)
 {
     sum->cost_ns += part->cost_ns;
@@ -117,9 +176,9 @@ void process_add(struct process *sum, const struct process *part)
     tally_add(&sum->left_out, &part->left_out);
     amount_add(&sum->oversize_calls, part->oversize_calls);
     losses_add(sum->lost, part->lost);
-    heap_merge(&sum->heap, part->heap);
     rows_add(sum->sizes, part->sizes);
     rows_add(sum->stacks, part->stacks);
+    add_levels(sum, part);
     array_each(struct notice, notice, part->notices)
         notices_add(sum->notices, notice->code, notice->message);
 }
@@ -142,10 +201,15 @@ double process_overhead_pct(const struct process *process)
     return process->seconds > 0 ? process->cost_ns / 1e9 / process->seconds * 100 : 0;
 }
 
+void process_join(const struct process *process, struct tally *sum, const struct tally *part)
+{
+    (process->about.has_sampler ? tally_add : tally_join)(sum, part);
+}
+
 void process_narrow(const struct process *process, const struct tally *all, struct tally *part)
 {
     // Calls that lost their stacks make the total a measure of something else.
-    if (!process->lost[LOSS_STACK_TABLE_FULL].value)
+    if (!process->about.has_sampler && !process->lost[LOSS_STACK_TABLE_FULL].value)
         tally_narrow(part, all, &process->total);
 }
 

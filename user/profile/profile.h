@@ -66,6 +66,10 @@ struct about {
     double rss_growth;                // bytes a minute, or NAN
     int64_t recent_rss[TREND_POINTS]; // oldest first; kept by the live view alone
     uint64_t memory_limit;            // 0 if there is none
+    // For `leaks` alone
+    bool has_room;
+    uint64_t memory_room;           // below that limit
+    struct amount seconds_to_limit; // 0 if it is not on its way there
 };
 
 // A process, or a group of them.
@@ -120,13 +124,18 @@ void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT]);
 
 struct process *process_new(const struct about *about);
 void process_free(struct process *process);
-// Adds the calls, losses and notices of `part`, but not its time or description.
+// Adds the calls, live blocks, losses and notices of `part`, but not its time or description. The
+// blocks of a process that has ended are gone, and count only in a sum of such processes.
 void process_add(struct process *sum, const struct process *part);
+// Leaves it no heap and no live blocks, so that later levels can take their place.
+void process_drop_levels(struct process *process);
 // Whether any call was counted, or could have been.
 bool process_is_measured(const struct process *process);
 const char *process_method(const struct process *process);
 // The share of one CPU that its probes took.
 double process_overhead_pct(const struct process *process);
+// Adds up calls of its stacks: those from windows err together, and those from samples do not.
+void process_join(const struct process *process, struct tally *sum, const struct tally *part);
 // Tightens the interval of `part`, a join of some of its stacks, where `all` is the join of them
 // all.
 void process_narrow(const struct process *process, const struct tally *all, struct tally *part);

@@ -17,7 +17,9 @@ struct traits {
 struct sieve {
     const struct filter *filter;
     bool folds, with_offsets;
+    bool keeps_idle; // stacks with live blocks and no calls
     GHashTable *traits;
+    struct holding kept; // of the process in hand
 };
 
 static uint64_t mix(uint64_t hash, uint64_t word)
@@ -94,7 +96,7 @@ static struct backtrace *outer_part(struct backtrace *backtrace, unsigned first)
 }
 
 // False if the filter turns it away. Wrappers can match too, though they are not shown.
-static bool add_stack(struct sieve *sieve, GHashTable *rows, const struct row *walked)
+static bool add_stack(struct sieve *sieve, struct process *process, const struct row *walked)
 {
     struct backtrace *backtrace = walked->backtrace;
     unsigned first = sieve->folds ? count_wrappers(sieve, backtrace) : 0, charged = 0;
@@ -114,11 +116,16 @@ static bool add_stack(struct sieve *sieve, GHashTable *rows, const struct row *w
     if (!is_included)
         return false;
 
-    struct row *row = rows_get(rows, walked->layer, key);
+    if (walked->holding)
+        holding_add(&sieve->kept, walked->holding);
+    if (!walked->tally.calls.value && walked->holding && !sieve->keeps_idle)
+        return true;
+
+    struct row *row = rows_get(process->stacks, walked->layer, key);
     if (!row->backtrace)
         row->backtrace = outer_part(backtrace, first);
     row->charged = charged;
-    tally_join(&row->tally, &walked->tally);
+    process_join(process, &row->tally, &walked->tally);
     holding_merge(&row->holding, walked->holding);
     return true;
 }
@@ -127,7 +134,7 @@ static void narrow_to_filter(struct process *process, struct tally kept, struct 
 {
     struct tally all = kept;
 
-    tally_join(&all, &left_out);
+    process_join(process, &all, &left_out);
     process_narrow(process, &all, &kept);
     process_narrow(process, &all, &left_out);
     // Windows may have missed the very calls that would count.
@@ -139,19 +146,38 @@ static void narrow_to_filter(struct process *process, struct tally kept, struct 
     g_hash_table_remove_all(process->sizes);
 }
 
+// Samples may have missed the very blocks that would count.
+static void narrow_amount(struct amount *kept, struct amount all)
+{
+    kept->estimated = all.estimated;
+    kept->over = all.over;
+}
+
+static void narrow_heap(struct holding *total, struct holding kept)
+{
+    narrow_amount(&kept.blocks, total->blocks);
+    narrow_amount(&kept.bytes, total->bytes);
+    narrow_amount(&kept.peak_bytes, total->peak_bytes);
+    *total = kept;
+}
+
 void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets)
 {
     g_autoptr(GHashTable) traits = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    struct sieve sieve = {filter, !profile->measures.native, with_offsets, traits};
+    struct sieve sieve = {filter, !profile->measures.native, with_offsets, profile->measures.live,
+                          .traits = traits};
 
     pointers_each(struct process, process, profile->processes) {
         g_autoptr(GHashTable) walked = process->stacks;
         struct tally kept = {0}, left_out = {0};
 
         process->stacks = rows_new();
+        sieve.kept = (struct holding){0};
         table_each(struct row, row, walked)
-            tally_join(add_stack(&sieve, process->stacks, row) ? &kept : &left_out, &row->tally);
+            process_join(process, add_stack(&sieve, process, row) ? &kept : &left_out, &row->tally);
         if (profile->measures.filtered)
             narrow_to_filter(process, kept, left_out);
+        if (profile->measures.filtered && process->heap)
+            narrow_heap(&process->heap->total, sieve.kept);
     }
 }

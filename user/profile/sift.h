@@ -8,5 +8,6 @@
 // so it is the same in every process and period. Frames with no line are told apart by their
 // offsets only `with_offsets`.
 //
-// Under a filter, a process's total becomes that of the stacks that are kept, and it has no sizes.
+// Under a filter, a process's total and live heap become those of the stacks that are kept, and it
+// has no sizes.
 void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets);

@@ -269,7 +269,6 @@ static struct heap *describe(const struct live_heap *heap)
     result->has_history = heap->times->len >= LEAST_POINTS;
     result->has_temporaries = !heap->interval;
     result->file_rss = heap->file_rss;
-    result->memory_room = -1;
     resample(heap, rss, rss->len ? g_array_index(rss, float, rss->len - 1) : 0,
              result->anonymous_rss);
     for (int row = 0; row < LIFETIME_ROWS; row++) {

@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "base/scope.h"
+#include "profile/trend.h"
 #include "view/frames.h"
 #include "view/words.h"
 
@@ -17,6 +18,11 @@ static const char *const subject_columns[] = {
 
 #define LOCATION_COLUMNS "function,file,line,module,kind,layers"
 #define FILTER_COLUMNS ",left_out_calls,left_out_bytes"
+#define LIVE_COLUMNS                                                                               \
+    ",live_blocks,live_blocks_low,live_blocks_high,live_bytes,live_bytes_low,live_bytes_high"
+#define LEAK_COLUMNS                                                                               \
+    ",peak_bytes,peak_bytes_low,peak_bytes_high,trend,growth_bytes_per_min,growth_bytes_per_min_"  \
+    "low,growth_bytes_per_min_high,temporary_calls"
 
 // A spreadsheet would run a name that starts like a formula.
 static void put_text(FILE *out, const char *text)
@@ -69,6 +75,7 @@ struct line {
     const Profile *profile;
     const struct process *process;
     const char *timestamp, *caveats;
+    bool has_levels;
 };
 
 static void start_line(const struct line *line, const struct tally *tally)
@@ -87,7 +94,16 @@ static void start_line(const struct line *line, const struct tally *tally)
     fputs(line->caveats, line->out);
 }
 
-static void end_line(const struct line *line)
+static void put_verdict(const struct line *line, const struct holding *holding)
+{
+    put_amount(line->out, holding ? &holding->peak_bytes : NULL);
+    put_text(line->out, holding ? trend_name(holding->verdict.trend) : NULL);
+    put_amount(line->out, holding_grows(holding) ? &holding->verdict.rate : NULL);
+    put_number(line->out, holding && line->process->heap->has_temporaries,
+               holding ? holding->temporary_calls.value : 0);
+}
+
+static void end_line(const struct line *line, const struct holding *holding)
 {
     const struct process *process = line->process;
 
@@ -95,6 +111,12 @@ static void end_line(const struct line *line)
         put_number(line->out, process_is_measured(process), process->left_out.calls.value);
         put_number(line->out, process_is_measured(process), process->left_out.bytes.value);
     }
+    if (line->has_levels) {
+        put_amount(line->out, holding ? &holding->blocks : NULL);
+        put_amount(line->out, holding ? &holding->bytes : NULL);
+    }
+    if (line->profile->measures.live)
+        put_verdict(line, holding);
     fputc('\n', line->out);
 }
 
@@ -115,7 +137,7 @@ static void write_process(const struct line *line)
     put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
     put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
     put_number(line->out, process_is_measured(process), process->oversize_calls.value);
-    end_line(line);
+    end_line(line, process->heap ? &process->heap->total : NULL);
 }
 
 static void write_sizes(const struct line *line)
@@ -128,7 +150,7 @@ static void write_sizes(const struct line *line)
         fprintf(line->out, ",%s,%" PRIu64 ",%" PRIu64, layer_name(row->layer), row->key, row->max);
         put_number(line->out, has_class, row->tally.usable.value);
         put_number(line->out, has_class, tally_waste(&row->tally).value);
-        end_line(line);
+        end_line(line, row->holding);
     }
 }
 
@@ -144,7 +166,7 @@ static void write_stacks(const struct line *line, const struct view *view)
         fprintf(line->out, ",%s,%s", layer_name(row->layer),
                 row->backtrace->cut ? "false" : "true");
         put_text(line->out, frames);
-        end_line(line);
+        end_line(line, row->holding);
     }
 }
 
@@ -162,23 +184,26 @@ static void write_locations(const struct line *line, const struct view *view)
         put_text(line->out, location->module);
         put_text(line->out, frame_kind_name(location->kind));
         put_layers(line->out, location->layers);
-        end_line(line);
+        end_line(line, location->holding);
     }
 }
 
 void view_csv(FILE *out, const Profile *profile, const struct view *view)
 {
     g_autofree char *timestamp = words_timestamp(profile);
+    bool has_levels = view->subject != SUBJECT_STACKS || profile->measures.live;
 
     if (view->is_first)
         fprintf(out,
                 "timestamp,duration_s,pid,comm,container,method,overhead_pct,calls,calls_low,"
-                "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s%s\n",
+                "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s%s%s%s\n",
                 view->by == BY_STACK ? subject_columns[view->subject] : LOCATION_COLUMNS,
-                profile->measures.filtered ? FILTER_COLUMNS : "");
+                profile->measures.filtered ? FILTER_COLUMNS : "", has_levels ? LIVE_COLUMNS : "",
+                profile->measures.live ? LEAK_COLUMNS : "");
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
         g_autofree char *text = caveats(profile, profile->processes->pdata[i]);
-        struct line line = {out, profile, profile->processes->pdata[i], timestamp, text};
+        struct line line = {out,       profile, profile->processes->pdata[i],
+                            timestamp, text,    has_levels};
         if (view->subject == SUBJECT_PROCESSES)
             write_process(&line);
         else if (view->subject == SUBJECT_SIZES)

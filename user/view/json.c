@@ -1,6 +1,8 @@
 #include "view/view.h"
 
 #include "base/scope.h"
+#include "profile/outlook.h"
+#include "profile/trend.h"
 #include "view/frames.h"
 #include "view/words.h"
 
@@ -25,14 +27,17 @@ static void put(json_t *object, const char *name, json_t *value)
     json_object_set_new(object, name, value);
 }
 
+static void put_interval(json_t *object, const char *name, double low, double high)
+{
+    g_autofree char *interval = g_strconcat(name, "_interval", NULL);
+    put(object, interval, json_pack("[oo]", whole(floor(low)), whole(ceil(high))));
+}
+
 static void put_amount(json_t *object, const char *name, struct amount amount)
 {
     put(object, name, whole(amount.value));
-    if (amount.estimated) {
-        g_autofree char *interval = g_strconcat(name, "_interval", NULL);
-        put(object, interval,
-            json_pack("[oo]", whole(floor(amount_low(amount))), whole(ceil(amount_high(amount)))));
-    }
+    if (amount.estimated)
+        put_interval(object, name, amount_low(amount), amount_high(amount));
 }
 
 static void put_tally(json_t *object, const struct tally *tally)
@@ -41,14 +46,45 @@ static void put_tally(json_t *object, const struct tally *tally)
     put_amount(object, "bytes", tally->bytes);
 }
 
-static void put_holding(json_t *object, const struct holding *holding, bool with_peak)
+// A rate can be negative.
+static void put_rate(json_t *object, const char *name, struct amount rate)
+{
+    put(object, name, whole(rate.value));
+    if (rate.estimated)
+        put_interval(object, name, rate.value - amount_margin(rate),
+                     rate.value + amount_margin(rate));
+}
+
+static void put_level(json_t *object, const struct holding *holding)
 {
     if (!holding)
         return;
     put_amount(object, "live_blocks", holding->blocks);
     put_amount(object, "live_bytes", holding->bytes);
-    if (with_peak)
-        put_amount(object, "peak_bytes", holding->peak_bytes);
+}
+
+static void put_holding(json_t *object, const struct holding *holding, const struct heap *heap)
+{
+    if (!holding || !heap)
+        return;
+    const struct verdict *verdict = &holding->verdict;
+
+    put_level(object, holding);
+    put_amount(object, "peak_bytes", holding->peak_bytes);
+    if (!verdict->trend)
+        return;
+    put(object, "trend", json_string(trend_name(verdict->trend)));
+    if (holding_grows(holding))
+        put_rate(object, "growth_bytes_per_min", verdict->rate);
+    if (verdict->has_surviving) {
+        struct amount percent = amount_scaled(verdict->surviving, 100);
+        put(object, "surviving_pct", whole(percent.value));
+        if (percent.estimated)
+            put_interval(object, "surviving_pct", amount_low(percent),
+                         fmin(amount_high(percent), 100));
+    }
+    if (heap->has_temporaries)
+        put_amount(object, "temporary_calls", holding->temporary_calls);
 }
 
 static json_t *losses(const struct amount lost[LOSS_COUNT], bool with_zeros)
@@ -88,7 +124,7 @@ static json_t *sizes(const struct process *process, bool by_class)
         json_t *object = json_pack("{sssIsI}", "layer", layer_name(row->layer), "min",
                                    (json_int_t)row->key, "max", (json_int_t)row->max);
         put_tally(object, &row->tally);
-        put_holding(object, row->holding, false);
+        put_level(object, row->holding);
         if (by_class && layer_has_classes(row->layer)) {
             put_amount(object, "usable_bytes", row->tally.usable);
             put_amount(object, "wasted_bytes", tally_waste(&row->tally));
@@ -147,7 +183,7 @@ static void write_stacks(FILE *out, const struct process *process, const struct 
         json_t *object = json_pack("{ss}", "layer", layer_name(row->layer));
 
         put_tally(object, &row->tally);
-        put_holding(object, row->holding, true);
+        put_holding(object, row->holding, process->heap);
         put(object, "complete", json_boolean(!backtrace->cut));
         if (backtrace->cut)
             put(object, "cut", json_string(loss_name(backtrace->cut)));
@@ -177,6 +213,7 @@ static void write_locations(FILE *out, const struct process *process, const stru
             "kind", frame_kind_name(location->kind), "layers", layer_names(location->layers));
 
         put_tally(object, &location->tally);
+        put_holding(object, location->holding, process->heap);
         fputs(i ? "," : "", out);
         open_object(out, object);
         fputc('}', out);
@@ -197,6 +234,55 @@ static json_t *identify(const struct process *process, enum group group)
         json_array_append_new(pids, json_integer(*pid));
     return json_pack("{soss*ss?}", "pids", pids, "comm", group == GROUP_COMM ? about->comm : NULL,
                      "container", about->container);
+}
+
+static json_t *lifetimes(const struct heap *heap)
+{
+    json_t *list = json_array();
+
+    for (int row = 0; row < LIFETIME_ROWS; row++) {
+        if (!heap->lifetimes[row].value)
+            continue;
+        json_t *object = json_pack("{sIsI}", "min_ns", row ? (json_int_t)1 << row : 0, "max_ns",
+                                   ((json_int_t)2 << row) - 1);
+        put_amount(object, "blocks", heap->lifetimes[row]);
+        json_array_append_new(list, object);
+    }
+    return list;
+}
+
+static void put_outlook(json_t *object, const struct process *process, const Profile *profile)
+{
+    const struct heap *heap = process->heap;
+    struct residence residence;
+    struct growth growth;
+
+    if (process->about.seconds_to_limit.value)
+        put_amount(object, "time_to_limit_s", process->about.seconds_to_limit);
+    if (!heap)
+        return;
+    put(object, "followed_s", rounded(heap->seconds));
+    put(object, "judged_by", json_string(heap->has_history ? "history" : "ages"));
+    if (process->members) {
+        put(object, "followed_processes", json_integer(heap->followed));
+        put(object, "growing_processes", json_integer(heap->growing));
+    }
+    if (process_residence(process, profile, &residence)) {
+        put(object, "anonymous_rss_bytes", whole(residence.rss));
+        put(object, "file_rss_bytes", whole(residence.file_rss));
+        put(object, "least_untouched_bytes", whole(residence.untouched));
+        put(object, "most_kept_bytes", whole(residence.kept));
+    }
+    if (process_growth(process, profile, &growth)) {
+        json_t *parts = json_object();
+        put_rate(parts, "anonymous_rss", growth.rss);
+        put_rate(parts, "growing_stacks", growth.growing);
+        put_rate(parts, "other_stacks", growth.others);
+        put_rate(parts, "unexplained", growth.unexplained);
+        put(object, "balance_bytes_per_min", parts);
+    }
+    if (!profile->measures.filtered)
+        put(object, "lifetimes", lifetimes(heap));
 }
 
 static json_t *describe(const struct process *process, const Profile *profile)
@@ -220,7 +306,7 @@ static json_t *describe(const struct process *process, const Profile *profile)
     put(object, "lost", losses(process->lost, false));
     if (process_is_measured(process)) {
         put_tally(object, &process->total);
-        put_holding(object, process->heap ? &process->heap->total : NULL, true);
+        put_holding(object, process->heap ? &process->heap->total : NULL, process->heap);
         put_amount(object, "oversize_calls", process->oversize_calls);
         if (profile->measures.filtered) {
             put_amount(object, "left_out_calls", process->left_out.calls);
@@ -229,6 +315,8 @@ static json_t *describe(const struct process *process, const Profile *profile)
             put(object, "sizes", sizes(process, profile->measures.by_class));
         }
     }
+    if (profile->measures.live)
+        put_outlook(object, process, profile);
     return object;
 }
 
@@ -246,6 +334,8 @@ void view_json(FILE *out, const Profile *profile, const struct view *view)
         put(head, "budget_pct", rounded(profile->budget_pct));
     if (profile->group != GROUP_PROCESS)
         put(head, "group", json_string(group_names[profile->group]));
+    if (profile->measures.older_ns)
+        put(head, "older_s", rounded((double)profile->measures.older_ns / 1e9));
     if (view->by != BY_STACK) {
         put(head, "by", json_string(by_names[view->by]));
         put(head, "cumulative", json_boolean(view->cumulative));

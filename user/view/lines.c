@@ -46,6 +46,24 @@ void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, 
     }
 }
 
+void lines_heading(GPtrArray *lines, const struct process *process, enum group group)
+{
+    const struct about *about = &process->about;
+    g_autofree char *name = words_name(process, group);
+    g_autofree const char **names = words_layers(process->about.layers);
+    g_autofree char *allocators = g_strjoinv(", ", (char **)names);
+    g_autoptr(GString) line = g_string_new(name);
+
+    if (!process->members)
+        g_string_append_printf(line, "  pid %d", about->pid);
+    if (about->container && group != GROUP_CONTAINER)
+        g_string_append_printf(line, "  in %s", about->container);
+    g_string_append_printf(line, "  %s", *allocators ? allocators : "not covered");
+    if (about->rss >= 0)
+        g_string_append_printf(line, "  RSS %s", format_bytes((double)about->rss).text);
+    lines_add(lines, "%s%s", line->str, about->ended ? "  (ended)" : "");
+}
+
 void lines_left_out(GPtrArray *lines, const struct process *process)
 {
     lines_add(lines, "  the filter left out %s calls, %s",
@@ -74,6 +92,7 @@ static void append_bar(GString *line, double share, int width)
 }
 
 #define SIZE_COLUMNS "  %-8s %12s %10s %7s"
+#define LIVE_COLUMN " %7s"
 #define CLASS_COLUMNS " %7s %7s"
 #define INTERVAL_COLUMN " %12s"
 
@@ -85,8 +104,8 @@ static void keep_largest(GPtrArray *rows, const struct tally *total, unsigned co
         double least = INFINITY;
         for (unsigned i = 0; i < rows->len; i++) {
             const struct tally *tally = &((struct row *)rows->pdata[i])->tally;
-            double share = fmax(tally->calls.value / total->calls.value,
-                                tally->bytes.value / total->bytes.value);
+            double share =
+                fmax(tally_share(tally, total, SORT_CALLS), tally_share(tally, total, SORT_BYTES));
             smallest = share < least ? i : smallest;
             least = fmin(least, share);
         }
@@ -108,6 +127,8 @@ void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class,
     pointers_each(struct row, row, rows)
         most = MAX(most, row->tally.calls.value);
     g_string_printf(line, SIZE_COLUMNS, "LAYER", "SIZE", "CALLS", "BYTES");
+    if (process->heap)
+        g_string_append_printf(line, LIVE_COLUMN, "LIVE");
     if (by_class)
         g_string_append_printf(line, CLASS_COLUMNS, "USABLE", "WASTED");
     if (has_intervals)
@@ -119,6 +140,9 @@ void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class,
         bool is_known = layer_has_classes(row->layer);
         g_string_printf(line, SIZE_COLUMNS, layer_name(row->layer), size_range(row).text,
                         words_calls(tally->calls).text, words_bytes(tally->bytes).text);
+        if (process->heap)
+            g_string_append_printf(line, LIVE_COLUMN,
+                                   row->holding ? words_bytes(row->holding->bytes).text : "-");
         if (by_class)
             g_string_append_printf(line, CLASS_COLUMNS,
                                    is_known ? words_bytes(tally->usable).text : "-",

@@ -14,7 +14,15 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsign
 // "heapsnoop top   3 processes   budget 2%   lost 0"
 char *lines_summary(const Profile *profile);
 
+// stack_lines.c: the figures, and beside them in `room` columns the frames from `first` on, in at
+// most so many lines.
+void lines_stack(GPtrArray *lines, const char *figures, const struct backtrace *backtrace,
+                 unsigned first, int room, int most);
+void lines_code(GPtrArray *lines, const char *figures, const char *text, int room);
+
 // lines.c
+// "gunicorn  pid 12  in web  glibc, pymalloc  RSS 171M"
+void lines_heading(GPtrArray *lines, const struct process *process, enum group group);
 // In at most `height` lines, which is 3 or more.
 void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width,
                  unsigned height);

@@ -42,6 +42,12 @@ static char *rss_cell(struct cell cell)
                                      : format_bytes((double)about->rss).text);
 }
 
+static char *live_cell(struct cell cell)
+{
+    const struct heap *heap = cell.process->heap;
+    return g_strdup(heap ? words_bytes(heap->total.bytes).text : "-");
+}
+
 static char *limit_cell(struct cell cell)
 {
     uint64_t limit = cell.process->about.memory_limit;
@@ -51,9 +57,7 @@ static char *limit_cell(struct cell cell)
 static char *growth_cell(struct cell cell)
 {
     double growth = cell.process->about.rss_growth;
-    return isnan(growth)
-               ? g_strdup("-")
-               : g_strconcat(growth >= 1 ? "+" : "", format_bytes(trunc(growth) + 0.0).text, NULL);
+    return g_strdup(isnan(growth) ? "-" : words_change(growth).text);
 }
 
 static char *trend_cell(struct cell cell)
@@ -115,6 +119,7 @@ static const struct column {
     {"PROCESS / CONTAINER", 0, 0, name_cell},
     {"RUNTIME", 11, 76, runtime_cell},
     {"RSS", -5, 0, rss_cell},
+    {"LIVE", -6, 70, live_cell},
     {"LIMIT", -5, 92, limit_cell},
     {"GROWTH/min", -10, 62, growth_cell},
     {"TREND", TREND_POINTS, 100, trend_cell},
@@ -124,6 +129,16 @@ static const struct column {
     {"COST", -5, 0, cost_cell},
 };
 
+// LIVE takes its room from the names, and only where there is something to show.
+static bool is_shown(const struct column *column, const Profile *profile, int width)
+{
+    bool has_cells = column->cell != live_cell;
+
+    for (unsigned i = 0; !has_cells && i < profile->processes->len; i++)
+        has_cells = ((struct process *)profile->processes->pdata[i])->heap;
+    return has_cells && column->needs <= width;
+}
+
 // With no process, the heading.
 static void add_line(GPtrArray *lines, struct cell cell, int width, int name_width)
 {
@@ -131,7 +146,7 @@ static void add_line(GPtrArray *lines, struct cell cell, int width, int name_wid
 
     for (const struct column *column = columns; column < columns + G_N_ELEMENTS(columns);
          column++) {
-        if (column->needs > width)
+        if (!is_shown(column, cell.profile, width))
             continue;
         g_autofree char *text = cell.process ? column->cell(cell) : g_strdup(column->heading);
         g_autofree char *fitted = text_fit(text, column->width ? column->width : name_width);
@@ -146,7 +161,7 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsign
     int name_width = width;
 
     for (size_t i = 0; i < G_N_ELEMENTS(columns); i++)
-        name_width -= columns[i].needs <= width ? ABS(columns[i].width) + 1 : 0;
+        name_width -= is_shown(&columns[i], profile, width) ? ABS(columns[i].width) + 1 : 0;
     name_width = CLAMP(name_width, 4, NAME_WIDTH_MOST);
     add_line(lines, (struct cell){NULL, profile}, width, name_width);
     for (unsigned i = first; i < profile->processes->len && i - first < count; i++)

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "view/frames.h"
+#include "view/leaks.h"
 #include "view/lines.h"
 #include "view/words.h"
 
@@ -15,22 +16,10 @@
 
 static void add_heading(GPtrArray *lines, const struct process *process, const Profile *profile)
 {
-    const struct about *about = &process->about;
     const struct tally *total = &process->total;
-    g_autofree char *name = words_name(process, profile->group);
-    g_autofree const char **names = words_layers(process->about.layers);
-    g_autofree char *allocators = g_strjoinv(", ", (char **)names);
-    g_autoptr(GString) line = g_string_new(name);
+    g_autoptr(GString) line = g_string_new(NULL);
 
-    if (!process->members)
-        g_string_append_printf(line, "  pid %d", about->pid);
-    if (about->container && profile->group != GROUP_CONTAINER)
-        g_string_append_printf(line, "  in %s", about->container);
-    g_string_append_printf(line, "  %s", *allocators ? allocators : "not covered");
-    if (about->rss >= 0)
-        g_string_append_printf(line, "  RSS %s", format_bytes((double)about->rss).text);
-    lines_add(lines, "%s%s", line->str, about->ended ? "  (ended)" : "");
-
+    lines_heading(lines, process, profile->group);
     g_string_printf(line, "  %s calls", words_calls(total->calls).text);
     if (total->calls.estimated)
         g_string_append_printf(line, " (90%%: %s)", words_interval(total->calls).text);
@@ -38,9 +27,10 @@ static void add_heading(GPtrArray *lines, const struct process *process, const P
     if (process->oversize_calls.value > 0)
         g_string_append_printf(line, ", %s impossible sizes",
                                words_calls(process->oversize_calls).text);
+    if (process->heap)
+        g_string_append_printf(line, ", %s live", words_bytes(process->heap->total.bytes).text);
     if (process_is_measured(process))
-        lines_add(lines, "%s; %s, cost %.1f%%", line->str,
-                  total->calls.estimated ? "estimated from windows" : "exact",
+        lines_add(lines, "%s; %s, cost %.1f%%", line->str, words_source(process),
                   process_overhead_pct(process));
     if (profile->measures.filtered && process_is_measured(process))
         lines_left_out(lines, process);
@@ -192,6 +182,8 @@ void view_text(FILE *out, const Profile *profile, const struct view *view)
     lines_notices(lines, profile->notices, "note: ", WIDTH);
     if (view->subject == SUBJECT_PROCESSES)
         add_table(lines, profile, view);
+    else if (profile->measures.live)
+        leaks_report(lines, profile, view);
     else
         add_reports(lines, profile, view);
     pointers_each(char, line, lines)

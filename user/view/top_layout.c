@@ -5,15 +5,12 @@
 #include "view/frames.h"
 #include "view/words.h"
 
-#include <string.h>
-
 #define SIDE_BY_SIDE_FROM 140
 #define SIZES_WIDTH 76
 #define MOST_STACKS 50
 #define LINES_FOR_A_STACK 3
 #define STACK_INDENT 23
 #define LEAST_STACK_WIDTH 16
-#define ELLIPSIS "..."
 
 static const char *const help[] = {
     "Keys",
@@ -27,10 +24,11 @@ static const char *const help[] = {
     "  q        quit",
     "",
     "Columns",
+    "  LIVE         allocated since the start and not freed, where a sampler tells",
     "  GROWTH/min   the change in RSS, averaged over some 10 s",
     "  CALLS/s      requests to the allocators; BYTES/s is what they asked for",
     "  COST         the share of one CPU that the probes take from the process",
-    "  ~            an estimate from short windows, which keep to the budget",
+    "  ~            an estimate from short windows or samples, which keep to the budget",
     "  !            there is a notice: open the row to read it",
     "",
     "Stacks",
@@ -62,68 +60,9 @@ static void put_scrolled(struct screen *screen, struct top *top, const GPtrArray
         put(screen, STYLE_PLAIN, lines->pdata[i]);
 }
 
-// The frames, then where the stack was cut. It stops once lines of `width` are sure to be overfull.
-static GPtrArray *stack_pieces(const struct backtrace *backtrace, int width)
-{
-    GPtrArray *pieces = lines_new();
-    int room = width * LINES_FOR_A_STACK;
-
-    for (unsigned i = 0, alike; i < backtrace->depth && room >= 0; i += alike) {
-        g_autofree char *frame = frame_in_brief(backtrace->frames[i]);
-        alike = frames_alike(backtrace, i);
-        unsigned nameless = frames_nameless(backtrace, i);
-        if (nameless > alike)
-            lines_add(pieces, "%s%s and %u more", i ? "< " : "", frame, nameless - 1);
-        else if (alike > 1)
-            lines_add(pieces, "%s%s x%u", i ? "< " : "", frame, alike);
-        else
-            lines_add(pieces, "%s%s", i ? "< " : "", frame);
-        alike = MAX(alike, nameless);
-        room -= MIN(text_width(frame), width);
-    }
-    if (backtrace->cut)
-        g_ptr_array_add(pieces, frames_cut(backtrace));
-    return pieces;
-}
-
-// A frame that is too long loses its start, since its end has the function's own name and its line.
-static void add_stack_line(GPtrArray *lines, const char *figures, const char *text, int room)
-{
-    int excess = text_width(text) - room;
-    const char *lead = excess <= 0 ? "" : figures ? ELLIPSIS : "< " ELLIPSIS;
-    g_autofree char *dropped = g_strchomp(text_fit(text, MAX(excess, 0) + text_width(lead)));
-
-    lines_add(lines, "%-*s%s%s", STACK_INDENT, figures ? figures : "", lead,
-              text + strlen(dropped));
-}
-
-// Lines break between frames, so that a function stays with its file.
-static void add_stack(GPtrArray *lines, const char *figures, const struct backtrace *backtrace,
-                      int room)
-{
-    int lines_left = LINES_FOR_A_STACK;
-    g_autoptr(GPtrArray) pieces = stack_pieces(backtrace, room);
-    g_autoptr(GString) line = g_string_new(NULL);
-
-    for (unsigned i = 0; i < pieces->len; i++) {
-        const char *piece = pieces->pdata[i];
-        int reserve = lines_left == 1 && i + 1 < pieces->len ? text_width(" " ELLIPSIS) : 0;
-        if (line->len && text_width(line->str) + 1 + text_width(piece) + reserve > room) {
-            if (!--lines_left) {
-                g_string_append(line, " " ELLIPSIS);
-                break;
-            }
-            add_stack_line(lines, g_steal_pointer(&figures), line->str, room);
-            g_string_truncate(line, 0);
-        }
-        g_string_append_printf(line, "%s%s", line->len ? " " : "", piece);
-    }
-    add_stack_line(lines, figures, line->str, room);
-}
-
 static char *figures_of(const struct tally *tally, const struct tally *all, enum sort sort)
 {
-    return g_strdup_printf("  %4.0f%% %6s %6s", 100 * tally_share(tally, all, sort),
+    return g_strdup_printf("  %4.0f%% %6s %6s  ", 100 * tally_share(tally, all, sort),
                            words_bytes(tally->bytes).text, words_count(tally->calls).text);
 }
 
@@ -134,7 +73,7 @@ static void add_stacks(GPtrArray *lines, const struct top *top, const struct tal
     for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
         const struct row *row = rows->pdata[i];
         g_autofree char *figures = figures_of(&row->tally, all, top->sort);
-        add_stack(lines, figures, row->backtrace, room);
+        lines_stack(lines, figures, row->backtrace, 0, room, LINES_FOR_A_STACK);
     }
 }
 
@@ -147,7 +86,7 @@ static void add_locations(GPtrArray *lines, const struct top *top, const struct 
         const struct location *location = locations->pdata[i];
         g_autofree char *figures = figures_of(&location->tally, all, top->sort);
         g_autofree char *name = location_in_brief(location);
-        add_stack_line(lines, figures, name, room);
+        lines_code(lines, figures, name, room);
     }
 }
 

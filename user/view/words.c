@@ -1,5 +1,7 @@
 #include "view/words.h"
 
+#include <math.h>
+
 static struct figure marked(struct amount amount, struct figure plain)
 {
     struct figure figure;
@@ -81,6 +83,42 @@ char *words_method(const Profile *profile)
 {
     return profile->budget_pct ? g_strdup_printf("budget %g%%", profile->budget_pct)
                                : g_strdup("exact");
+}
+
+const char *words_source(const struct process *process)
+{
+    if (process->about.has_sampler)
+        return "by the sampler";
+    return process->total.calls.estimated ? "estimated from windows" : "exact";
+}
+
+struct figure words_change(double bytes)
+{
+    struct figure figure;
+    g_snprintf(figure.text, sizeof(figure.text), "%s%s", bytes >= 1 ? "+" : "",
+               format_bytes(trunc(bytes) + 0.0).text);
+    return figure;
+}
+
+struct figure words_time(double seconds)
+{
+    static const struct {
+        double from, seconds;
+        const char *name;
+    } units[] = {{172800, 86400, "days"},
+                 {7200, 3600, "h"},
+                 {100, 60, "min"},
+                 {0.9995, 1, "s"},
+                 {0, 1e-3, "ms"}};
+    struct figure figure;
+    size_t unit = 0;
+
+    while (unit + 1 < G_N_ELEMENTS(units) && seconds < units[unit].from)
+        unit++;
+    double count = seconds / units[unit].seconds;
+    g_snprintf(figure.text, sizeof(figure.text), count < 10 ? "%.2g %s" : "%.0f %s", count,
+               units[unit].name);
+    return figure;
 }
 
 char *words_timestamp(const Profile *profile)

@@ -22,6 +22,12 @@ const char *words_runtime(const struct process *process);
 char *words_losses(const struct amount lost[LOSS_COUNT]);
 // "budget 2%" or "exact"
 char *words_method(const Profile *profile);
+// "exact", "estimated from windows" or "by the sampler"
+const char *words_source(const struct process *process);
+// "+288M", "-1.5K", "0"
+struct figure words_change(double bytes);
+// "250 ms", "30 s", "3 min", "5 h", "12 days"
+struct figure words_time(double seconds);
 char *words_timestamp(const Profile *profile);
 // Whether the terminal can show more than ASCII.
 bool words_can_draw(void);

@@ -1,0 +1,154 @@
+// Live figures through groups, top's history, the forecast and --fail-over.
+#include "base/text.h"
+#include "profile/arrange.h"
+#include "profile/gate.h"
+#include "profile/history.h"
+#include "profile/outlook.h"
+
+#include "unit.h"
+
+#include <math.h>
+#include <string.h>
+
+#define MB 1e6
+
+// It has leaked evenly from one stack, and its RSS has followed.
+static struct process *add_leaker(Profile *profile, int pid, double bytes, double seconds)
+{
+    struct process *process = process_new(
+        &(struct about){.id = pid, .pid = pid, .comm = text_name("shop"), .rss_growth = NAN});
+    struct heap heap = {.seconds = seconds, .has_history = true};
+
+    heap.total.blocks = amount_exact(bytes / 100);
+    heap.total.bytes = heap.total.peak_bytes = heap.total.allocated_bytes = amount_exact(bytes);
+    for (int step = 0; step < HOLDING_STEPS; step++) {
+        heap.total.born[step] = (float)(bytes / HOLDING_STEPS);
+        heap.total.history[step] = (float)(bytes / HOLDING_STEPS * (step + 1));
+        heap.anonymous_rss[step] = heap.total.history[step] + (float)MB;
+    }
+    process->heap = g_memdup2(&heap, sizeof(heap));
+    holding_merge(&rows_get(process->stacks, LAYER_GLIBC, 1)->holding, &heap.total);
+    holding_merge(&rows_get(process->sizes, LAYER_GLIBC, 64)->holding, &heap.total);
+    g_ptr_array_add(profile->processes, process);
+    return process;
+}
+
+static Profile *new_profile(void)
+{
+    return profile_new((struct measures){.stacks = true, .live = true});
+}
+
+static void assert_near(double value, double expected)
+{
+    assert_float_equal(value, expected, expected / 50);
+}
+
+static void test_a_group_adds_rates_over_unlike_times(void **state)
+{
+    for (int shorter = 1; shorter <= 2; shorter++) {
+        g_autoptr(Profile) profile = new_profile();
+        for (int pid = 1; pid <= 2; pid++)
+            add_leaker(profile, pid, 16 * MB, pid == shorter ? 30 : 60);
+        profile_judge(profile);
+        g_autoptr(Profile) grouped = profile_arranged(profile, GROUP_COMM, SORT_GROWTH);
+        const struct process *group = grouped->processes->pdata[0];
+
+        assert_int_equal(group->heap->growing, 2);
+        assert_near(group->heap->total.bytes.value, 32 * MB);
+        assert_near(rows_get(group->stacks, LAYER_GLIBC, 1)->holding->verdict.rate.value, 48 * MB);
+    }
+}
+
+static void test_an_ended_member_holds_nothing_beside_a_running_one(void **state)
+{
+    for (int running = 0; running <= 2; running++) {
+        g_autoptr(Profile) profile = new_profile();
+        for (int pid = 1; pid <= 2; pid++)
+            add_leaker(profile, pid, pid * MB, 60)->about.ended = pid != running;
+        g_autoptr(Profile) grouped = profile_arranged(profile, GROUP_COMM, SORT_GROWTH);
+        const struct process *group = grouped->processes->pdata[0];
+        double expected = (running ? running : 3) * MB;
+
+        assert_near(group->heap->total.bytes.value, expected);
+        assert_near(rows_get(group->sizes, LAYER_GLIBC, 64)->holding->bytes.value, expected);
+    }
+}
+
+static void test_levels_replace_each_other_in_a_history(void **state)
+{
+    g_autoptr(History) history = history_new();
+
+    for (int period = 3; period; period--) {
+        g_autoptr(Profile) profile = new_profile();
+        add_leaker(profile, 1, period * MB, 60)->total.calls = amount_exact(10);
+        history_add(history, profile, 0);
+    }
+    struct process *total = history_total(history, GROUP_PROCESS, 1);
+    assert_near(total->total.calls.value, 30);
+    assert_near(total->heap->total.bytes.value, MB);
+    assert_near(rows_get(total->sizes, LAYER_GLIBC, 64)->holding->bytes.value, MB);
+    process_free(total);
+}
+
+static void test_workers_use_up_one_limit_together(void **state)
+{
+    g_autoptr(Profile) profile = new_profile();
+
+    for (int pid = 1; pid <= 3; pid++) {
+        struct about *about = &add_leaker(profile, pid, 10 * MB, 60)->about;
+        about->container = text_name(pid < 3 ? "web" : "other");
+        about->memory_limit = 1 << 30;
+        about->memory_room = 100 * MB;
+        about->has_room = true;
+    }
+    profile_judge(profile);
+    assert_near(((struct process *)profile->processes->pdata[0])->about.seconds_to_limit.value,
+                300);
+    assert_near(((struct process *)profile->processes->pdata[2])->about.seconds_to_limit.value,
+                600);
+}
+
+static void assert_gate(const Profile *profile, double limit, enum passage expected,
+                        const char *words)
+{
+    g_autoptr(Gate) gate = gate_new();
+    g_autoptr(GError) error = NULL;
+
+    gate_add(gate, profile);
+    gate_add(gate, profile);
+    assert_int_equal(gate_decide(gate, (uint64_t)limit, &error), expected);
+    assert_true(words ? error && strstr(error->message, words) : !error);
+}
+
+static void test_the_gate_passes_only_what_is_sure(void **state)
+{
+    g_autoptr(Profile) profile = new_profile();
+
+    assert_gate(profile, MB, GATE_IN_DOUBT, "no process");
+    struct process *first = add_leaker(profile, 1, MB, 60),
+                   *second = add_leaker(profile, 2, MB, 60);
+    assert_gate(profile, 2 * MB, GATE_PASSED, NULL);
+    assert_gate(profile, 2 * MB - 1, GATE_EXCEEDED, "2000000 bytes");
+
+    first->heap->total.bytes = (struct amount){MB, 1e10, .estimated = true};
+    assert_gate(profile, 2.1 * MB, GATE_IN_DOUBT, "--exact");
+    assert_gate(profile, 2.2 * MB, GATE_PASSED, NULL);
+
+    first->lost[LOSS_LIVE_TABLE_FULL] = amount_exact(1);
+    assert_gate(profile, 9 * MB, GATE_IN_DOUBT, "live_table_full");
+    first->lost[LOSS_LIVE_TABLE_FULL] = amount_exact(0);
+
+    g_clear_pointer(&second->heap, g_free);
+    assert_gate(profile, 9 * MB, GATE_IN_DOUBT, "pid 2");
+    assert_gate(profile, MB / 2, GATE_EXCEEDED, "about 1000000");
+
+    // The same pid, in the program that it went on to run.
+    add_leaker(profile, 2, MB, 60)->about.id = 3;
+    assert_gate(profile, 9 * MB, GATE_PASSED, NULL);
+}
+
+UNIT_MAIN(cmocka_unit_test(test_a_group_adds_rates_over_unlike_times),
+          cmocka_unit_test(test_an_ended_member_holds_nothing_beside_a_running_one),
+          cmocka_unit_test(test_levels_replace_each_other_in_a_history),
+          cmocka_unit_test(test_workers_use_up_one_limit_together),
+          cmocka_unit_test(test_the_gate_passes_only_what_is_sure))
