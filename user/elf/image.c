@@ -7,6 +7,9 @@
 #define MAX_SEGMENTS 256
 #define MAX_SECTIONS 65536
 #define MAX_DYNAMIC_TAGS 4096
+#define MAX_NOTE_BYTES (1 << 20)
+#define MIN_ID_BYTES 2
+#define MAX_ID_BYTES 64
 
 struct relocation {
     uint64_t address;
@@ -101,14 +104,16 @@ static const char *string_at(const Image *image, size_t table, size_t offset)
                : NULL;
 }
 
-Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
+const char *image_section_name(const Image *image, const GElf_Shdr *header)
 {
     size_t names;
-    if (elf_getshdrstrndx(image->elf, &names))
-        return NULL;
+    return elf_getshdrstrndx(image->elf, &names) ? NULL : string_at(image, names, header->sh_name);
+}
+
+Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
+{
     for (Elf_Scn *section = NULL; (section = elf_nextscn(image->elf, section));)
-        if (gelf_getshdr(section, header) &&
-            !g_strcmp0(string_at(image, names, header->sh_name), name))
+        if (gelf_getshdr(section, header) && !g_strcmp0(image_section_name(image, header), name))
             return is_bounded(section, header) ? section : NULL;
     return NULL;
 }
@@ -117,6 +122,36 @@ static Elf_Data *section_data(const Image *image, const char *name, GElf_Shdr *h
 {
     Elf_Scn *section = image_section(image, name, header);
     return section ? elf_getdata(section, NULL) : NULL;
+}
+
+char *image_spell_id(const void *bytes, size_t length)
+{
+    if (length < MIN_ID_BYTES || length > MAX_ID_BYTES)
+        return NULL;
+    GString *text = g_string_new(NULL);
+    for (size_t i = 0; i < length; i++)
+        g_string_append_printf(text, "%02x", ((const uint8_t *)bytes)[i]);
+    return g_string_free(text, false);
+}
+
+// libdw's own search would read notes of any size.
+char *image_build_id(const Image *image)
+{
+    size_t room = MAX_NOTE_BYTES, name, id;
+    GElf_Shdr header;
+    GElf_Nhdr note;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(image->elf, section));) {
+        if (!gelf_getshdr(section, &header) || header.sh_type != SHT_NOTE || header.sh_size > room)
+            continue;
+        room -= header.sh_size;
+        Elf_Data *data = elf_getdata(section, NULL);
+        for (size_t at = 0; data && (at = gelf_getnote(data, at, &note, &name, &id));)
+            if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof(ELF_NOTE_GNU) &&
+                !memcmp((char *)data->d_buf + name, ELF_NOTE_GNU, sizeof(ELF_NOTE_GNU)))
+                return image_spell_id((char *)data->d_buf + id, note.n_descsz);
+    }
+    return NULL;
 }
 
 static const GElf_Phdr *segment_at(const Image *image, uint64_t address)
@@ -133,6 +168,17 @@ bool image_offset_of(const Image *image, uint64_t address, uint64_t *offset)
     if (segment)
         *offset = address - segment->p_vaddr + segment->p_offset;
     return segment;
+}
+
+bool image_address_of(const Image *image, uint64_t offset, uint64_t *address)
+{
+    array_each(GElf_Phdr, segment, image->segments) {
+        if (offset - segment->p_offset < segment->p_filesz) {
+            *address = offset - segment->p_offset + segment->p_vaddr;
+            return true;
+        }
+    }
+    return false;
 }
 
 size_t image_read(const Image *image, uint64_t address, void *buffer, size_t length)

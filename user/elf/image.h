@@ -33,10 +33,18 @@ Elf *image_elf(const Image *image);
 uint64_t image_entry(const Image *image);
 // NULL if it is missing or too large.
 Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header);
+// NULL if it cannot be read.
+const char *image_section_name(const Image *image, const GElf_Shdr *header);
+
+// In hexadecimal, or NULL. Free with g_free.
+char *image_build_id(const Image *image);
+// The same for the bytes of one that another file refers to.
+char *image_spell_id(const void *bytes, size_t length);
 
 // The executable segments, as struct range.
 const GArray *image_code_ranges(const Image *image);
 bool image_offset_of(const Image *image, uint64_t address, uint64_t *offset);
+bool image_address_of(const Image *image, uint64_t offset, uint64_t *address);
 // Returns how many bytes were there to read.
 size_t image_read(const Image *image, uint64_t address, void *buffer, size_t length);
 

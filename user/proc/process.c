@@ -98,6 +98,18 @@ int proc_process_of(int tid)
     return line ? (int)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
 }
 
+bool proc_user_of(int pid, uid_t *user)
+{
+    auto_fd fd = proc_open(pid, "status");
+    char text[1024];
+    read_text(fd, text, sizeof(text));
+    const char *real = strstr(text, "\nUid:\t");
+    const char *effective = real ? strchr(real + strlen("\nUid:\t"), '\t') : NULL;
+    if (effective)
+        *user = strtoul(effective, NULL, 10);
+    return effective;
+}
+
 GArray *proc_list(void)
 {
     GArray *pids = g_array_new(false, false, sizeof(int));

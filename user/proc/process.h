@@ -4,6 +4,7 @@
 #include "base/error.h"
 
 #include <stdint.h>
+#include <sys/types.h>
 
 struct proc_stat {
     char comm[64];
@@ -25,6 +26,8 @@ bool proc_is_running(int pid);
 
 // The process that a thread belongs to; 0 if there is no such thread.
 int proc_process_of(int tid);
+// Its effective user. False if it has gone.
+bool proc_user_of(int pid, uid_t *user);
 // All pids, as ints.
 GArray *proc_list(void);
 
