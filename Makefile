@@ -14,7 +14,7 @@ MAKEFLAGS += --no-builtin-rules
 .PHONY: all deps demo test test-programs test-sanitized test-vm bench bench-programs bench-vm lint format install uninstall clean
 
 # Expanded late, so that `make deps demo` asks pkg-config only once it is installed.
-LIBRARIES := libbpf libelf libdw capstone glib-2.0 jansson ncursesw
+LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw
 LIBRARY_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES)))
 USER_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I. -Iuser \
 	-isystem $(BUILD) $(LIBRARY_FLAGS)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import ALLOCATORS, WORKLOADS, names, only, under
+from harness import ALLOCATORS, WORKLOADS, only, under
 
 FAMILY = {
     "by_malloc": 101,
@@ -49,7 +49,7 @@ def test_each_entry_point_counts_once(host, allocator, program):
 
     found = {}
     for stack in process["stacks"]:
-        caller = names(stack)[0]
+        caller = next(frame["function"] for frame in stack["frames"] if "inlined" not in frame)
         if caller.startswith(("by_", "first_")):
             calls, size = found.get(caller, (0, 0))
             found[caller] = (calls + stack["calls"], size + stack["bytes"])

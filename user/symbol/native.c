@@ -1,41 +1,193 @@
 #include "symbol/native.h"
 
+#include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
-#include "include/unwind.h"
-#include "symbol/symbols.h"
+#include "symbol/demangle.h"
+#include "symbol/frames.h"
+#include "symbol/jit.h"
+#include "symbol/module.h"
 
-#include <inttypes.h>
+#define IDLE_LIFE (60 * SECOND)   // of what has been read from a file
+#define MOST_LOADED (1024L << 20) // of DWARF, beside that of the file in hand
+#define MOST_EXPECTED (1 << 20)   // frames of one file
 
 struct file {
-    int fd; // -1 once it is retired
     const char *path;
-    Symbols *symbols;
+    GHashTable *expected; // a set of offsets; under `files_mutex`
+
+    Module *module;    // NULL once it is retired
+    Symbols *symbols;  // or NULL until then
+    GHashTable *named; // by offset, arrays of frames that end with the one that is not inlined
+    GList in_loaded;   // its data is NULL while it is not in that queue
+    int64_t last_read;
+    bool is_obsolete;
 };
 
-struct cached_frame {
-    uint64_t key;
-    struct frame frame;
+struct chore {
+    uint32_t file, process; // one of them
+    bool keep_symbols;
 };
 
 struct native_names {
-    GMutex mutex;
+    Jit *jit;
+    GThreadPool *chores;
+
+    GMutex files_mutex; // is never held for long. To remove a file, hold both.
     GHashTable *files;
-    GHashTable *frames;
+
+    GMutex naming_mutex;
+    Debuginfod *debuginfod;
+    Frames *frames, *jit_frames; // apart, since there is no end to generated code
+    GQueue loaded;               // files, the least recently read first
+    size_t loaded_bytes;
+    const char *cut_short; // the path of a file whose DWARF was too large, or NULL
 };
 
 static void free_file(void *data)
 {
     struct file *file = data;
+    module_free(file->module);
     symbols_free(file->symbols);
+    g_hash_table_unref(file->expected);
+    g_hash_table_unref(file->named);
     g_free(file);
 }
 
-NativeNames *native_names_new(void)
+static struct file *find_file(NativeNames *names, uint32_t id)
+{
+    LOCK(&names->files_mutex);
+    return g_hash_table_lookup(names->files, GUINT_TO_POINTER(id));
+}
+
+static void remove_file(NativeNames *names, uint32_t id)
+{
+    LOCK(&names->files_mutex);
+    g_hash_table_remove(names->files, GUINT_TO_POINTER(id));
+}
+
+static void leave_loaded(NativeNames *names, struct file *file)
+{
+    if (!g_steal_pointer(&file->in_loaded.data))
+        return;
+    g_queue_unlink(&names->loaded, &file->in_loaded);
+    names->loaded_bytes -= module_bytes(file->module);
+}
+
+static void unload_idle(NativeNames *names)
+{
+    for (struct file *file; (file = g_queue_peek_head(&names->loaded));) {
+        if (names->loaded_bytes <= MOST_LOADED && clock_now() - file->last_read < IDLE_LIFE)
+            break;
+        leave_loaded(names, file);
+        module_unload(file->module);
+    }
+}
+
+static unsigned find_frames(NativeNames *names, struct file *file, uint32_t offset,
+                            struct frame found[MAX_INLINED + 1])
+{
+    if (!file->module) {
+        found[0] = (struct frame){0};
+        const char *symbol =
+            file->symbols ? symbols_find(file->symbols, offset, &found[0].displacement) : NULL;
+        g_autofree char *name = symbol ? demangle(symbol, &(unsigned){0}) : NULL;
+        found[0].function = text_name(name);
+        return 1;
+    }
+    leave_loaded(names, file);
+    unload_idle(names);
+    unsigned count = module_find(file->module, offset, found);
+    file->last_read = clock_now();
+    file->in_loaded.data = file;
+    g_queue_push_tail_link(&names->loaded, &file->in_loaded);
+    names->loaded_bytes += module_bytes(file->module);
+    if (module_is_cut_short(file->module))
+        names->cut_short = file->path;
+    return count;
+}
+
+// NULL if there is no room for more.
+static const struct frame **name_offset(NativeNames *names, struct file *file, uint32_t offset)
+{
+    const struct frame **kept = g_hash_table_lookup(file->named, GUINT_TO_POINTER(offset));
+    if (kept || frames_overflow(names->frames))
+        return kept;
+
+    struct frame found[MAX_INLINED + 1];
+    unsigned count = find_frames(names, file, offset, found);
+    kept = g_new(const struct frame *, count);
+    for (unsigned i = 0; i < count; i++) {
+        found[i].module = file->path;
+        found[i].offset = offset;
+        found[i].displacement = found[count - 1].displacement;
+        found[i].inlined = i < count - 1;
+        kept[i] = frames_keep(names->frames, found[i]);
+    }
+    g_hash_table_insert(file->named, GUINT_TO_POINTER(offset), kept);
+    return kept;
+}
+
+static GHashTable *take_expected(NativeNames *names, struct file *file)
+{
+    LOCK(&names->files_mutex);
+    GHashTable *expected = file->expected;
+    if (!g_hash_table_size(expected))
+        return NULL;
+    file->expected = g_hash_table_new(NULL, NULL);
+    return expected;
+}
+
+// All in one go, so that files too large to be loaded together need not take turns frame by frame.
+static void name_expected(NativeNames *names, struct file *file)
+{
+    g_autoptr(GHashTable) expected = take_expected(names, file);
+    if (!expected)
+        return;
+    GHashTableIter each = table_start(expected);
+    for (void *offset; g_hash_table_iter_next(&each, &offset, NULL);)
+        name_offset(names, file, GPOINTER_TO_UINT(offset));
+}
+
+static void retire(NativeNames *names, uint32_t id, bool keep_symbols)
+{
+    struct file *file = find_file(names, id);
+
+    name_expected(names, file);
+    leave_loaded(names, file);
+    file->symbols = keep_symbols ? module_take_symbols(file->module) : NULL;
+    g_clear_pointer(&file->module, module_free);
+    if (!file->symbols && !g_hash_table_size(file->named))
+        remove_file(names, id);
+}
+
+// On a thread of its own, since whoever follows processes cannot wait for this.
+static void do_chore(void *data, void *context)
+{
+    g_autofree struct chore *chore = data;
+    NativeNames *names = context;
+    LOCK(&names->naming_mutex);
+
+    if (chore->file)
+        retire(names, chore->file, chore->keep_symbols);
+    else
+        jit_read_last(names->jit, chore->process);
+}
+
+static void add_chore(NativeNames *names, struct chore chore)
+{
+    g_thread_pool_push(names->chores, g_memdup2(&chore, sizeof(chore)), NULL);
+}
+
+NativeNames *native_names_new(Debuginfod *debuginfod)
 {
     NativeNames *names = g_new0(NativeNames, 1);
+    names->jit = jit_new();
+    names->chores = g_thread_pool_new_full(do_chore, names, g_free, 1, false, NULL);
     names->files = g_hash_table_new_full(NULL, NULL, NULL, free_file);
-    names->frames = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    names->debuginfod = debuginfod;
+    names->frames = frames_new();
+    names->jit_frames = frames_new();
     return names;
 }
 
@@ -43,69 +195,133 @@ void native_names_free(NativeNames *names)
 {
     if (!names)
         return;
+    g_thread_pool_free(names->chores, true, true);
+    jit_free(names->jit);
     g_hash_table_unref(names->files);
-    g_hash_table_unref(names->frames);
+    debuginfod_close(names->debuginfod);
+    frames_free(names->frames);
+    frames_free(names->jit_frames);
     g_free(names);
 }
 
-void native_add_file(NativeNames *names, uint32_t id, int fd, const char *path)
+void native_add_file(NativeNames *names, uint32_t id, int fd, const char *path, int pid)
 {
-    LOCK(&names->mutex);
-    struct file file = {fd, text_name(path), NULL};
+    struct file file = {.path = text_name(path),
+                        .expected = g_hash_table_new(NULL, NULL),
+                        .module = module_open(fd, path, pid, names->debuginfod),
+                        .named = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+    LOCK(&names->files_mutex);
     g_hash_table_insert(names->files, GUINT_TO_POINTER(id), g_memdup2(&file, sizeof(file)));
 }
 
-static const Symbols *file_symbols(struct file *file)
+void native_expect(NativeNames *names, const struct stack_record *stack)
 {
-    if (!file->symbols)
-        file->symbols = symbols_read(file->fd);
-    return file->symbols;
-}
-
-void native_retire_file(NativeNames *names, uint32_t id, bool keep_names)
-{
-    LOCK(&names->mutex);
-    struct file *file = g_hash_table_lookup(names->files, GUINT_TO_POINTER(id));
-    if (file && keep_names) {
-        file_symbols(file);
-        file->fd = -1;
-    } else {
-        g_hash_table_remove(names->files, GUINT_TO_POINTER(id));
+    LOCK(&names->files_mutex);
+    for (unsigned i = 0; i < stack->depth; i++) {
+        // Frames of other kinds have high bits that no file's id has.
+        uint64_t frame = stack->frames[i];
+        struct file *file = g_hash_table_lookup(names->files, GUINT_TO_POINTER(FRAME_FILE(frame)));
+        if (file && g_hash_table_size(file->expected) < MOST_EXPECTED)
+            g_hash_table_add(file->expected, GUINT_TO_POINTER(FRAME_OFFSET(frame)));
     }
 }
 
-void native_drop_retired(NativeNames *names)
+void native_retire_file(NativeNames *names, uint32_t id, bool keep_symbols)
 {
-    LOCK(&names->mutex);
-    table_each(struct file, file, names->files)
-        if (file->fd < 0)
+    add_chore(names, (struct chore){.file = id, .keep_symbols = keep_symbols});
+}
+
+void native_see_process(NativeNames *names, const struct process_identity *identity,
+                        uint32_t parent, bool wants_stacks)
+{
+    jit_see_process(names->jit, identity, parent, wants_stacks);
+}
+
+void native_end_process(NativeNames *names, uint32_t process, bool keep_names)
+{
+    if (jit_end_process(names->jit, process, keep_names))
+        add_chore(names, (struct chore){.process = process});
+}
+
+static const struct frame *name_generated(NativeNames *names, uint32_t process, uint64_t address)
+{
+    struct frame frame = {.module = text_name("[jit]"), .offset = address};
+
+    if (frames_overflow(names->jit_frames))
+        return frames_overflow(names->jit_frames);
+    frame.function = jit_find(names->jit, process, address, &frame.displacement);
+    return frames_keep(names->jit_frames, frame);
+}
+
+static const struct frame *name_unknown(NativeNames *names, uint32_t offset)
+{
+    if (frames_overflow(names->frames))
+        return frames_overflow(names->frames);
+    return frames_keep(names->frames,
+                       (struct frame){.module = text_name("[unknown]"), .offset = offset});
+}
+
+void native_name(NativeNames *names, uint32_t process, uint64_t frame, GPtrArray *frames)
+{
+    LOCK(&names->naming_mutex);
+    if (FRAME_IS_JIT(frame)) {
+        g_ptr_array_add(frames, (void *)name_generated(names, process, FRAME_ADDRESS(frame)));
+        return;
+    }
+    struct file *file = find_file(names, FRAME_FILE(frame));
+    if (file)
+        name_expected(names, file);
+    const struct frame **named = file ? name_offset(names, file, FRAME_OFFSET(frame)) : NULL;
+    if (!named) {
+        g_ptr_array_add(frames, (void *)name_unknown(names, FRAME_OFFSET(frame)));
+        return;
+    }
+    do
+        g_ptr_array_add(frames, (void *)*named);
+    while ((*named++)->inlined);
+}
+
+// A period later, since a file may have come and gone while this one's stacks were being named.
+static void drop_retired(NativeNames *names)
+{
+    LOCK(&names->files_mutex);
+    table_each(struct file, file, names->files) {
+        if (file->is_obsolete)
             g_hash_table_iter_remove(&file_at);
-}
-
-static const struct frame *name_frame(NativeNames *names, uint64_t key)
-{
-    struct cached_frame *cached = g_hash_table_lookup(names->frames, &key);
-    if (cached)
-        return &cached->frame;
-
-    struct file *file = g_hash_table_lookup(names->files, GUINT_TO_POINTER(FRAME_FILE(key)));
-    struct frame frame = {.module = file ? file->path : "[unknown]", .offset = FRAME_OFFSET(key)};
-    g_autofree char *name =
-        file ? symbols_find(file_symbols(file), frame.offset, &frame.displacement) : NULL;
-    frame.named = name;
-    if (!name) {
-        g_autofree char *module = g_path_get_basename(frame.module);
-        name = g_strdup_printf("%s+0x%" PRIx64, module, frame.offset);
+        else
+            file->is_obsolete = !file->module;
     }
-    frame.function = text_name(name);
-    cached = g_memdup2(&(struct cached_frame){key, frame}, sizeof(*cached));
-    g_hash_table_add(names->frames, cached);
-    return &cached->frame;
 }
 
-void native_name(NativeNames *names, G_GNUC_UNUSED uint32_t process, uint64_t frame,
-                 GPtrArray *frames)
+static void add_notices(const NativeNames *names, GArray *notices)
 {
-    LOCK(&names->mutex);
-    g_ptr_array_add(frames, (void *)name_frame(names, frame));
+    int failure = debuginfod_failure(names->debuginfod);
+
+    if (failure) {
+        g_autofree char *message = g_strdup_printf(
+            "a debuginfod request failed (%s) and no more were made, so names may be missing; "
+            "check DEBUGINFOD_URLS, or raise DEBUGINFOD_TIMEOUT and DEBUGINFOD_MAXTIME",
+            g_strerror(failure));
+        notices_add(notices, "debuginfod_failed", message);
+    }
+    if (names->cut_short) {
+        g_autofree char *message = g_strdup_printf(
+            "the debug information of %s is too large, so lines and inlined frames are missing",
+            names->cut_short);
+        notices_add(notices, "names_missing", message);
+    }
+    if (frames_overflow(names->frames) || frames_overflow(names->jit_frames) ||
+        jit_is_cut_short(names->jit))
+        notices_add(notices, "names_missing",
+                    "there is no room for more names, so some frames have none; name a target, or "
+                    "start heapsnoop again");
+}
+
+void native_end_period(NativeNames *names, GArray *notices)
+{
+    LOCK(&names->naming_mutex);
+    drop_retired(names);
+    unload_idle(names);
+    jit_end_period(names->jit);
+    add_notices(names, notices);
 }

@@ -1,13 +1,10 @@
 #include "symbol/symbols.h"
 
 #include "base/scope.h"
-#include "elf/image.h"
+#include "symbol/demangle.h"
 
-#define HAVE_DECL_BASENAME 1
-#include <libiberty/demangle.h>
 #include <string.h>
 
-#define MAX_NAME 4096
 #define MAX_NAME_BYTES (512 << 20)
 
 struct function {
@@ -32,10 +29,9 @@ static int compare_functions(const void *left, const void *right, void *names)
     return order ? order : COMPARE(strlen(x), strlen(y));
 }
 
-Symbols *symbols_read(int fd)
+static Symbols *read_table(Image *image, const Image *program)
 {
     Symbols *symbols = g_new0(Symbols, 1);
-    g_autoptr(Image) image = image_open(fd, NULL);
 
     symbols->functions = g_array_new(false, false, sizeof(struct function));
     symbols->names = g_string_new(NULL);
@@ -45,7 +41,7 @@ Symbols *symbols_read(int fd)
         struct function function = {.size = symbol->size, .name = symbols->names->len};
         if (!symbol->defined || !symbol->is_function || !symbol->size ||
             symbols->names->len > MAX_NAME_BYTES ||
-            !image_offset_of(image, symbol->address, &function.offset))
+            !image_offset_of(program, symbol->address, &function.offset))
             continue;
         size_t length = strnlen(symbol->name, MAX_NAME);
         const char *version = memchr(symbol->name, '@', length);
@@ -56,6 +52,18 @@ Symbols *symbols_read(int fd)
     }
     g_array_sort_with_data(symbols->functions, compare_functions, symbols->names->str);
     return symbols;
+}
+
+Symbols *symbols_read(int fd)
+{
+    g_autoptr(Image) image = image_open(fd, NULL);
+    return read_table(image, image);
+}
+
+Symbols *symbols_read_debug(int fd, const Image *program)
+{
+    g_autoptr(Image) image = fd < 0 ? NULL : image_open(fd, NULL);
+    return read_table(image, program);
 }
 
 void symbols_free(Symbols *symbols)
@@ -81,7 +89,7 @@ static unsigned count_before(const Symbols *symbols, uint64_t offset)
     return low;
 }
 
-char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displacement)
+const char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displacement)
 {
     const struct function *functions = (void *)symbols->functions->data;
     unsigned count = count_before(symbols, offset + 1);
@@ -90,10 +98,8 @@ char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displaceme
 
     const struct function *function =
         &functions[count_before(symbols, functions[count - 1].offset)];
-    *displacement = offset - function->offset;
-    if (*displacement >= function->size)
+    if (offset - function->offset >= function->size)
         return NULL;
-    const char *name = symbols->names->str + function->name;
-    char *demangled = cplus_demangle(name, DMGL_AUTO);
-    return demangled ? demangled : g_strdup(name);
+    *displacement = offset - function->offset;
+    return symbols->names->str + function->name;
 }

@@ -1,13 +1,15 @@
 // The function names of one file, compact enough to keep after the file is closed.
 #pragma once
 
-#include <stdint.h>
+#include "elf/image.h"
 
 typedef struct symbols Symbols;
 
 // A file that cannot be read gives a table with no names.
 Symbols *symbols_read(int fd);
+// The same for a debug file, which does not say where in `program` the code lies. `fd` may be -1.
+Symbols *symbols_read_debug(int fd, const Image *program);
 void symbols_free(Symbols *symbols);
 
-// The demangled name of the function that holds a file offset, or NULL. Free with g_free.
-char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displacement);
+// The symbol of the function that holds a file offset, or NULL.
+const char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displacement);

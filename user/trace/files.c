@@ -31,6 +31,11 @@ Files *files_new(Kernel *kernel, NativeNames *native)
     return files;
 }
 
+NativeNames *files_native_names(const Files *files)
+{
+    return files->native;
+}
+
 static void unshare_file(Files *files, struct known_file *file)
 {
     uprobes_detach(kernel_uprobes(files->kernel), g_steal_pointer(&file->shared_link));
@@ -38,7 +43,6 @@ static void unshare_file(Files *files, struct known_file *file)
 
 static void free_file(struct known_file *file)
 {
-    close_fd(&file->fd);
     plan_free(file->plan);
     g_clear_pointer(&file->needed, g_ptr_array_unref);
     g_free(file->offsets);
@@ -166,11 +170,12 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     file->fd = proc_open_mapped(pid, mapping->start, mapping->end, &file->path);
     if (file->fd < 0 || fstat(file->fd, &file->status) ||
         kernel_inode_of(files->kernel, file->fd) != file->inode) {
+        close_fd(&file->fd);
         free_file(file);
         return NULL;
     }
     file->record.id = ++files->last_id;
-    native_add_file(files->native, file->record.id, file->fd, file->path);
+    native_add_file(files->native, file->record.id, file->fd, file->path, pid);
     study(files, file);
     if (file->plan && file->plan->sites->len && !file->plan->is_sampler)
         file->change_watch =

@@ -11,7 +11,7 @@
 struct known_file {
     struct file_record record;
     uint64_t inode;
-    int fd;
+    int fd;           // belongs to the native names
     int change_watch; // or -1
     struct stat status;
     char *path;
@@ -38,6 +38,7 @@ typedef struct files Files;
 
 Files *files_new(Kernel *kernel, NativeNames *native);
 void files_free(Files *files);
+NativeNames *files_native_names(const Files *files);
 
 // The file behind a mapping, with one more user. NULL if it cannot be opened.
 struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping);

@@ -103,7 +103,7 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
 
     GArray *processes = g_array_new(false, false, sizeof(struct inspected_process));
     g_autoptr(GHashTable) swept = repair ? g_hash_table_new(NULL, NULL) : NULL;
-    NativeNames *native = native_names_new();
+    NativeNames *native = native_names_new(NULL);
     Files *files = files_new(kernel, native);
     g_array_set_clear_func(processes, clear_process);
     array_each(int, pid, pids) {

@@ -38,6 +38,13 @@ static void look_up_place(struct roster *roster, struct watched *watched)
                      cgroup_memory_of(roster->watch->cgroups, pid).limit);
 }
 
+static void show_to_names(struct roster *roster, const struct watched *watched,
+                          const struct watched *parent)
+{
+    native_see_process(files_native_names(roster->watch->files), &watched->identity,
+                       parent ? parent->identity.id : 0, watched->wants_stacks);
+}
+
 static struct watched *add(struct roster *roster, const struct process_identity *identity,
                            struct watched *parent, enum event_type how, int64_t since)
 {
@@ -46,6 +53,7 @@ static struct watched *add(struct roster *roster, const struct process_identity 
     watched->wants_stacks |= roster->wants_stacks && (int)identity->pid != getpid();
     g_hash_table_insert(roster->by_pid, GUINT_TO_POINTER(identity->pid), watched);
     ledger_open(roster->watch->ledger, identity, since);
+    show_to_names(roster, watched, parent);
     if (parent && how == EVENT_FORK)
         ledger_inherit_names(roster->watch->ledger, identity->id, parent->identity.id);
     else
@@ -58,6 +66,8 @@ static void drop(struct roster *roster, struct watched *watched)
 {
     if (roster_find_pid(roster, (int)watched->identity.pid) == watched)
         g_hash_table_remove(roster->by_pid, GUINT_TO_POINTER(watched->identity.pid));
+    native_end_process(files_native_names(roster->watch->files), watched->identity.id,
+                       watched->wants_stacks);
     watched_free(roster->watch, watched);
 }
 
@@ -226,6 +236,7 @@ void roster_sweep(struct roster *roster)
     pointers_each(struct watched, watched, all) {
         if (watched->identity.id > roster->last_placed && places-- > 0) {
             look_up_place(roster, watched);
+            show_to_names(roster, watched, NULL);
             roster->last_placed = watched->identity.id;
         }
     }
@@ -248,8 +259,10 @@ bool roster_open(struct roster *roster, struct watch *watch, const struct target
 void roster_close(struct roster *roster)
 {
     g_autoptr(GPtrArray) all = roster_oldest_first(roster);
-    pointers_each(struct watched, watched, all)
+    pointers_each(struct watched, watched, all) {
+        watched->wants_stacks = false; // so that no names are read for it
         drop(roster, watched);
+    }
     selector_free(roster->selector);
     containers_free(roster->containers);
     g_hash_table_unref(roster->by_pid);

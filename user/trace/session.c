@@ -80,12 +80,15 @@ static bool start(Session *session, GError **error)
         (target->command &&
          !launch_prepare(&session->launch, target->command, target->user, options->streams, error)))
         return false;
+    Debuginfod *debuginfod = options->debuginfod ? debuginfod_open(error) : NULL;
+    if (options->debuginfod && !debuginfod)
+        return false;
+    session->native = native_names_new(debuginfod);
     raise_descriptor_limit();
     settings.follows_returns = options->measures.live && features_returns_are_safe();
     session->kernel = kernel_open(settings, error);
     if (!session->kernel)
         return false;
-    session->native = native_names_new();
     session->namer = namer_new(session->native, options->measures.native);
     session->ledger = ledger_new(session->kernel, session->namer, options->measures);
     if (options->measures.live && !settings.follows_returns)
@@ -157,7 +160,7 @@ Profile *session_snapshot(Session *session)
     }
     Profile *profile = ledger_snapshot(session->ledger);
     profile->budget_pct = session->options->budget_pct;
-    native_drop_retired(session->native);
+    native_end_period(session->native, profile->notices);
     age_stacks(session);
     return profile;
 }

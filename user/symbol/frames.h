@@ -1,0 +1,16 @@
+// Keeps one copy of each frame, for as long as any backtrace may point to it. A program that is run
+// again, or from another copy of its file, therefore adds nothing. For one thread at a time.
+#pragma once
+
+#include "profile/profile.h"
+
+typedef struct frames Frames;
+
+Frames *frames_new(void);
+void frames_free(Frames *frames);
+
+// The lasting copy. Its strings must be interned. With no function it is named by its offset.
+const struct frame *frames_keep(Frames *frames, struct frame frame);
+
+// A frame that stands for all new ones once there is no more room; NULL until then.
+const struct frame *frames_overflow(const Frames *frames);

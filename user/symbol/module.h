@@ -1,0 +1,27 @@
+// All that can name the code of one program or library. It reads nothing until it is asked.
+// For one thread at a time.
+#pragma once
+
+#include "symbol/debuginfod.h"
+#include "symbol/source.h"
+#include "symbol/symbols.h"
+
+typedef struct module Module;
+
+// Takes over `fd`, which `pid` has mapped. Borrows `debuginfod`, which may be NULL.
+Module *module_open(int fd, const char *path, int pid, Debuginfod *debuginfod);
+void module_free(Module *module);
+
+// Fills in the function, file, line and displacement of at least one frame, innermost first, and
+// returns how many. Only the last may have no function.
+unsigned module_find(Module *module, uint64_t offset, struct frame frames[MAX_INLINED + 1]);
+
+// Those of the file itself, for the caller to free.
+Symbols *module_take_symbols(Module *module);
+
+// Of the DWARF that it has read.
+size_t module_bytes(const Module *module);
+// Frees what it has read, which it will read again if need be.
+void module_unload(Module *module);
+// Whether some of its DWARF was left unread, as too large.
+bool module_is_cut_short(const Module *module);

@@ -1,0 +1,53 @@
+#include "symbol/spans.h"
+
+#include "base/scope.h"
+
+#include <stdbool.h>
+
+#define MOST_OVERLAPS 4096
+
+GArray *spans_new(void)
+{
+    return g_array_new(false, false, sizeof(struct span));
+}
+
+void spans_add(GArray *spans, uint64_t start, uint64_t end, unsigned value)
+{
+    g_array_append_val(spans, ((struct span){start, end, value, 0}));
+}
+
+static int compare_starts(const void *left, const void *right)
+{
+    const struct span *a = left, *b = right;
+    return COMPARE(a->start, b->start);
+}
+
+void spans_seal(GArray *spans)
+{
+    g_array_sort(spans, compare_starts);
+    struct span *all = (void *)spans->data;
+    for (unsigned i = 0; i < spans->len; i++) {
+        unsigned below = i;
+        while (below && all[below - 1].end <= all[i].start)
+            below = all[below - 1].below;
+        all[i].below = below;
+    }
+}
+
+const struct span *spans_find(const GArray *spans, uint64_t address)
+{
+    const struct span *all = (void *)spans->data, *best = NULL;
+    unsigned low = 0, high = spans->len;
+
+    while (low < high) {
+        unsigned middle = low + (high - low) / 2;
+        if (all[middle].start <= address)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (unsigned steps = 0; low && steps < MOST_OVERLAPS; steps++, low = all[low - 1].below)
+        if (address < all[low - 1].end && (!best || all[low - 1].value > best->value))
+            best = &all[low - 1];
+    return best;
+}
