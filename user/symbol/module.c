@@ -103,21 +103,21 @@ static Source *source_of(Module *module)
     return module->source;
 }
 
-unsigned module_find(Module *module, uint64_t offset, struct frame frames[MAX_INLINED + 1])
+unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_INLINED + 1])
 {
     uint64_t address, displacement;
     unsigned count = 1;
 
-    frames[0] = (struct frame){0};
+    origins[0] = (struct origin){0};
     if (!module->image && !(module->image = open_if_same(module)))
         return count;
     const char *symbol = find_symbol(module, offset, &displacement);
     if (image_address_of(module->image, offset, &address) && source_of(module))
-        count = source_find(module->source, address, !symbol, frames);
+        count = source_find(module->source, address, !symbol, origins);
     if (symbol) {
         g_autofree char *name = demangle(symbol, &module->overruns);
-        frames[count - 1].function = text_name(name);
-        frames[count - 1].displacement = displacement;
+        origins[count - 1].function = text_name(name);
+        origins[count - 1].displacement = displacement;
     }
     return count;
 }

@@ -12,9 +12,9 @@ typedef struct module Module;
 Module *module_open(int fd, const char *path, int pid, Debuginfod *debuginfod);
 void module_free(Module *module);
 
-// Fills in the function, file, line and displacement of at least one frame, innermost first, and
-// returns how many. Only the last may have no function.
-unsigned module_find(Module *module, uint64_t offset, struct frame frames[MAX_INLINED + 1]);
+// Fills in at least one frame, innermost first, and returns how many. Only the last may have no
+// function.
+unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_INLINED + 1]);
 
 // Those of the file itself, for the caller to free.
 Symbols *module_take_symbols(Module *module);

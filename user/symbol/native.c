@@ -85,10 +85,10 @@ static void unload_idle(NativeNames *names)
 }
 
 static unsigned find_frames(NativeNames *names, struct file *file, uint32_t offset,
-                            struct frame found[MAX_INLINED + 1])
+                            struct origin found[MAX_INLINED + 1])
 {
     if (!file->module) {
-        found[0] = (struct frame){0};
+        found[0] = (struct origin){0};
         const char *symbol =
             file->symbols ? symbols_find(file->symbols, offset, &found[0].displacement) : NULL;
         g_autofree char *name = symbol ? demangle(symbol, &(unsigned){0}) : NULL;
@@ -114,15 +114,18 @@ static const struct frame **name_offset(NativeNames *names, struct file *file, u
     if (kept || frames_overflow(names->frames))
         return kept;
 
-    struct frame found[MAX_INLINED + 1];
+    struct origin found[MAX_INLINED + 1];
     unsigned count = find_frames(names, file, offset, found);
     kept = g_new(const struct frame *, count);
     for (unsigned i = 0; i < count; i++) {
-        found[i].module = file->path;
-        found[i].offset = offset;
-        found[i].displacement = found[count - 1].displacement;
-        found[i].inlined = i < count - 1;
-        kept[i] = frames_keep(names->frames, found[i]);
+        struct frame frame = {.function = found[i].function,
+                              .file = found[i].file,
+                              .line = found[i].line,
+                              .module = file->path,
+                              .offset = offset,
+                              .displacement = found[count - 1].displacement,
+                              .inlined = i < count - 1};
+        kept[i] = frames_keep(names->frames, frame);
     }
     g_hash_table_insert(file->named, GUINT_TO_POINTER(offset), kept);
     return kept;

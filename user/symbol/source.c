@@ -119,27 +119,27 @@ static const char *full_path(Source *source, struct unit *unit, const char *path
     return name;
 }
 
-static struct frame place_of_code(Source *source, struct unit *unit, uint64_t address)
+static struct origin place_of_code(Source *source, struct unit *unit, uint64_t address)
 {
     Dwarf_Line *row = unit->files ? dwarf_getsrc_die(&unit->entry, address) : NULL;
     int line;
 
     if (!row || dwarf_lineno(row, &line))
-        return (struct frame){0};
-    return (struct frame){.file = full_path(source, unit, dwarf_linesrc(row, NULL, NULL)),
-                          .line = MAX(line, 0)};
+        return (struct origin){0};
+    return (struct origin){.file = full_path(source, unit, dwarf_linesrc(row, NULL, NULL)),
+                           .line = MAX(line, 0)};
 }
 
-static struct frame place_of_call(Source *source, struct unit *unit, Dwarf_Die *call)
+static struct origin place_of_call(Source *source, struct unit *unit, Dwarf_Die *call)
 {
     Dwarf_Attribute attribute;
     Dwarf_Word file, line = 0;
 
     if (!unit->files || dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file))
-        return (struct frame){0};
+        return (struct origin){0};
     dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line);
     const char *path = full_path(source, unit, dwarf_filesrc(unit->files, file, NULL, NULL));
-    return (struct frame){.file = path, .line = path ? line : 0};
+    return (struct origin){.file = path, .line = path ? line : 0};
 }
 
 // From the start of the piece that holds it, as with the symbol of a cold part.
@@ -153,25 +153,26 @@ static uint64_t displacement_in(Dwarf_Die *function, uint64_t address)
 }
 
 unsigned source_find(Source *source, uint64_t address, bool wants_name,
-                     struct frame frames[MAX_INLINED + 1])
+                     struct origin origins[MAX_INLINED + 1])
 {
     allowance_resume(&source->allowance);
     struct unit *unit = source->allowance.is_spent ? NULL : unit_at(source, address);
     struct scope *scope = unit ? scopes_find(unit->scopes, address) : NULL;
-    struct frame *frame = frames;
+    struct origin *origin = origins;
 
-    *frame = unit ? place_of_code(source, unit, address) : (struct frame){0};
+    *origin = unit ? place_of_code(source, unit, address) : (struct origin){0};
     for (; scope && scope->caller; scope = scopes_caller(unit->scopes, scope)) {
         // A call that cannot be shown is left out, with its line.
-        if (frame < frames + MAX_INLINED &&
-            (frame->function = qualifier_name(source->qualifier, &scope->entry)))
-            frame++;
-        *frame = place_of_call(source, unit, &scope->entry);
+        if (origin < origins + MAX_INLINED &&
+            (origin->function = qualifier_name(source->qualifier, &scope->entry)))
+            origin++;
+        *origin = place_of_call(source, unit, &scope->entry);
     }
-    if (scope && wants_name && (frame->function = qualifier_name(source->qualifier, &scope->entry)))
-        frame->displacement = displacement_in(&scope->entry, address);
+    if (scope && wants_name &&
+        (origin->function = qualifier_name(source->qualifier, &scope->entry)))
+        origin->displacement = displacement_in(&scope->entry, address);
     allowance_charge(&source->allowance);
-    return frame - frames + 1;
+    return origin - origins + 1;
 }
 
 size_t source_bytes(const Source *source)

@@ -2,11 +2,18 @@
 // falls in it.
 #pragma once
 
-#include "profile/profile.h"
-
-#include <stddef.h>
+#include <glib.h>
+#include <stdbool.h>
+#include <stdint.h>
 
 #define MAX_INLINED 64
+
+// What is known of one frame. Its strings are interned, or NULL.
+struct origin {
+    const char *function, *file;
+    unsigned line;
+    uint64_t displacement;
+};
 
 typedef struct source Source;
 
@@ -19,7 +26,7 @@ void source_free(Source *source);
 // many. The last is the real function's. Its name is looked up only with `wants_name`, and then its
 // displacement too.
 unsigned source_find(Source *source, uint64_t address, bool wants_name,
-                     struct frame frames[MAX_INLINED + 1]);
+                     struct origin origins[MAX_INLINED + 1]);
 
 size_t source_bytes(const Source *source);
 // Whether some of it was left unread, as too large.
