@@ -410,6 +410,7 @@ def server(tmp_path):
             "DEBUGINFOD_URLS": f"http://127.0.0.1:{server.server_port}",
             "DEBUGINFOD_CACHE_PATH": tmp_path / "cache",
             "no_proxy": "*",
+            "LSAN_OPTIONS": "detect_leaks=0",  # libdebuginfod 0.188 leaks a buffer for each request
         }
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
