@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import subprocess
 import sys
 
 import pytest
@@ -157,6 +158,28 @@ def test_groups_and_intervals(host):
     assert {name for period in periods for name in period} == {"allocate_blocks"}
     rows = [period["allocate_blocks"] for period in periods if period]
     assert len(rows) >= 2 and [sum(column) for column in zip(*rows, strict=True)] == [34, 7000]
+
+
+@pytest.mark.builder
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+def test_native_lines(host, tmp_path, level):
+    source, program = SOURCES / "containers.cc", tmp_path / "containers"
+    subprocess.run(["c++", "-g", level, source, "-o", program], check=True)
+    reserve, pair, pairs = (line_of(source, mark) for mark in ("reserve", "pair", "pairs"))
+
+    in_vector, in_pair = only(stacks(host, "--include main", program))["stacks"]
+    assert names(in_vector)[0].endswith("::reserve") and names(in_vector)[1] == "reserve_room"
+    assert figures(in_pair) == (200, 70000)
+    assert [(f["function"], f["line"], f.get("inlined")) for f in in_pair["frames"][:2]] == [
+        ("make_pair", pair, True),
+        ("main", pairs, None),
+    ]
+    mine = only(stacks(host, "--by line --include containers.cc", program))["locations"]
+    assert by("line", mine) == {reserve: (100, 100000), pair: (200, 70000)}
+
+    text, rows = (output(host, form, "--include make_pair", program) for form in ("text", "csv"))
+    assert f"make_pair  {source}:{pair}  (inlined)\n      main  {source}:{pairs}  [" in text
+    assert f"make_pair containers.cc:{pair} (inlined);main containers.cc:{pairs};" in rows
 
 
 @pytest.mark.builder

@@ -15,9 +15,9 @@ static const char *const *const families[] = {
         "__gnu_cxx::__alloc_traits<*>::allocate", NULL},
     // Rust
     (const char *const[]){"__rust_*alloc*", "__rdl_*alloc*", "__rg_*alloc*", "__rustc*::__r*alloc*",
-                          "alloc::alloc::*", "<alloc::alloc::*", "alloc::raw_vec::*",
-                          "<alloc::raw_vec::*", "std::sys::*alloc::*", "<std::alloc::System*",
-                          NULL},
+                          "alloc::alloc::*", "<alloc::alloc::*", "alloc::boxed::box_new_uninit",
+                          "alloc::raw_vec::*", "<alloc::raw_vec::*", "std::sys::*alloc::*",
+                          "<std::alloc::System*", NULL},
     // gnulib, libiberty, git, bash
     (const char *const[]){"x[mcz]alloc", "xrealloc", "xreallocarray", "x[in]malloc", "xi[cz]alloc",
                           "x[inp2]realloc", "x2nrealloc", "xpalloc", "xmallocz", "do_xmalloc",
