@@ -8,6 +8,7 @@
 #include <math.h>
 
 #define MOST_IN_FULL 5
+#define ALWAYS_IN_FULL 3
 #define MOST_IN_BRIEF 10
 // Less of a gap than this is the ordinary overhead of blocks and pages.
 #define NOTABLE_SHARE 0.25
@@ -262,11 +263,19 @@ void leaks_report(GPtrArray *lines, const Profile *profile, const struct view *v
         lines_add(lines, "%u %s made no calls%s, so there is nothing to judge.", all - busy->len,
                   all - busy->len == 1 ? "process" : "processes",
                   profile->measures.filtered ? " that pass the filter" : "");
-    // Where something grows, the healthy would only be in the way.
-    pointers_each(struct process, process, busy)
-        if ((!has_suspect || is_suspect(process, profile) || !process->heap) &&
-            in_full++ < MOST_IN_FULL)
+    // Where something grows, many healthy ones would only be in the way.
+    bool shows_healthy = !has_suspect || busy->len <= ALWAYS_IN_FULL;
+    pointers_each(struct process, process, busy) {
+        if (in_full < MOST_IN_FULL &&
+            (shows_healthy || is_suspect(process, profile) || !process->heap)) {
             add_process(lines, process, profile, view);
+            in_full++;
+        }
+    }
     lines_add(lines, "%s", "");
+    if (in_full < busy->len)
+        lines_add(lines,
+                  "For the details of the other %u, name them with -p, or use --format json.",
+                  busy->len - in_full);
     lines_add(lines, "Not seen: blocks from before the attach, or inherited over a fork.");
 }
