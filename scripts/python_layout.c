@@ -3,17 +3,25 @@
 #include <Python.h>
 
 #include "../include/python.h"
+#include "../user/runtime/python_heap.h"
 
 #include <frameobject.h>
 #include <pycore_interp.h>
+#include <pycore_object.h>
 #include <pycore_runtime.h>
 #include <stddef.h>
 
 #define SINCE(minor) (PY_MINOR_VERSION >= (minor))
 #if SINCE(14)
 #include <pycore_interpframe.h>
-#elif SINCE(11)
+#endif
+
+#if SINCE(11)
+#include <pycore_dict.h>
 #include <pycore_frame.h>
+#endif
+#if SINCE(10)
+#include <pycore_moduleobject.h>
 #endif
 
 #ifdef Py_GIL_DISABLED
@@ -129,6 +137,8 @@ static void print_objects(void)
     FIELD(type_members, PyTypeObject, tp_members);
 }
 
+#include "python_heap_layout.h"
+
 int main(void)
 {
     printf("PYTHON(%d, " FREE_THREADED ",\n", PY_MINOR_VERSION);
@@ -136,6 +146,7 @@ int main(void)
     print_frames();
     print_codes();
     print_objects();
+    print_heap();
     puts(")");
     return 0;
 }

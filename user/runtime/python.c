@@ -7,14 +7,20 @@
 #define MEMBER_OFFSET 16
 #define MAX_MEMBERS 64
 
+struct layouts {
+    struct python_layout frames;
+    struct python_heap_layout heap;
+};
+
 struct known_field {
-    size_t place; // in struct python_layout
+    size_t place; // in struct layouts
     uint16_t value;
     uint16_t published_at; // in _PyRuntime, or 0
 };
 
 #define FIELD(name, value, published_at)                                                           \
-    {offsetof(struct python_layout, name), value, published_at},
+    {offsetof(struct layouts, frames.name), value, published_at},
+#define HEAP(name, value) {offsetof(struct layouts, heap.name), value, 0},
 #define PYTHON(minor, is_free_threaded, ...)                                                       \
     {minor, is_free_threaded, (const struct known_field[]){__VA_ARGS__{SIZE_MAX, 0, 0}}},
 
@@ -62,6 +68,12 @@ bool python_version_of(Image *image, struct python_version *version)
     return image_find(image, "PyObject_Malloc");
 }
 
+const char *python_version_name(struct python_version version)
+{
+    g_autofree char *name = g_strdup_printf("py%u.%u", version.major, version.minor);
+    return g_intern_string(version.major ? name : "python");
+}
+
 static const struct known_version *find_version(struct python_version version)
 {
     for (size_t i = 0; version.major == 3 && i < G_N_ELEMENTS(known_versions); i++)
@@ -71,18 +83,19 @@ static const struct known_version *find_version(struct python_version version)
     return NULL;
 }
 
-static void fill_layout(Image *image, const struct known_version *known, bool published,
-                        struct python_layout *layout)
+static struct layouts fill_layouts(Image *image, const struct known_version *known, bool published)
 {
     uint64_t runtime = address_of(image, "_PyRuntime");
+    struct layouts layouts;
 
-    memset(layout, 0xff, sizeof(*layout));
+    memset(&layouts, 0xff, sizeof(layouts));
     for (const struct known_field *field = known->fields; field->place != SIZE_MAX; field++) {
         uint16_t value = published && field->published_at
                              ? MIN(word_at(image, runtime + field->published_at), ABSENT - 1)
                              : field->value;
-        memcpy((char *)layout + field->place, &value, sizeof(value));
+        memcpy((char *)&layouts + field->place, &value, sizeof(value));
     }
+    return layouts;
 }
 
 static unsigned end_of(uint16_t offset, unsigned size)
@@ -94,12 +107,11 @@ bool python_layout_of(Image *image, struct python_version version, bool publishe
                       struct python_layout *layout)
 {
     const struct known_version *known = find_version(version);
-    struct python_layout headers;
 
     if (!known)
         return false;
-    fill_layout(image, known, false, &headers);
-    fill_layout(image, known, published && publishes_offsets(image), layout);
+    struct python_layout headers = fill_layouts(image, known, false).frames;
+    *layout = fill_layouts(image, known, published && publishes_offsets(image)).frames;
     // These are not published, but keep their distance from what is.
     layout->code_started += layout->code_bytecode - headers.code_bytecode;
     layout->compact_data += layout->ascii_data - headers.ascii_data;
@@ -172,4 +184,45 @@ bool python_layout_fits(Image *image, const struct python_layout *layout)
            end_of(layout->thread_base_frame, 8) <= layout->thread_id &&
            layout->string_state <= STRING_HEAD_BYTES - 4 &&
            layout->string_length < layout->string_state;
+}
+
+bool python_heap_layout_of(Image *image, struct python_version version,
+                           const struct python_layout *layout, struct python_heap_layout *heap)
+{
+    const struct known_version *known = find_version(version);
+
+    if (!known)
+        return false;
+    *heap = fill_layouts(image, known, false).heap;
+
+    const struct {
+        const char *type, *member; // with no member, the type's size
+        uint16_t expected;
+    } facts[] = {
+        {"PyBaseObject_Type", NULL, heap->object_bytes},
+        {"PyType_Type", NULL, heap->class_bytes},
+        {"PyLong_Type", NULL, heap->int_digits},
+        {"PyTuple_Type", NULL, heap->tuple_items},
+        {"PyList_Type", NULL, heap->list_bytes},
+        {"PyDict_Type", NULL, heap->dict_bytes},
+        {"PySet_Type", NULL, heap->set_bytes},
+        {"PyByteArray_Type", NULL, heap->bytearray_bytes},
+        {"PyType_Type", "__itemsize__", heap->type_item_size},
+        {"PyType_Type", "__flags__", heap->type_flags},
+        {"PyType_Type", "__base__", heap->type_base},
+        {"PyType_Type", "__dictoffset__", heap->type_dict_offset},
+        {"PyType_Type", "__weakrefoffset__", heap->type_weak_offset},
+        {"PyModule_Type", "__dict__", heap->module_dict},
+        {"PyCode_Type", "co_stacksize", heap->code_stack_size},
+        {"_PyWeakref_RefType", "__callback__", heap->weakref_callback},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(facts); i++)
+        if ((facts[i].member ? member_offset(image, layout, facts[i].type, facts[i].member)
+                             : size_of(image, layout, facts[i].type)) != facts[i].expected)
+            return false;
+    // What a file publishes is as untrusted as the rest of it.
+    return layout->object_type + 8 == heap->object_bytes &&
+           layout->object_size == heap->object_bytes &&
+           MAX(layout->bytes_data, layout->compact_data) <= OBJECT_HEAD_BYTES - 8 &&
+           layout->ascii_data < layout->compact_data;
 }
