@@ -1,0 +1,237 @@
+#include "census/take.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "base/text.h"
+#include "base/units.h"
+#include "census/pytally.h"
+#include "patch/pause.h"
+#include "proc/process.h"
+
+#include <elf.h>
+#include <inttypes.h>
+#include <math.h>
+
+#define MAX_GUARD_BYTES (64 << 10) // below a thread's stack
+#define MAX_SEGMENTS 64
+
+struct taking {
+    const struct census_options *options;
+    Census *census;
+    Memory *memory;
+    Glibc *glibc;
+    Pyheap *python;
+    Pytally *tally;
+    const char *stage;
+};
+
+static bool pulse(void *data)
+{
+    struct taking *taking = data;
+    return taking->options->progress(taking->options->progress_data, taking->stage,
+                                     taking->tally ? pytally_progress(taking->tally) : 0);
+}
+
+// How far a loaded file reaches from its start. Its zeroed data has no mapping of its own, and the
+// one that it is in may go on to hold anything.
+static uint64_t loaded_size(Memory *memory, uint64_t start)
+{
+    uint64_t low = UINT64_MAX, high = 0;
+    Elf64_Ehdr file;
+    Elf64_Phdr segment;
+
+    if (!memory_read(memory, start, &file, sizeof(file)) ||
+        memcmp(file.e_ident, ELFMAG, SELFMAG) != 0 || file.e_ident[EI_CLASS] != ELFCLASS64)
+        return 0;
+    for (unsigned i = 0; i < MIN(file.e_phnum, MAX_SEGMENTS); i++)
+        if (memory_read(memory, start + file.e_phoff + i * sizeof(segment), &segment,
+                        sizeof(segment)) &&
+            segment.p_type == PT_LOAD) {
+            low = MIN(low, ROUND_DOWN(segment.p_vaddr, PAGE_BYTES));
+            high = MAX(high, segment.p_vaddr + segment.p_memsz);
+        }
+    return high > low ? MIN(high - low, ADDRESS_LIMIT) : 0;
+}
+
+static uint64_t claim_static_data(Memory *memory)
+{
+    const struct mapping *header = NULL;
+    uint64_t bytes = 0;
+
+    array_each(struct mapping, mapping, memory->pages->mappings) {
+        if (!mapping->inode || mapping->is_shared)
+            continue;
+        header = mapping->offset || (header && header->inode == mapping->inode) ? header : mapping;
+        uint64_t end = mapping->end;
+        if (mapping->is_writable && header && header->inode == mapping->inode)
+            end = MAX(end, MIN(header->start + loaded_size(memory, header->start),
+                               pages_span_end(memory->pages, end)));
+        if (mapping->is_writable || mapping->anonymous)
+            bytes += pages_claim(memory->pages, mapping->start, end - mapping->start, USE_STATIC);
+    }
+    return bytes;
+}
+
+static uint64_t claim_stacks(Pages *pages)
+{
+    const struct mapping *below = NULL;
+    uint64_t bytes = 0;
+
+    array_each(struct mapping, mapping, pages->mappings) {
+        bool has_guard = below && below->end == mapping->start && !below->is_readable &&
+                         !below->inode && below->end - below->start <= MAX_GUARD_BYTES;
+        if (mapping->anonymous && (has_guard || g_str_equal(mapping->name, "[stack]")))
+            bytes += pages_claim(pages, mapping->start, mapping->end - mapping->start, USE_COUNTED);
+        below = mapping;
+    }
+    return bytes;
+}
+
+// Nothing lists malloc's mapped chunks, and a stripped build hides its list of arenas. So both are
+// known by their headers, in whatever memory is not yet accounted for.
+static void sweep(struct taking *taking, block_visitor visit)
+{
+    Pages *pages = taking->memory->pages;
+    Pymalloc *pymalloc = taking->python ? taking->python->pymalloc : NULL;
+
+    array_each(struct mapping, mapping, pages->mappings) {
+        uint64_t at = mapping->start;
+        if (mapping->inode || !mapping->anonymous || !(pymalloc || taking->glibc))
+            continue;
+        while ((at = pages_next_to_sweep(pages, at, mapping->end)) < mapping->end) {
+            uint64_t size = pymalloc ? pymalloc_walk_pool(pymalloc, at, visit, taking->tally) : 0;
+            if (!size && taking->glibc)
+                size = glibc_walk_mapped(taking->glibc, at, visit, taking->tally);
+            at += MAX(size, PAGE_BYTES);
+        }
+    }
+}
+
+static void read_heaps(struct taking *taking)
+{
+    const struct census_options *options = taking->options;
+    Census *census = taking->census;
+    Memory *memory = taking->memory;
+    uint64_t static_bytes = claim_static_data(memory);
+    struct shape objects = {0};
+
+    taking->glibc = glibc_open(memory);
+    taking->python = pyheap_open(memory, taking->glibc, census);
+    taking->tally = taking->python ? pytally_new(taking->python) : NULL;
+    if (taking->glibc)
+        glibc_walk_arenas(taking->glibc, taking->tally ? pytally_add_block : NULL, taking->tally);
+    sweep(taking, taking->tally ? pytally_add_block : NULL);
+    if (taking->tally) {
+        pytally_finish(taking->tally, options->shows_values, census);
+        taking->stage = "finding holders";
+        if (options->holders)
+            pytally_report_holders(taking->tally, census);
+        objects = *pytally_total(taking->tally);
+        census_total(census, "objects", objects.cost.bytes - objects.cost.nonresident,
+                     "objects and their buffers");
+        if (taking->python->pymalloc)
+            pymalloc_report(taking->python->pymalloc, objects.cost.bytes - objects.unpooled.bytes,
+                            census);
+    }
+    if (taking->glibc)
+        glibc_report(taking->glibc, objects.unpooled.malloc_resident,
+                     objects.unpooled.malloc_overhead, census);
+    census_total(census, "stacks", claim_stacks(memory->pages), "thread stacks");
+    census_total(census, "static", static_bytes, "data of the program and its libraries");
+}
+
+G_GNUC_PRINTF(3, 4) static void note(Census *census, const char *code, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    notices_add(census->notices, code, message);
+}
+
+static void close_accounts(const struct taking *taking)
+{
+    Census *census = taking->census;
+    const Pages *pages = taking->memory->pages;
+    uint64_t rest = pages->anonymous;
+
+    pointers_each(struct census_row, row, census->tables[TABLE_TOTALS])
+        rest -= row->of[OF_BYTES];
+    census_total(census, "unexplained", rest, "unexplained");
+    census->anonymous = (int64_t)pages->anonymous;
+    census->swapped = (int64_t)pages->swapped;
+    census->torn = (int64_t)taking->memory->torn;
+    census_sort(census);
+
+    if (!taking->glibc && !census->about.runtime)
+        note(census, "not_covered",
+             "it has no Python and no heap of glibc's malloc, the two that can be read; "
+             "`heapsnoop stacks` shows what it allocates from now on");
+    if (census->swapped)
+        note(census, "swapped",
+             "%s of it is swapped out, and was left there; the objects in that part, and what only "
+             "they lead to, are missing",
+             format_bytes((double)census->swapped).text);
+    if (census->torn)
+        note(census, "torn_reads", "%" PRId64 " reads found what made no sense; %s", census->torn,
+             taking->options->pause
+                 ? "a thread was in the middle of a change, or part of the heap is swapped out"
+                 : "--pause keeps the process from changing its heap meanwhile");
+    if (pages->is_spent)
+        note(census, "census_cut",
+             "its structures overlap or loop far more than a sound heap's, so the census was cut "
+             "short and all figures are too low");
+}
+
+bool census_describe(int pid, struct about *about, GError **error)
+{
+    struct proc_identity identity;
+    struct proc_stat stat;
+
+    if (!proc_stat_of(pid, &stat) || !proc_identity_of(pid, &identity))
+        return fail(error, "process %d has exited; name a running one", pid);
+    *about = (struct about){.pid = pid,
+                            .ns_pid = identity.ns_pid,
+                            .start_time = identity.start_time,
+                            .comm = text_name(stat.comm),
+                            .rss = identity.rss,
+                            .rss_growth = NAN};
+    return true;
+}
+
+Census *census_take(int pid, const struct census_options *options, GError **error)
+{
+    struct about about;
+
+    if (!census_describe(pid, &about, error))
+        return NULL;
+
+    g_autoptr(Census) census = census_new(&about);
+    g_autoptr(Pause) pause = NULL;
+    if (options->pause && !(pause = pause_begin(pid, error)))
+        return NULL;
+    g_autoptr(Memory) memory = memory_open(pid, error);
+    if (!memory)
+        return NULL;
+
+    struct taking taking = {options, census, memory, .stage = "reading the heap"};
+    memory->pages->pulse = options->progress ? pulse : NULL;
+    memory->pages->pulse_data = &taking;
+    read_heaps(&taking);
+    if (pause)
+        census->paused_seconds = (double)(clock_now() - census->time) / SECOND;
+    g_clear_pointer(&pause, pause_end);
+    close_accounts(&taking);
+    pytally_free(taking.tally);
+    pyheap_free(taking.python);
+    glibc_free(taking.glibc);
+
+    if (memory->pages->is_cancelled)
+        (void)fail(error, "the census of process %d was interrupted", pid);
+    else if (!memory_is_alive(memory))
+        (void)fail(error, "process %d exited, or became another program, while it was read", pid);
+    else
+        return g_steal_pointer(&census);
+    return NULL;
+}

@@ -1,0 +1,118 @@
+#include "proc/mappings.h"
+
+#include "base/scope.h"
+#include "proc/process.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_MAPPINGS (1 << 20)
+#define MAX_NAME 512
+#define START_TIME_FIELD 20 // counted from the name
+
+static void clear_mapping(void *data)
+{
+    g_free(((struct mapping *)data)->name);
+}
+
+// "start-end mode offset device inode name"
+static void add_mapping(GArray *mappings, char *line)
+{
+    struct mapping mapping = {.start = strtoull(line, &line, 16)};
+
+    mapping.end = strtoull(line + 1, &line, 16);
+    if (strlen(line) < sizeof(" rwxp"))
+        return;
+    mapping.is_readable = line[1] == 'r';
+    mapping.is_writable = line[2] == 'w';
+    mapping.is_code = line[3] == 'x';
+    mapping.is_shared = line[4] == 's';
+    mapping.offset = strtoull(line + 5, &line, 16);
+    mapping.inode = strtoull(strchrnul(line + 1, ' '), &line, 10);
+    // A running process can have a range listed twice.
+    if (mappings->len)
+        mapping.start =
+            MAX(mapping.start, g_array_index(mappings, struct mapping, mappings->len - 1).end);
+    mapping.end = MAX(mapping.start, mapping.end);
+    g_strstrip(line);
+    mapping.name = g_strdup(line + MAX(strlen(line), MAX_NAME) - MAX_NAME);
+    g_array_append_val(mappings, mapping);
+}
+
+static void take_kib(const char *line, const char *label, uint64_t *bytes)
+{
+    if (g_str_has_prefix(line, label))
+        *bytes = strtoull(line + strlen(label), NULL, 10) << 10;
+}
+
+GArray *mappings_read(int pid, GError **error)
+{
+    int fd = proc_open(pid, "smaps");
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+
+    if (!file) {
+        (void)fail(error, "cannot read the mappings of process %d: %s; %s", pid, g_strerror(errno),
+                   errno == EACCES ? "run heapsnoop as root" : "name a running process");
+        close_fd(&fd);
+        return NULL;
+    }
+
+    GArray *mappings = g_array_new(false, false, sizeof(struct mapping));
+    char *line = NULL;
+    size_t room = 0;
+    g_array_set_clear_func(mappings, clear_mapping);
+    while (mappings->len < MAX_MAPPINGS && getline(&line, &room, file) > 0) {
+        if (!g_ascii_isupper(*line)) {
+            add_mapping(mappings, line);
+        } else if (mappings->len) {
+            struct mapping *last = &g_array_index(mappings, struct mapping, mappings->len - 1);
+            take_kib(line, "Anonymous:", &last->anonymous);
+            take_kib(line, "Swap:", &last->swapped);
+        }
+    }
+    free(line);
+    fclose(file);
+    return mappings;
+}
+
+const struct mapping *mappings_from(const GArray *mappings, uint64_t address)
+{
+    const struct mapping *all = (void *)mappings->data;
+    unsigned low = 0, high = mappings->len;
+
+    while (low < high) {
+        unsigned middle = (low + high) / 2;
+        if (all[middle].end > address)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low < mappings->len ? &all[low] : NULL;
+}
+
+static char *read_file(int pid, const char *name)
+{
+    g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
+    char *text = NULL;
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+}
+
+bool proc_identity_of(int pid, struct proc_identity *identity)
+{
+    g_autofree char *stat = read_file(pid, "stat"), *status = read_file(pid, "status");
+    char *field = strrchr(stat, ')'), *pids = strstr(status, "\nNSpid:\t");
+    auto_fd statm = proc_open(pid, "statm");
+
+    for (int i = 0; field && i < START_TIME_FIELD; i++)
+        field = strchr(field + 1, ' ');
+    if (pids)
+        *strchrnul(pids + 1, '\n') = '\0';
+    *identity = (struct proc_identity){
+        .ns_pid = pids ? (int)strtol(strrchr(pids, '\t'), NULL, 10) : pid,
+        .start_time = field ? strtoull(field, NULL, 10) : 0,
+        .rss = proc_read_rss(statm),
+    };
+    return field && identity->rss >= 0;
+}

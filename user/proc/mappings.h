@@ -1,0 +1,28 @@
+// A process's address space, and what tells it from others with its pid.
+#pragma once
+
+#include "base/error.h"
+
+#include <stdint.h>
+
+struct mapping {
+    uint64_t start, end, offset;
+    uint64_t anonymous, swapped; // bytes; the first are resident
+    uint64_t inode;              // 0 if there is no file
+    char *name;                  // a path, "[heap]" and the like, or ""
+    bool is_readable, is_writable, is_code, is_shared;
+};
+
+// As struct mapping, in order of address. Empty if the process has gone.
+GArray *mappings_read(int pid, GError **error);
+// The first that ends above the address, or NULL.
+const struct mapping *mappings_from(const GArray *mappings, uint64_t address);
+
+struct proc_identity {
+    int ns_pid;
+    uint64_t start_time; // in clock ticks since boot
+    int64_t rss;
+};
+
+// False if the process has gone, or has no memory left.
+bool proc_identity_of(int pid, struct proc_identity *identity);
