@@ -19,7 +19,7 @@ WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-stat
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
 	idle-32 \
 	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain \
-	python-host python-host-static)
+	python-host python-host-static live live-musl own_sampler)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
 define workload
@@ -41,6 +41,9 @@ $(eval $(call workload,chains-fp,chains.c,$(CC),-fno-omit-frame-pointer))
 $(eval $(call workload,chains-fixed,chains.c,$(CC),-fno-PIE -no-pie))
 $(eval $(call workload,objects,objects.cc,$(CXX),-std=c++17))
 $(eval $(call workload,prefixed,prefixed.c,$(CC),$(W)/libprefixed.a -lm))
+$(eval $(call workload,live,live.c,$(CC)))
+$(eval $(call workload,live-musl,live.c,$(MUSL_CC)))
+$(eval $(call workload,own_sampler,own_sampler.c,$(CC)))
 $(eval $(call workload,puppet,puppet.c,$(CC)))
 $(eval $(call workload,puppet-stripped,puppet.c,$(MUSL_CC),-static -s))
 $(eval $(call workload,puppet-musl,puppet.c,$(MUSL_CC)))
@@ -97,7 +100,7 @@ $(BUILD)/tests/bench/pairs: tests/bench/pairs.c | $(AFTER_DEPS)
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(WORKLOAD_FLAGS) $(WERROR) -I. $< -o $@
 
-bench-programs: $(BUILD)/heapsnoop $(BENCH_PROGRAMS) $(W)/puppet
+bench-programs: $(BUILD)/heapsnoop $(BENCH_PROGRAMS) $(WORKLOADS)
 
 bench: bench-programs
 	$(Q)cd tests && HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m bench $(PARTS)

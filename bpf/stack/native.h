@@ -6,7 +6,7 @@
 #include "include/x86.h"
 
 // A read of user memory costs far more than the bytes that it copies, so it copies a stretch.
-#define STRETCH_WORDS 64
+#define STRETCH_WORDS 256
 #define STRETCH_BYTES (STRETCH_WORDS * 8)
 #define LARGEST_GUESSED_FRAME (256 << 10)
 

@@ -2,10 +2,16 @@
 
 import signal
 import subprocess
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from harness import Host, read_line
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    process.send_signal(signal.SIGINT)
+    process.communicate()
 
 
 def start_bpftrace(host: Host, *libraries: Path) -> Callable[[], object]:
@@ -15,9 +21,19 @@ def start_bpftrace(host: Host, *libraries: Path) -> Callable[[], object]:
     process = host.start("bpftrace", "-B", "line", "-e", program, stderr=subprocess.DEVNULL)
     while (line := read_line(process.stdout)) != "live\n":
         assert line, "bpftrace did not start"
+    return lambda: stop(process)
 
-    def stop() -> None:
-        process.send_signal(signal.SIGINT)
-        process.communicate()
 
-    return stop
+def start_memleak(host: Host, pid: int, library: Path) -> Callable[[], object]:
+    """Gives the function that stops it. bcc wants both of Debian's header packages in one tree."""
+    headers = Path(host.enter_context(tempfile.TemporaryDirectory()))
+    for package in sorted(Path("/usr/src").glob("linux-headers-*"))[-2:]:
+        subprocess.run(["cp", "-rs", package / "include", package / "arch", headers], check=True)
+    process = host.start(
+        *("memleak-bpfcc", "-p", pid, "--obj", library, 1),
+        env={"BCC_KERNEL_SOURCE": headers, "PYTHONUNBUFFERED": 1},
+        stderr=subprocess.DEVNULL,
+    )
+    while "Top 10" not in (line := read_line(process.stdout)):
+        assert line, "memleak did not start"
+    return lambda: stop(process)

@@ -1,0 +1,232 @@
+"""The live heap is right to the byte, by probes and by the sampler, or is said to be unknown."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+
+import pytest
+
+from harness import (
+    ALLOCATORS,
+    IN_GUEST,
+    WORKLOADS,
+    breakpoints,
+    names,
+    notices,
+    only,
+    processes,
+    wait_until,
+)
+
+COUNT = 20 if IN_GUEST else 1000
+METHODS = {"probes": ["--exact", "--no-inject"], "sampler": ["--exact", "--inject"]}
+every_method = pytest.mark.parametrize("method", METHODS)
+PAGE = 4096
+
+
+def start(host, allocator="glibc"):
+    env = {"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {}
+    return host.puppet(WORKLOADS / ("live-musl" if allocator == "musl" else "live"), env=env)
+
+
+def play(host, method, *scenes, allocator="glibc"):
+    puppet = start(host, allocator)
+    snoop = host.snoop("leaks", *METHODS[method], "-p", puppet.pid)
+    for scene in scenes:
+        puppet.do(scene)
+    process = only(snoop.report())
+    assert process["method"] == ("exact" if method == "probes" else "sampler")
+    assert set(process["lost"]) <= {"stack_maps_busy"} and not process["notices"]
+    return process
+
+
+def held(process, function, field="live", layer=None):
+    """By the stacks whose first frame it is."""
+    stacks = [
+        s for s in process["stacks"] if names(s)[:1] == [function] and layer in (None, s["layer"])
+    ]
+    if field != "live":
+        return sum(stack[field] for stack in stacks)
+    return sum(s.get("live_blocks", 0) for s in stacks), sum(s.get("live_bytes", 0) for s in stacks)
+
+
+@every_method
+@pytest.mark.parametrize("allocator", ["glibc"] if IN_GUEST else ["glibc", "musl", *ALLOCATORS])
+def test_every_way_to_get_and_give_back_a_block(host, method, allocator):
+    scenes = [
+        "free_early",
+        f"every_entry {2 * COUNT}",
+        "resized 10",
+        f"race {COUNT}",
+        f"threads {COUNT}",
+    ]
+    process = play(host, method, *scenes, allocator=allocator)
+    assert held(process, "every_entry") == (
+        8 * COUNT,
+        (11 + 21 + 31 + 41 + 51 + 64 + 81 + 91) * COUNT,
+    )
+    assert held(process, "resized") == (30, 10 * (99 + 5000 + 400000))
+    assert held(process, "first_home") == held(process, "trade") == (0, 0)
+    assert held(process, "hoard") == (4 * (COUNT + 1), 4 * (24 * COUNT + (64 << 20)))
+    assert process["live_bytes"] == sum(stack.get("live_bytes", 0) for stack in process["stacks"])
+
+
+@every_method
+def test_a_failure_leaves_only_the_old_block(host, method):
+    process = play(host, method, "failures 10")
+    assert held(process, "first_home") == (20, 800)
+    assert (process["live_blocks"], process["live_bytes"]) == (20, 800)
+
+
+@every_method
+def test_mappings_are_followed_in_parts(host, method):
+    process = play(host, method, "mappings")
+    assert held(process, "map", layer="mmap") == (3, (3 + 4 + 2) * PAGE)
+    assert held(process, "mappings", layer="mmap") == (1, 40 * PAGE)
+
+
+@every_method
+def test_the_peak_and_temporaries(host, method):
+    process = play(host, method, "peak 50")
+    at_peak = {
+        name: held(process, name, "peak_bytes")
+        for name in ("first_home", "at_the_peak", "after_the_peak")
+    }
+    assert at_peak == {"first_home": 3000, "at_the_peak": 1000000, "after_the_peak": 0}
+    assert (process["peak_bytes"], process["live_bytes"]) == (1003000, 900000)
+    assert (held(process, "temporary", "temporary_calls"), process["temporary_calls"]) == (50, 51)
+    assert sum(row["calls"] for row in process["lifetimes"]) == 52
+
+
+@every_method
+def test_an_inherited_block_stays_its_parents(host, method):
+    options = [option for option in METHODS[method] if option != "--inject"]
+    snoop = host.snoop("leaks", *options, "--", WORKLOADS / "live")
+    snoop.process.stdin.write(b"forked 7\n")
+    parent, child = sorted(json.loads(snoop.wait())["processes"], key=lambda p: p["pid"])
+    assert held(parent, "first_home") == (1, 1000) and held(parent, "in_child") == (0, 0)
+    assert (child["live_blocks"], child["live_bytes"]) == held(child, "in_child") == (7, 210)
+
+
+def test_an_exec_gives_everything_back(host):
+    report = host.profile("leaks", WORKLOADS / "puppet", "leak 10 1000", "exec /bin/true")
+    assert processes(report, comm="puppet") and not any(
+        p.get("live_bytes") for p in report["processes"]
+    )
+
+
+def test_no_leak_is_guessed_past_the_budget(host):
+    puppet = host.puppet()
+    snoop = host.snoop("leaks", "-i", "200ms", "-p", puppet.pid)
+    puppet.do("leak 10 1000")
+    assert only(snoop.next_period())["live_bytes"] == 10000
+    puppet.do("churn 0")
+    process = wait_until(
+        lambda: "live_over_budget" in notices(p := only(snoop.next_period())) and p
+    )
+    assert re.search(
+        r"at \S+ calls/s.*--inject .*%.*--exact .*%", process["notices"][-1]["message"]
+    )
+    puppet.do("stop")
+    for process in (process, only(snoop.next_period())):
+        assert "live_bytes" not in process and not any("live_bytes" in s for s in process["stacks"])
+
+
+@every_method
+def test_frees_during_ctrl_z_are_not_leaks(host, method):
+    puppet = start(host)
+    snoop = host.snoop("leaks", *METHODS[method], "-p", puppet.pid)
+    puppet.do("many 5")
+    os.kill(snoop.pid, signal.SIGTSTP)
+    wait_until(lambda: ") T " in open(f"/proc/{snoop.pid}/stat").read())  # noqa: SIM115
+    os.kill(snoop.pid, signal.SIGCONT)
+    wait_until(lambda: breakpoints(puppet.pid))
+    process = only(snoop.report())
+    assert "live_unknown" in notices(process) and "live_bytes" not in process
+
+
+@pytest.mark.builder
+@pytest.mark.slow
+def test_blocks_past_the_table_are_reported_as_lost(host):
+    count = (1 << 20) + 5000
+    puppet = start(host)
+    snoop = host.snoop("leaks", "--budget", "100", "-p", puppet.pid)
+    for _ in range(count // 5000 + 1):
+        puppet.do("many 5000")
+        subprocess.run(["sleep", "0.01"], check=True)
+    process = only(snoop.report())
+    assert process["live_blocks"] == 1 << 20
+    assert process["live_blocks"] + process["lost"]["live_table_full"] == process["calls"]
+
+
+@pytest.mark.parametrize("allocator", ["glibc", "tcmalloc"])
+def test_an_exception_passes_the_return_probes(host, allocator):
+    env = {"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {}
+    process = only(host.profile("leaks", WORKLOADS / "objects", options=METHODS["probes"], env=env))
+    assert ("live_unfollowed" in process["lost"]) == (allocator != "glibc")
+
+
+def test_a_target_under_seccomp_survives_the_return_probes(host):
+    puppet = host.puppet()
+    snoop = host.snoop("leaks", "--exact", "-p", puppet.pid)
+    puppet.do("confine")
+    puppet.do("leak 10 100")
+    assert only(snoop.report())["live_bytes"] == 1000
+
+
+def test_a_programs_own_probes_serve_with_no_injection(host):
+    puppet = host.puppet(WORKLOADS / "own_sampler")
+    snoop = host.snoop("leaks", "--budget", "100", "-p", puppet.pid)
+    assert puppet.do("go") == 1
+    process = only(snoop.report())
+    assert (process["method"], notices(process)) == ("sampler", ["own_sampler"])
+    assert (process["calls"], process["bytes"]) == (1000, 100000)
+    assert held(process, "fill") == (500, 50000)
+    low, high = process["live_bytes_interval"]
+    assert low < 50000 < high
+    wait_until(lambda: puppet.do("go") == 0, "the semaphore to be let go")
+
+
+@pytest.mark.builder
+@every_method
+def test_a_real_program_agrees_with_valgrind_and_heaptrack(host, method, tmp_path):
+    program = [
+        "/usr/bin/sort",
+        "--parallel=1",
+        "--buffer-size=1M",
+        "-o",
+        "/dev/null",
+        "/etc/passwd",
+    ]
+    clean = ["env", "-i"]
+    log = subprocess.run(
+        [*clean, "/usr/bin/valgrind", "--run-libc-freeres=no", *program],
+        capture_output=True,
+        text=True,
+    ).stderr.replace(",", "")
+    size, blocks = map(int, re.search(r"in use at exit: (\d+) bytes in (\d+)", log).groups())
+    calls = int(re.search(r"total heap usage: (\d+) allocs", log)[1])
+    options = [option for option in METHODS[method] if option != "--inject"]
+    process = only(host.profile("leaks", *clean, *program, options=options), comm="sort")
+    assert (process["live_bytes"], process["live_blocks"], process["calls"]) == (
+        size,
+        blocks,
+        calls,
+    )
+
+    subprocess.run(
+        [*clean, "PATH=/usr/bin", "heaptrack", "-o", tmp_path / "heap", *program],
+        capture_output=True,
+        check=True,
+    )
+    (recording,) = tmp_path.iterdir()
+    folded = tmp_path / "folded"
+    subprocess.run(
+        ["heaptrack_print", recording, "--flamegraph-cost-type=leaked", "-F", folded],
+        capture_output=True,
+        check=True,
+    )
+    leaked = [line for line in folded.read_text().splitlines() if "libstdc++" not in line]
+    assert sum(int(line.split()[-1]) for line in leaked) == process["live_bytes"]

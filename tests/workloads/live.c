@@ -1,0 +1,218 @@
+// Plays the scene that each line of input names, with a number after it, and answers with a line.
+// What each function leaves alive is known.
+#include "workload.h"
+
+#include <malloc.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define PAGE 4096L
+#define THREADS 4
+#define EARLY_BLOCKS 100
+
+static long count;
+static void *early[EARLY_BLOCKS];
+static volatile size_t impossible = 1UL << 46;
+
+FRAME static void every_entry(void)
+{
+    REPEAT(count)
+    {
+        void *blocks[] = {malloc(11),
+                          calloc(3, 7),
+                          realloc(keep(NULL), 31),
+                          memalign(8, 41),
+                          memalign(256, 51),
+                          aligned_alloc(64, 64),
+                          reallocarray(keep(NULL), 9, 9),
+                          NULL};
+        if (posix_memalign(&blocks[7], 128, 91))
+            abort();
+        // Every other round is freed.
+        for (int i = 0; i < 8 && repeat_ % 2; i++)
+            free(keep(blocks[i]));
+        keep(blocks);
+    }
+}
+
+FRAME static void *first_home(size_t size)
+{
+    return keep(malloc(size));
+}
+
+FRAME static void resized(void)
+{
+    REPEAT(count)
+    {
+        keep(realloc(first_home(100), 99));
+        keep(realloc(first_home(100), 5000));
+        keep(realloc(first_home(200000), 400000));
+        free(keep(realloc(first_home(100), 0)));
+    }
+}
+
+FRAME static void failures(void)
+{
+    void *block = &block;
+
+    REPEAT(count)
+    {
+        if (realloc(first_home(77), impossible) || realloc(first_home(3), impossible << 17) ||
+            keep(malloc(impossible)) || !posix_memalign(&block, 64, impossible) ||
+            mmap(NULL, impossible * 3 / 2, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+                MAP_FAILED)
+            abort();
+    }
+}
+
+// Each thread resizes and frees what the others have made, so addresses pass between them.
+FRAME static void *trade(void *unused)
+{
+    static void *_Atomic shelf;
+
+    REPEAT(count)
+    {
+        void *block = realloc(keep(malloc(48)), repeat_ % 2 ? 48 : 2000);
+        free(realloc(__atomic_exchange_n((void **)&shelf, block, __ATOMIC_SEQ_CST), 48));
+    }
+    free(__atomic_exchange_n((void **)&shelf, NULL, __ATOMIC_SEQ_CST));
+    return unused;
+}
+
+// Small blocks, with one that malloc maps by itself.
+FRAME static void *hoard(void *unused)
+{
+    keep(malloc(64 << 20));
+    REPEAT(count) keep(malloc(24));
+    return unused;
+}
+
+static void in_threads(void *(*body)(void *))
+{
+    pthread_t threads[THREADS];
+    for (int i = 0; i < THREADS; i++)
+        pthread_create(&threads[i], NULL, body, NULL);
+    for (int i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static void race(void)
+{
+    in_threads(trade);
+}
+
+static void threads(void)
+{
+    in_threads(hoard);
+}
+
+static void free_early(void)
+{
+    for (int i = 0; i < EARLY_BLOCKS; i++)
+        free(early[i]);
+}
+
+FRAME static void in_child(void)
+{
+    REPEAT(count) keep(malloc(30));
+}
+
+static void forked(void)
+{
+    void *inherited = first_home(1000);
+    int child = fork();
+
+    if (!child) {
+        free(inherited);
+        in_child();
+        _exit(0);
+    }
+    waitpid(child, NULL, 0);
+}
+
+FRAME static char *map(void *place, long pages, int protection)
+{
+    return keep(mmap(place, pages * PAGE, protection,
+                     MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0), -1, 0));
+}
+
+// Leaves 3 + 4 pages of the first, nothing of the second, 2 of the third and 40 of the last.
+FRAME static void mappings(void)
+{
+    char *parted = map(NULL, 10, PROT_WRITE), *reserved = map(NULL, 100, PROT_NONE);
+
+    munmap(parted + 3 * PAGE, 2 * PAGE - 1);
+    map(parted + 9 * PAGE, 1, PROT_NONE);
+    map(reserved + 40 * PAGE, 20, PROT_WRITE);
+    munmap(reserved + 50 * PAGE, 30 * PAGE);
+    munmap(reserved, 100 * PAGE);
+    keep(mremap(map(NULL, 8, PROT_WRITE), 8 * PAGE, 2 * PAGE, 0));
+    keep(mremap(map(NULL, 5, PROT_WRITE), 5 * PAGE, 40 * PAGE, MREMAP_MAYMOVE));
+}
+
+FRAME static void *at_the_peak(size_t size)
+{
+    return keep(malloc(size));
+}
+
+FRAME static void *after_the_peak(size_t size)
+{
+    return keep(malloc(size));
+}
+
+FRAME static void temporary(void)
+{
+    REPEAT(count) free(keep(malloc(10)));
+}
+
+static void peak(void)
+{
+    void *kept = first_home(3000), *spike = at_the_peak(1000000);
+
+    free(spike);
+    free(kept);
+    after_the_peak(900000);
+    temporary();
+}
+
+static void many(void)
+{
+    REPEAT(count) first_home(16);
+}
+
+int main(void)
+{
+    static const struct {
+        const char *name;
+        void (*play)(void);
+    } scenes[] = {{"every_entry", every_entry},
+                  {"resized", resized},
+                  {"failures", failures},
+                  {"race", race},
+                  {"threads", threads},
+                  {"free_early", free_early},
+                  {"forked", forked},
+                  {"mappings", mappings},
+                  {"peak", peak},
+                  {"many", many}};
+    static char input[256], output[256];
+    char line[64];
+
+    setvbuf(stdin, input, _IOLBF, sizeof(input));
+    setvbuf(stdout, output, _IOLBF, sizeof(output));
+    for (int i = 0; i < EARLY_BLOCKS; i++)
+        early[i] = malloc(500);
+    for (puts("ready 0"); fgets(line, sizeof(line), stdin); puts("0")) {
+        size_t length = strcspn(line, " \n");
+        count = strtol(line + length, NULL, 10);
+        line[length] = '\0';
+        for (size_t i = 0; i < sizeof(scenes) / sizeof(*scenes); i++)
+            if (!strcmp(line, scenes[i].name))
+                scenes[i].play();
+    }
+    return 0;
+}
