@@ -289,12 +289,14 @@ void heap_fill(struct live_heap *heap, Namer *namer, struct process *process)
         layers |= LAYER_BIT(site->layer & ~FROM_SAMPLER);
         struct holding holding = holding_of(heap, site);
         holding_add(&process->heap->total, &holding);
+        struct row wanted = {.layer = site->layer & ~FROM_SAMPLER, .key = site->key};
+        if (!holding.peak_bytes.value && site->holder.bytes <= 0 && !holding.bytes.value &&
+            !g_hash_table_contains(process->stacks, &wanted))
+            continue;
         // The namer forgets a stack that has stopped allocating, and its blocks live on.
         if (site->key && !site->backtrace)
             site->backtrace = namer_backtrace(namer, heap->identity.id, site->key);
-        struct row wanted = {.layer = site->layer & ~FROM_SAMPLER, .key = site->key};
-        if (!site->backtrace || (!holding.bytes.value && !holding.peak_bytes.value &&
-                                 !g_hash_table_contains(process->stacks, &wanted)))
+        if (!site->backtrace)
             continue;
         struct row *row = rows_get(process->stacks, wanted.layer, wanted.key);
         row->backtrace = row->backtrace ? row->backtrace : g_atomic_rc_box_acquire(site->backtrace);
