@@ -81,7 +81,7 @@ $(W)/idle-go: tests/workloads/idle.go | $(AFTER_DEPS)
 test-programs: $(BUILD)/heapsnoop $(UNIT_TESTS) $(WORKLOADS)
 
 test: test-programs
-	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests $(PYTEST_FLAGS)
+	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) -m pytest tests -m '$(MARKS)' $(PYTEST_FLAGS)
 
 recordings: $(BUILD)/tests/replay/record
 	$(Q)cd tests/replay && for python in $(subst :, ,$(HEAPSNOOP_PYTHONS)); do \
@@ -90,7 +90,7 @@ recordings: $(BUILD)/tests/replay/record
 # The same tests, with heapsnoop under AddressSanitizer and UBSan.
 test-sanitized:
 	$(Q)UBSAN_OPTIONS=halt_on_error=1 G_SLICE=always-malloc $(MAKE) BUILD=$(BUILD)/sanitized \
-		CFLAGS='-O1 -g -fsanitize=address,undefined' PYTEST_FLAGS="-m 'not slow' $(PYTEST_FLAGS)" test
+		CFLAGS='-O1 -g -fsanitize=address,undefined' MARKS='not slow' test
 
 test-vm: test-programs
 	$(Q)tests/vm/run $(BUILD) $(KERNELS) -- $(PYTEST_FLAGS)

@@ -54,6 +54,16 @@ struct signal_struct {
     atomic_t live;
 };
 
+struct return_instance {
+    unsigned long stack;
+    unsigned long orig_ret_vaddr;
+    struct return_instance *next;
+};
+
+struct uprobe_task {
+    struct return_instance *return_instances;
+};
+
 struct thread_struct {
     unsigned long fsbase;
 };
@@ -69,6 +79,7 @@ struct task_struct {
     struct signal_struct *signal;
     __u64 start_boottime;
     char comm[16];
+    struct uprobe_task *utask;
     struct thread_struct thread;
 };
 

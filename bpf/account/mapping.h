@@ -70,7 +70,7 @@ static __always_inline void mapping_count(const struct visit *visit, const struc
         return;
     walk_from_registers(visit);
     walk->record.cut = walk_leave_site(walk, site);
-    __u64 frame = walk->native.sp, caller = walk->native.pc;
+    __u64 frame = walk->native.sp;
     walk_finish(walk, visit->state);
     // An allocator's memory is counted as the blocks that it hands out.
     if (walk->seen_flags & RULE_ALLOCATOR)
@@ -83,9 +83,7 @@ static __always_inline void mapping_count(const struct visit *visit, const struc
     request_count(visit, LAYER_MMAP, size, wants_stack);
     if (follows && (site->flags & SITE_FOLLOWED) &&
         operand_read(&site->size, &thread->registers, &size)) {
-        walk->native.sp = frame;
-        walk->native.pc = caller;
-        call_start(thread, site, false);
+        call_start(thread, site, frame, false);
         block_expect(thread, LAYER_MMAP, size, size, wants_stack);
         thread->call.expects = true;
     }

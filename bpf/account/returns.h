@@ -29,17 +29,13 @@ static __always_inline void mapping_tell(struct process_state *state, __u64 star
         state->heap.doubts |= DOUBT_PROBES;
 }
 
-// Its frame and caller are in the thread's walk, after walk_leave_site(). False if it is a part of
-// the call that is being followed.
-static __always_inline bool call_start(struct thread *thread, const struct site *site,
+// False if it is a part of the call that is being followed.
+static __always_inline bool call_start(struct thread *thread, const struct site *site, __u64 frame,
                                        bool is_nested)
 {
-    struct native_walk *walk = &thread->walk.native;
-
-    if (is_nested && walk->hijacked_frame >= walk->sp)
+    if (is_nested && thread->call.frame >= frame)
         return false;
-    walk->hijacked_frame = walk->sp;
-    walk->hijacked_pc = walk->pc;
+    thread->call.frame = frame;
     thread->call.flags = site->flags;
     thread->call.expects = false;
     thread->call.old_address = 0;
@@ -72,9 +68,9 @@ static __always_inline void call_return(struct process_state *state, struct thre
 {
     struct followed_call *call = &thread->call;
 
-    if (thread->walk.native.hijacked_frame != registers->value[REG_STACK])
+    if (call->frame != registers->value[REG_STACK])
         return;
-    thread->walk.native.hijacked_frame = 0;
+    call->frame = 0;
     if (!probes_follow(state))
         return;
     __u64 address = call_block(thread, registers->value[REG_RESULT]);

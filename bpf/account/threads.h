@@ -17,8 +17,9 @@ struct outer_call {
     __u16 jumps; // the tail calls that its code has and its arguments allow
 };
 
-// One whose return probe is awaited. Its frame is the walk's `hijacked_frame`.
+// One whose return probe is awaited.
 struct followed_call {
+    __u64 frame; // its CFA; 0 if there is no such call
     __u64 place; // where it puts its block, or the block that it resizes in place
     __u64 old_address;
     struct block old;

@@ -8,12 +8,12 @@
 // A read of user memory costs far more than the bytes that it copies, so it copies a stretch.
 #define STRETCH_WORDS 256
 #define STRETCH_BYTES (STRETCH_WORDS * 8)
+#define MAX_PENDING_RETURNS 64
 #define LARGEST_GUESSED_FRAME (256 << 10)
 
 struct native_walk {
     __u64 pc, sp, fp;
     __u64 fp_place; // where the frame pointer is saved, if it has not been read from there yet
-    __u64 hijacked_frame, hijacked_pc; // a return probe of ours has replaced this return address
     struct located at;
     __u64 stretch_start;
     __u64 stretch_bytes;
@@ -46,6 +46,20 @@ static __always_inline bool native_need_fp(struct native_walk *walk)
         return false;
     walk->fp_place = 0;
     return walk->fp != 0;
+}
+
+// A return probe, ours or anyone's, puts its trampoline in the place of a return address.
+__noinline __u64 true_return_address(__u64 place, __u64 seen)
+{
+    struct task_struct *task = bpf_get_current_task_btf();
+    struct return_instance *pending = BPF_CORE_READ(task, utask, return_instances);
+
+    for (int depth = 0; pending && depth < MAX_PENDING_RETURNS; depth++) {
+        if (BPF_CORE_READ(pending, stack) == place)
+            return BPF_CORE_READ(pending, orig_ret_vaddr);
+        pending = BPF_CORE_READ(pending, next);
+    }
+    return seen;
 }
 
 // Moves to the caller's frame by the rule in `walk->at`.
@@ -88,8 +102,9 @@ static __always_inline enum loss native_leave_frame(struct native_walk *walk)
         return LOSS_STACK_UNREADABLE;
     walk->sp = cfa;
     // The kernel's trampoline starts a page.
-    walk->pc = cfa == walk->hijacked_frame && return_address % PAGE_SIZE == 0 ? walk->hijacked_pc
-                                                                              : return_address - 1;
+    if (return_address % PAGE_SIZE == 0)
+        return_address = true_return_address(cfa - 8, return_address);
+    walk->pc = return_address - 1;
     return LOSS_NONE;
 }
 

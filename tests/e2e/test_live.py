@@ -45,7 +45,9 @@ def play(host, method, *scenes, allocator="glibc"):
 def held(process, function, field="live", layer=None):
     """By the stacks whose first frame it is."""
     stacks = [
-        s for s in process["stacks"] if names(s)[:1] == [function] and layer in (None, s["layer"])
+        s
+        for s in process["stacks"]
+        if [*names(s), None][0] == function and layer in (None, s["layer"])
     ]
     if field != "live":
         return sum(stack[field] for stack in stacks)
@@ -69,7 +71,9 @@ def test_every_way_to_get_and_give_back_a_block(host, method, allocator):
     )
     assert held(process, "resized") == (30, 10 * (99 + 5000 + 400000))
     assert held(process, "first_home") == held(process, "trade") == (0, 0)
-    assert held(process, "hoard") == (4 * (COUNT + 1), 4 * (24 * COUNT + (64 << 20)))
+    # A stack can be cut at its first frame while another thread has the mappings locked.
+    hoarded = [sum(pair) for pair in zip(held(process, "hoard"), held(process, None), strict=True)]
+    assert hoarded == [4 * (COUNT + 1), 4 * (24 * COUNT + (64 << 20))]
     assert process["live_bytes"] == sum(stack.get("live_bytes", 0) for stack in process["stacks"])
 
 
@@ -117,6 +121,7 @@ def test_an_exec_gives_everything_back(host):
     )
 
 
+@pytest.mark.budgeted
 def test_no_leak_is_guessed_past_the_budget(host):
     puppet = host.puppet()
     snoop = host.snoop("leaks", "-i", "200ms", "-p", puppet.pid)
@@ -176,6 +181,7 @@ def test_a_target_under_seccomp_survives_the_return_probes(host):
     assert only(snoop.report())["live_bytes"] == 1000
 
 
+@pytest.mark.budgeted
 def test_a_programs_own_probes_serve_with_no_injection(host):
     puppet = host.puppet(WORKLOADS / "own_sampler")
     snoop = host.snoop("leaks", "--budget", "100", "-p", puppet.pid)

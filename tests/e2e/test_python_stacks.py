@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 
@@ -123,9 +124,7 @@ def test_native_shows_the_interpreters_own_frames(host, python):
     frames = [frame for frame in stack["frames"] if not frame.get("inlined")]
     assert stack["complete"] and frames[0]["kind"] == "native"
     # Each run of Python frames is followed by the evaluator that runs it.
-    evaluators = [
-        b for a, b in zip(frames, frames[1:]) if (a["kind"], b["kind"]) == ("python", "native")
-    ]
+    evaluators = [b for a, b in pairwise(frames) if (a["kind"], b["kind"]) == ("python", "native")]
     assert len(evaluators) >= 2
     assert all(
         re.match(r"_PyEval_EvalFrameDefault|python3[.\d]*\+0x", f["function"]) for f in evaluators

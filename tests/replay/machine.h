@@ -13,7 +13,10 @@
 #define __type(name, type) typeof(type) *name // NOLINT
 #define __noinline static                     // NOLINT
 #define barrier_var(variable) (void)(variable)
-#define BPF_CORE_READ(vma, file, inode) ((vma)->file ? (vma)->file->inode : NULL)
+#define READ_ONE(object, field) ((object) ? (object)->field : 0)
+#define READ_TWO(object, field, next) READ_ONE((object)->field, next)
+#define THIRD(a, b, third, ...) third
+#define BPF_CORE_READ(object, ...) THIRD(__VA_ARGS__, READ_TWO, READ_ONE, )(object, __VA_ARGS__)
 
 // The program that includes this says what the thread's world is.
 static bool machine_read(uint64_t address, void *buffer, size_t length);
