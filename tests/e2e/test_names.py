@@ -1,5 +1,6 @@
 """Native frames get their functions, lines and inlined calls, wherever those are recorded."""
 
+import contextlib
 import http.server
 import json
 import lzma
@@ -300,6 +301,26 @@ def test_a_compressed_debug_file_in_a_container(host, root, path, link_flag):
     program = compile_to(root / "app/program", "inlined.c", link_flag)
     split(program, root / path, "--compress-debug-sections=zlib")
     assert places(profile_contained(host, root)) == WHOLE
+
+
+@pytest.mark.slow
+def test_names_outlast_the_retiring_of_a_file(host, root):
+    split(compile_to(root / "app/program", "inlined.c", WITH_ID), root / BY_ID)
+    puppet, keeper = contain(host, root, "/app/program", "wait"), host.puppet()
+    snoop = host.snoop("stacks", "--exact", "-p", f"{puppet.pid},{keeper.pid}")
+    inodes = {path.stat().st_ino for path in (root / "app/program", root / BY_ID, root / "tmp")}
+    device = root.stat().st_dev
+
+    def has_let_go():
+        with contextlib.suppress(FileNotFoundError):
+            held = [path.stat() for path in Path(f"/proc/{snoop.pid}/fd").iterdir()]
+            return not any(file.st_dev == device and file.st_ino in inodes for file in held)
+
+    assert not has_let_go()
+    puppet.send("go")
+    wait_until(has_let_go, "the container's files to be closed")
+    shutil.rmtree(root)
+    assert places(only(snoop.report(), pid=puppet.pid)) == WHOLE
 
 
 def test_the_hosts_debug_file_serves_a_container(host, root, tmp_path):

@@ -5,6 +5,7 @@
 #include "symbol/debug_files.h"
 #include "symbol/demangle.h"
 #include "symbol/minidebug.h"
+#include "symbol/symbols.h"
 
 #include <string.h>
 #include <sys/stat.h>
@@ -120,12 +121,6 @@ unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_
         origins[count - 1].displacement = displacement;
     }
     return count;
-}
-
-Symbols *module_take_symbols(Module *module)
-{
-    Symbols *symbols = g_steal_pointer(&module->tables[TABLE_OWN]);
-    return symbols ? symbols : symbols_read(module->fd);
 }
 
 size_t module_bytes(const Module *module)

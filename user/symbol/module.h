@@ -4,7 +4,6 @@
 
 #include "symbol/debuginfod.h"
 #include "symbol/source.h"
-#include "symbol/symbols.h"
 
 typedef struct module Module;
 
@@ -15,9 +14,6 @@ void module_free(Module *module);
 // Fills in at least one frame, innermost first, and returns how many. Only the last may have no
 // function.
 unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_INLINED + 1]);
-
-// Those of the file itself, for the caller to free.
-Symbols *module_take_symbols(Module *module);
 
 // Of the DWARF that it has read.
 size_t module_bytes(const Module *module);

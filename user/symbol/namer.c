@@ -42,6 +42,7 @@ void namer_free(Namer *namer)
 
 void namer_add_stack(Namer *namer, const struct stack_record *record)
 {
+    native_expect(namer->native, record);
     LOCK(&namer->stacks_mutex);
     if (!g_hash_table_contains(namer->stacks, record))
         g_hash_table_add(namer->stacks, g_memdup2(record, offsetof(struct stack_record, frames) +

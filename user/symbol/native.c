@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
-#include "symbol/demangle.h"
 #include "symbol/frames.h"
 #include "symbol/jit.h"
 #include "symbol/module.h"
@@ -17,7 +16,6 @@ struct file {
     GHashTable *expected; // a set of offsets; under `files_mutex`
 
     Module *module;    // NULL once it is retired
-    Symbols *symbols;  // or NULL until then
     GHashTable *named; // by offset, arrays of frames that end with the one that is not inlined
     GList in_loaded;   // its data is NULL while it is not in that queue
     int64_t last_read;
@@ -26,7 +24,6 @@ struct file {
 
 struct chore {
     uint32_t file, process; // one of them
-    bool keep_symbols;
 };
 
 struct native_names {
@@ -48,7 +45,6 @@ static void free_file(void *data)
 {
     struct file *file = data;
     module_free(file->module);
-    symbols_free(file->symbols);
     g_hash_table_unref(file->expected);
     g_hash_table_unref(file->named);
     g_free(file);
@@ -87,14 +83,6 @@ static void unload_idle(NativeNames *names)
 static unsigned find_frames(NativeNames *names, struct file *file, uint32_t offset,
                             struct origin found[MAX_INLINED + 1])
 {
-    if (!file->module) {
-        found[0] = (struct origin){0};
-        const char *symbol =
-            file->symbols ? symbols_find(file->symbols, offset, &found[0].displacement) : NULL;
-        g_autofree char *name = symbol ? demangle(symbol, &(unsigned){0}) : NULL;
-        found[0].function = text_name(name);
-        return 1;
-    }
     leave_loaded(names, file);
     unload_idle(names);
     unsigned count = module_find(file->module, offset, found);
@@ -107,11 +95,11 @@ static unsigned find_frames(NativeNames *names, struct file *file, uint32_t offs
     return count;
 }
 
-// NULL if there is no room for more.
+// NULL if it is too late, or there is no room for more.
 static const struct frame **name_offset(NativeNames *names, struct file *file, uint32_t offset)
 {
     const struct frame **kept = g_hash_table_lookup(file->named, GUINT_TO_POINTER(offset));
-    if (kept || frames_overflow(names->frames))
+    if (kept || !file->module || frames_overflow(names->frames))
         return kept;
 
     struct origin found[MAX_INLINED + 1];
@@ -152,15 +140,14 @@ static void name_expected(NativeNames *names, struct file *file)
         name_offset(names, file, GPOINTER_TO_UINT(offset));
 }
 
-static void retire(NativeNames *names, uint32_t id, bool keep_symbols)
+static void retire(NativeNames *names, uint32_t id)
 {
     struct file *file = find_file(names, id);
 
     name_expected(names, file);
     leave_loaded(names, file);
-    file->symbols = keep_symbols ? module_take_symbols(file->module) : NULL;
     g_clear_pointer(&file->module, module_free);
-    if (!file->symbols && !g_hash_table_size(file->named))
+    if (!g_hash_table_size(file->named))
         remove_file(names, id);
 }
 
@@ -172,7 +159,7 @@ static void do_chore(void *data, void *context)
     LOCK(&names->naming_mutex);
 
     if (chore->file)
-        retire(names, chore->file, chore->keep_symbols);
+        retire(names, chore->file);
     else
         jit_read_last(names->jit, chore->process);
 }
@@ -229,9 +216,9 @@ void native_expect(NativeNames *names, const struct stack_record *stack)
     }
 }
 
-void native_retire_file(NativeNames *names, uint32_t id, bool keep_symbols)
+void native_retire_file(NativeNames *names, uint32_t id)
 {
-    add_chore(names, (struct chore){.file = id, .keep_symbols = keep_symbols});
+    add_chore(names, (struct chore){.file = id});
 }
 
 void native_see_process(NativeNames *names, const struct process_identity *identity,

@@ -17,9 +17,8 @@ void native_names_free(NativeNames *names);
 void native_add_file(NativeNames *names, uint32_t id, int fd, const char *path, int pid);
 // Tells of frames that will be asked for, perhaps only after their files have been retired.
 void native_expect(NativeNames *names, const struct stack_record *stack);
-// Soon names the frames that are expected of it, and closes it. With `keep_symbols`, others will
-// still get a function's name.
-void native_retire_file(NativeNames *names, uint32_t id, bool keep_symbols);
+// Soon names the frames that are expected of it, and closes it.
+void native_retire_file(NativeNames *names, uint32_t id);
 
 // For generated code; see jit.h. `parent` is an id, or 0.
 void native_see_process(NativeNames *names, const struct process_identity *identity,

@@ -253,7 +253,7 @@ void files_expire(Files *files)
         withdraw(files, file);
         for (unsigned site = 0; file->plan && site < file->plan->sites->len; site++)
             kernel_remove_site(files->kernel, file->cookies[site]);
-        native_retire_file(files->native, file->record.id, file->has_table);
+        native_retire_file(files->native, file->record.id);
         free_file(g_ptr_array_steal_index_fast(files->all, i));
     }
 }
