@@ -98,8 +98,15 @@ struct code_mapping {
     __u64 end;
     __u64 offset;
     __u64 inode;
-    __u32 process; // id, or 0 if it is not watched
-    __u32 padding;
+    __u32 process;    // id, or 0 if it is not watched
+    __u32 code_pages; // of the whole process
+};
+
+#define MAX_LISTED_MAPPINGS 96
+
+// A process's first mappings, as user space last saw them.
+struct listed_code {
+    struct code_mapping mappings[MAX_LISTED_MAPPINGS];
 };
 
 enum command_type {

@@ -47,6 +47,7 @@ int list_code(struct bpf_iter__task_vma *ctx)
         .offset = vma->vm_pgoff << PAGE_SHIFT,
         .inode = (__u64)BPF_CORE_READ(vma, vm_file, f_inode),
         .process = state ? state->identity.id : 0,
+        .code_pages = BPF_CORE_READ(task, mm, exec_vm),
     };
     // heapsnoop maps a file with no access to learn its inode, even from a noexec mount.
     if (mapping.inode && ((vma->vm_flags & VM_EXEC) || (is_ours && !(vma->vm_flags & VM_READ))))

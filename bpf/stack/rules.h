@@ -33,6 +33,15 @@ struct {
     __type(value, __u8);
 } inner_calls SEC(".maps");
 
+// For when the mappings are locked by a thread that is not running, such as one that places probes.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, MAX_PROCESSES);
+    __type(key, __u64); // the process's id
+    __type(value, struct listed_code);
+} listed_code SEC(".maps");
+
 struct located {
     __u64 frame;
     union {
@@ -62,6 +71,7 @@ struct {
 
 struct search {
     __u64 address;
+    __u64 process;
     __u64 inode;
     __u64 offset;
     long status;
@@ -91,6 +101,25 @@ static long find_mapping(__u32 attempt, struct search *search)
     return search->status != -EBUSY;
 }
 
+static long find_listed(__u32 index, struct search *search)
+{
+    struct listed_code *code = bpf_map_lookup_elem(&listed_code, &search->process);
+    __u64 at = index;
+
+    barrier_var(at);
+    if (!code || at >= MAX_LISTED_MAPPINGS)
+        return 1;
+    const struct code_mapping *mapping = &code->mappings[at];
+    if (mapping->code_pages != bpf_get_current_task_btf()->mm->exec_vm)
+        return 1;
+    if (search->address < mapping->start || search->address >= mapping->end)
+        return 0;
+    search->inode = mapping->inode;
+    search->offset = search->address - mapping->start + mapping->offset;
+    search->status = 0;
+    return 1;
+}
+
 static long bisect_rows(__u32 step, struct search *search)
 {
     if (search->low >= search->high)
@@ -114,11 +143,13 @@ static long bisect_rows(__u32 step, struct search *search)
 }
 
 // The slow path. It is global so that the verifier goes through it once. Returns an enum loss.
-__noinline int locate_in_tables(__u64 address, struct located *located)
+__noinline int locate_in_tables(__u32 process, __u64 address, struct located *located)
 {
-    struct search search = {.address = address};
+    struct search search = {.address = address, .process = process};
 
     bpf_loop(MAPS_BUSY_TRIES, find_mapping, &search, 0);
+    if (search.status == -EBUSY)
+        bpf_loop(MAX_LISTED_MAPPINGS, find_listed, &search, 0);
     if (search.status == -EBUSY)
         return LOSS_STACK_MAPS_BUSY;
     if (!located || !(search.inode | search.is_generated))
@@ -152,7 +183,8 @@ static __always_inline bool cached_read(const volatile struct cached *entry, __u
     return (entry->check ^ located->frame ^ located->rule_word) == key;
 }
 
-static __always_inline enum loss locate(__u64 image, __u64 address, struct located *located)
+static __always_inline enum loss locate(__u32 process, __u64 image, __u64 address,
+                                        struct located *located)
 {
     __u64 key = (image ^ address) * 0x9e3779b97f4a7c15ULL;
     __u32 index = (key >> 40) % CACHE_SETS;
@@ -162,7 +194,7 @@ static __always_inline enum loss locate(__u64 image, __u64 address, struct locat
     if (cached_read(&set->newer, key, located) || cached_read(&set->older, key, located))
         return LOSS_NONE;
 
-    enum loss cut = locate_in_tables(address, located);
+    enum loss cut = locate_in_tables(process, address, located);
     if (cut)
         return cut;
     set->older = set->newer;

@@ -37,8 +37,8 @@ static long walk_step(__u32 step, struct walker *walker)
     struct native_walk *native = &walk->native;
     struct stack_record *record = &walk->record;
 
-    record->cut =
-        step < MAX_STEPS ? locate(walk->image, native->pc, &native->at) : LOSS_STACK_TOO_DEEP;
+    record->cut = step < MAX_STEPS ? locate(walk->process, walk->image, native->pc, &native->at)
+                                   : LOSS_STACK_TOO_DEEP;
     if (record->cut)
         return 1;
     __u32 flags = native->at.rule.flags;

@@ -101,7 +101,7 @@ def test_the_peak_and_temporaries(host, method):
     assert at_peak == {"first_home": 3000, "at_the_peak": 1000000, "after_the_peak": 0}
     assert (process["peak_bytes"], process["live_bytes"]) == (1003000, 900000)
     assert (held(process, "temporary", "temporary_calls"), process["temporary_calls"]) == (50, 51)
-    assert sum(row["calls"] for row in process["lifetimes"]) == 52
+    assert sum(row["blocks"] for row in process["lifetimes"]) == 52
 
 
 @every_method
@@ -135,8 +135,8 @@ def test_no_leak_is_guessed_past_the_budget(host):
         r"at \S+ calls/s.*--inject .*%.*--exact .*%", process["notices"][-1]["message"]
     )
     puppet.do("stop")
-    for process in (process, only(snoop.next_period())):
-        assert "live_bytes" not in process and not any("live_bytes" in s for s in process["stacks"])
+    for later in (process, only(snoop.next_period())):
+        assert "live_bytes" not in later and not any("live_bytes" in s for s in later["stacks"])
 
 
 @every_method

@@ -4,6 +4,7 @@ With the argument "traced" it answers with the interpreter's own account of byte
 """
 
 import asyncio
+import contextlib
 import ctypes
 import gc
 import json
@@ -12,6 +13,9 @@ import sqlite3
 import sys
 import threading
 import tracemalloc
+
+with contextlib.suppress(ImportError):
+    import greenlet
 
 COUNT = int(os.environ.get("OBJECT_COUNT", "20000"))
 # All is kept and nothing is temporary, so that what tracemalloc finds alive is what was allocated.
@@ -137,8 +141,6 @@ def deep():
 
 
 def in_greenlets():
-    import greenlet
-
     def first():
         other.switch()
         return BYTE * 62000

@@ -59,6 +59,8 @@ bool kernel_read_process(Kernel *kernel, const struct process_identity *identity
 bool kernel_add_site(Kernel *kernel, const struct site *site, uint64_t *cookie);
 const volatile uint32_t *kernel_site_activity(const Kernel *kernel, uint64_t cookie);
 void kernel_remove_site(Kernel *kernel, uint64_t cookie);
+// `mappings` is from kernel_list_code(), or NULL to take them away.
+void kernel_put_mappings(Kernel *kernel, uint64_t process, const GArray *mappings);
 // `inner_calls` holds uint32_t and `rows` struct unwind_row. Either may be NULL. The record is
 // stored even if there was no room for them.
 bool kernel_put_file(Kernel *kernel, uint64_t inode, struct file_record *record,

@@ -6,6 +6,8 @@
 #include <errno.h>
 #include <sys/mman.h>
 
+#define MOST_EMPTY_READS 4 // each has passed over a million objects
+
 // Runs an iterator over one process, and gives the records that it writes.
 static GArray *iterate(const struct bpf_program *program, union bpf_iter_link_info task,
                        size_t size)
@@ -15,11 +17,12 @@ static GArray *iterate(const struct bpf_program *program, union bpf_iter_link_in
     auto_fd reader = link < 0 ? -1 : bpf_iter_create(link);
     g_autoptr(GByteArray) bytes = g_byte_array_new();
     uint8_t buffer[4096];
+    int empty_reads = 0;
 
     for (ssize_t got; reader >= 0 && (got = read(reader, buffer, sizeof(buffer)));) {
         if (got > 0)
             g_byte_array_append(bytes, buffer, got);
-        else if (errno != EAGAIN && errno != EINTR)
+        else if (errno != EINTR && (errno != EAGAIN || ++empty_reads == MOST_EMPTY_READS))
             break;
     }
     return g_array_append_vals(g_array_new(false, false, size), bytes->data, bytes->len / size);

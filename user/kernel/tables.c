@@ -42,6 +42,19 @@ void kernel_remove_site(Kernel *kernel, uint64_t cookie)
     kernel->site_is_used[cookie] = false;
 }
 
+void kernel_put_mappings(Kernel *kernel, uint64_t process, const GArray *mappings)
+{
+    struct listed_code code = {0};
+
+    if (!mappings) {
+        bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.listed_code), &process);
+        return;
+    }
+    memcpy(code.mappings, mappings->data,
+           MIN(mappings->len, MAX_LISTED_MAPPINGS) * sizeof(struct code_mapping));
+    put(kernel->bpf->maps.listed_code, &process, &code);
+}
+
 static bool put_rows(Kernel *kernel, struct file_record *record, const GArray *rows)
 {
     for (record->rows = 0; record->rows < rows->len;) {

@@ -81,6 +81,7 @@ void watched_free(struct watch *watch, struct watched *watched)
 {
     watched_detach(watch, watched);
     governor_release(watch->governor, watched->identity.id);
+    kernel_put_mappings(watch->kernel, watched->identity.id, NULL);
     g_hash_table_remove(watch->processes, GUINT_TO_POINTER(watched->identity.id));
     g_ptr_array_unref(watched->uses);
     g_free(watched);
