@@ -86,15 +86,6 @@ def profile(host, program):
     return only(host.profile("stacks", program))
 
 
-def profile_copies(host, program, count):
-    """Leaves out the few whose stacks BPF could not walk, as their mappings were locked."""
-    report = host.profile("stacks", "sh", "-c", 'for p in "$0"?*; do "$p"; done', program)
-    runs = [p for p in processes(report) if p["comm"].startswith("program")]
-    walked = [p for p in runs if "stack_maps_busy" not in p["lost"]]
-    assert len(runs) == count and len(walked) > count / 2
-    return walked
-
-
 def codes(report):
     return [notice["code"] for notice in report["notices"]]
 
@@ -208,8 +199,9 @@ def test_short_programs_keep_their_lines(host, tmp_path):
     program = compile_to(tmp_path / "program", "inlined.c")
     for number in range(50):
         shutil.copy(program, f"{program}{number}")
-    runs = profile_copies(host, program, 50)
-    assert [places(p) for p in runs] == [WHOLE] * len(runs)
+    report = host.profile("stacks", "sh", "-c", 'for p in "$0"?*; do "$p"; done', program)
+    runs = [p for p in processes(report) if p["comm"].startswith("program")]
+    assert [places(p) for p in runs] == [WHOLE] * 50
 
 
 # Symbols
@@ -411,9 +403,10 @@ def test_damaged_dwarf(host, tmp_path):
             content[start + at] ^= 0xFF
             place(tmp_path / f"program{count}", content).chmod(0o755)
             count += 1
-    runs = profile_copies(host, program, count)
+    report = host.profile("stacks", "sh", "-c", 'for p in "$0"?*; do "$p"; done', program)
+    runs = [p for p in processes(report) if p["comm"].startswith("program")]
     real = [[f["function"] for f in stack_of(p)["frames"] if "inlined" not in f][:2] for p in runs]
-    assert real == [["shop::open", "main"]] * len(runs)
+    assert real == [["shop::open", "main"]] * count
 
 
 # debuginfod
