@@ -1,4 +1,5 @@
 #include "cli/commands.h"
+#include "cli/holders.h"
 #include "cli/run.h"
 
 #include "base/scope.h"
@@ -15,7 +16,9 @@ enum {
 struct leaks {
     const struct options *options;
     struct cgroups *cgroups;
-    Gate *gate; // or NULL
+    Run *run;
+    Gate *gate;           // or NULL
+    Survey *first_census; // or NULL
 };
 
 static const struct argp_option own_options[] = {
@@ -56,10 +59,12 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
     return 0;
 }
 
-static void begin(G_GNUC_UNUSED Run *run, void *context)
+static void begin(Run *run, void *context)
 {
     struct leaks *leaks = context;
     leaks->cgroups = cgroups_open("");
+    leaks->run = run;
+    leaks->first_census = holders_begin(run);
 }
 
 static void find_room(const struct cgroups *cgroups, struct about *about)
@@ -71,13 +76,15 @@ static void find_room(const struct cgroups *cgroups, struct about *about)
     about->memory_room = memory.room;
 }
 
-static void complete(Profile *period, G_GNUC_UNUSED bool is_last, void *context)
+static void complete(Profile *period, bool is_last, void *context)
 {
     struct leaks *leaks = context;
 
     pointers_each(struct process, process, period->processes)
         if (!process->about.ended)
             find_room(leaks->cgroups, &process->about);
+    if (is_last && leaks->first_census)
+        holders_finish(leaks->run, leaks->first_census, period);
     profile_judge(period);
     if (leaks->gate)
         gate_add(leaks->gate, period);
@@ -108,6 +115,7 @@ int command_leaks(int argc, char **argv)
     struct leaks leaks = {&options, .gate = gate};
     int status =
         run_report_with(&options, &(struct report_steps){begin, complete, conclude, &leaks});
+    survey_free(leaks.first_census);
     g_clear_pointer(&leaks.cgroups, cgroups_free);
     return status;
 }

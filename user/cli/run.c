@@ -11,6 +11,7 @@
 #include <sys/signalfd.h>
 
 #define MOST_EARLY_NOTICES 5
+#define SILENT_WAIT_MS 1000
 #define NO_MATCH                                                                                   \
     "no stack passes --include and --exclude; a glob must match a whole function, file or module " \
     "name, so try '*name*'"
@@ -66,7 +67,7 @@ static void announce(const Run *run)
 
 bool run_start(Run *run, const struct options *options, GError **error)
 {
-    *run = (Run){.options = options, .signals = take_signals()};
+    *run = (Run){.options = options, .signals = take_signals(), .bell = -1};
     run->session = session_start(&options->session, error);
     if (!run->session)
         return false;
@@ -91,7 +92,8 @@ enum happening run_wait(Run *run, int input)
 {
     struct pollfd sources[] = {{run->signals, POLLIN, 0},
                                {session_finished_fd(run->session), POLLIN, 0},
-                               {input, POLLIN, 0}};
+                               {input, POLLIN, 0},
+                               {run->bell, POLLIN, 0}};
     // The last interval ends with the run, not a moment before it.
     bool ticks = run->next_tick < run->end - run->options->interval / 10;
     struct timespec timeout = clock_until(ticks ? run->next_tick : run->end);
@@ -119,6 +121,22 @@ void run_suspend(Run *run)
     session_suspend(run->session, true);
     raise(SIGSTOP);
     session_suspend(run->session, false);
+}
+
+void run_linger(Run *run, int fd, const char *reason)
+{
+    struct pollfd sources[] = {{fd, POLLIN, 0}, {run->signals, POLLIN, 0}};
+    struct signalfd_siginfo signal;
+
+    for (int timeout = SILENT_WAIT_MS; !sources[0].revents;) {
+        if (!poll(sources, G_N_ELEMENTS(sources), timeout)) {
+            fprintf(stderr, "%s\n", reason);
+            timeout = -1;
+        }
+        if (sources[1].revents && read(run->signals, &signal, sizeof(signal)) == sizeof(signal) &&
+            signal.ssi_signo != SIGWINCH && signal.ssi_signo != SIGTSTP)
+            return;
+    }
 }
 
 Profile *run_snapshot(Run *run)

@@ -15,6 +15,7 @@ typedef struct run {
     const struct options *options;
     Session *session;
     int signals;
+    int bell; // a descriptor that also ends a wait, with RUN_INPUT; or -1
     int64_t next_tick, end;
     bool was_interrupted;
     bool has_measured;           // any process at all
@@ -29,6 +30,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Run, run_clear)
 // `input` is a descriptor to wait on as well, or -1. At RUN_OVER the counting has stopped.
 enum happening run_wait(Run *run, int input);
 void run_suspend(Run *run);
+// After RUN_OVER: waits until `fd` is readable or the user interrupts, and says why if it is long.
+void run_linger(Run *run, int fd, const char *reason);
 Profile *run_snapshot(Run *run);
 // Stops the counting, if it is still going on.
 int run_exit_status(Run *run);

@@ -1,5 +1,6 @@
 #include "cli/commands.h"
 #include "cli/run.h"
+#include "cli/survey.h"
 
 #include "base/clock.h"
 #include "base/scope.h"
@@ -74,9 +75,45 @@ static bool read_keys(struct top *top)
     return true;
 }
 
-static enum happening interact(Run *run, struct top *top, struct capture *capture)
+// The census that is on show, or on its way there.
+struct objects {
+    int pid;
+    Survey *survey;
+    char *failure;
+};
+
+static void update_objects(struct objects *objects, struct top *top, Run *run)
+{
+    static const struct survey_limits limits = {60 * SECOND, 30000000};
+
+    if (objects->pid != top->objects_pid) {
+        g_autoptr(GArray) pids = g_array_new(false, false, sizeof(int));
+        g_array_append_val(pids, top->objects_pid);
+        survey_free(objects->survey);
+        g_free(objects->failure);
+        *objects = (struct objects){.pid = top->objects_pid};
+        top->census = NULL;
+        objects->survey = objects->pid ? survey_start(pids, limits) : NULL;
+        run->bell = objects->survey ? survey_fd(objects->survey) : -1;
+    }
+    if (run->bell >= 0 && survey_is_over(objects->survey)) {
+        const struct finding *finding = (struct finding *)survey_end(objects->survey)->data;
+        top->census = finding->census;
+        if (finding->failure) {
+            g_autofree char *reason = text_printable(finding->failure);
+            objects->failure = g_strdup_printf("No census: %s; try `heapsnoop objects -p %d`",
+                                               reason, objects->pid);
+        }
+        run->bell = -1;
+    }
+    top->census_failure = objects->failure;
+}
+
+static enum happening interact(Run *run, struct top *top, struct capture *capture,
+                               struct objects *objects)
 {
     for (;;) {
+        update_objects(objects, top, run);
         g_autoptr(GArray) focus = top_focus(top);
         session_focus(run->session, focus);
         top->status = capture_last_line(capture);
@@ -100,12 +137,15 @@ static void show(Run *run, struct capture *capture)
 {
     const struct options *options = run->options;
     struct top top;
+    struct objects objects = {0};
 
     top_init(&top, options->group, options->view.sort, options->view.top);
     top_update(&top, session_peek(run->session));
     terminal_open();
-    enum happening last = interact(run, &top, capture);
+    enum happening last = interact(run, &top, capture, &objects);
     terminal_release();
+    top.objects_pid = 0;
+    update_objects(&objects, &top, run);
     // The screen is gone, so a run that ends by itself leaves its last frame behind.
     if (last == RUN_OVER && !run->was_interrupted) {
         top.is_paused = false;

@@ -56,12 +56,14 @@ int holding_order(const struct holding *a, const struct holding *b, enum sort so
     return order ? order : COMPARE(b->peak_bytes.value, a->peak_bytes.value);
 }
 
-// Where blocks have been judged, their growth counts; else that of RSS is all that there is.
+// Where blocks have been judged, their growth counts; for those that go unseen, that of RSS.
 static double growth_of(const struct process *process)
 {
-    if (process->heap && process->heap->total.verdict.trend)
-        return process->heap->total.verdict.rate.value;
-    return isnan(process->about.rss_growth) ? -INFINITY : process->about.rss_growth;
+    double of_rss = isnan(process->about.rss_growth) ? -INFINITY : process->about.rss_growth;
+
+    if (!process->heap || !process->heap->total.verdict.trend)
+        return of_rss;
+    return fmax(process->heap->total.verdict.rate.value, process_live_caveat(process) ? of_rss : 0);
 }
 
 static double rank(const struct process *process, enum sort sort)

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "profile/holders.h"
 
 #include <string.h>
 
@@ -100,6 +101,7 @@ void process_free(struct process *process)
     g_hash_table_unref(process->stacks);
     g_array_unref(process->notices);
     g_free(process->heap);
+    census_free(process->holders);
     g_free(process);
 }
 
@@ -179,6 +181,7 @@ void process_add(struct process *sum, const struct process *part)
     rows_add(sum->sizes, part->sizes);
     rows_add(sum->stacks, part->stacks);
     add_levels(sum, part);
+    holders_merge(&sum->holders, part->holders);
     array_each(struct notice, notice, part->notices)
         notices_add(sum->notices, notice->code, notice->message);
 }

@@ -79,8 +79,9 @@ struct process {
     double seconds;  // for which it was watched
     double cost_ns;
     struct tally total;
-    struct tally left_out; // by a filter on stacks, and so not in the total
-    struct heap *heap;     // NULL where its blocks were not followed
+    struct tally left_out;  // by a filter on stacks, and so not in the total
+    struct heap *heap;      // NULL where its blocks were not followed
+    struct census *holders; // of the objects that grew; NULL if there were no censuses
     struct amount oversize_calls;
     struct amount lost[LOSS_COUNT];
     GHashTable *sizes, *stacks; // sets of struct row

@@ -1,6 +1,7 @@
 #include "view/view.h"
 
 #include "base/scope.h"
+#include "profile/holders.h"
 #include "profile/outlook.h"
 #include "profile/trend.h"
 #include "view/frames.h"
@@ -251,6 +252,22 @@ static json_t *lifetimes(const struct heap *heap)
     return list;
 }
 
+static void put_holders(json_t *object, const Census *holders)
+{
+    json_t *list = json_array();
+
+    pointers_each(struct census_row, row, holders->tables[TABLE_HOLDERS]) {
+        json_t *holder =
+            json_pack("{ssss*ss*}", "name", row->name, "kind", row->kind, "type", row->type);
+        for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
+            if (row->of[figure] != UNMEASURED)
+                put(holder, census_figure_names[figure], json_integer(row->of[figure]));
+        json_array_append_new(list, holder);
+    }
+    put(object, "holders", list);
+    put(object, "growth_s", rounded(holders->growth_seconds));
+}
+
 static void put_outlook(json_t *object, const struct process *process, const Profile *profile)
 {
     const struct heap *heap = process->heap;
@@ -259,6 +276,8 @@ static void put_outlook(json_t *object, const struct process *process, const Pro
 
     if (process->about.seconds_to_limit.value)
         put_amount(object, "time_to_limit_s", process->about.seconds_to_limit);
+    if (process->holders)
+        put_holders(object, process->holders);
     if (!heap)
         return;
     put(object, "followed_s", rounded(heap->seconds));

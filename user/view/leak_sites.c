@@ -22,7 +22,8 @@ struct listed {
     const struct location *location;
 };
 
-struct figure leaks_rate(struct amount rate)
+// "+190M/min ±8%"
+static struct figure rate_in_words(struct amount rate)
 {
     struct figure figure;
     g_snprintf(figure.text, sizeof(figure.text), "%s/min %s%.0f%%", words_change(rate.value).text,
@@ -48,11 +49,9 @@ static void add_growing(GPtrArray *lines, const struct listed *site, unsigned ra
     const struct verdict *verdict = &holding->verdict;
     g_autoptr(GString) line = g_string_new(NULL);
 
-    g_string_printf(line, "  #%u growing  %s   %s live in %s %s", rank,
-                    leaks_rate(verdict->rate).text, words_bytes(holding->bytes).text,
-                    words_count(holding->blocks).text,
-                    site->row && site->row->layer == LAYER_MMAP ? "mapping" : "block");
-    g_string_append(line, holding->blocks.value == 1 ? "" : "s");
+    g_string_printf(line, "  #%u growing  %s   %s live in %s", rank,
+                    rate_in_words(verdict->rate).text, words_bytes(holding->bytes).text,
+                    words_blocks(holding->blocks).text);
     // A buffer that is resized has no old block, which would read as if it were harmless.
     if (verdict->has_surviving && verdict->surviving.value > 0)
         g_string_append_printf(
@@ -158,25 +157,39 @@ static void add_temporaries(GPtrArray *lines, const GArray *sites, const struct 
     add_row(lines, &label, words_count(most->holding->temporary_calls), "", most);
 }
 
-double leaks_add_sites(GPtrArray *lines, const struct process *process, const struct view *view)
+// `rows` is set to what the sites borrow from.
+static GArray *list_sites(const struct process *process, const struct view *view, GPtrArray **rows)
 {
+    GArray *sites = g_array_new(false, false, sizeof(struct listed));
     bool by_stack = view->by == BY_STACK;
-    g_autoptr(GPtrArray) rows =
-        by_stack ? process_stacks(process, view->sort)
-                 : process_locations(process, view->by, view->cumulative, view->sort);
-    g_autoptr(GArray) sites = g_array_new(false, false, sizeof(struct listed));
 
-    for (unsigned i = 0; i < rows->len; i++) {
-        struct listed site = {NULL, by_stack ? rows->pdata[i] : NULL,
-                              by_stack ? NULL : rows->pdata[i]};
+    *rows = by_stack ? process_stacks(process, view->sort)
+                     : process_locations(process, view->by, view->cumulative, view->sort);
+    pointers_each(void, row, *rows) {
+        struct listed site = {NULL, by_stack ? row : NULL, by_stack ? NULL : row};
         site.holding = by_stack ? site.row->holding : site.location->holding;
         if (site.holding)
             g_array_append_val(sites, site);
     }
+    return sites;
+}
+
+double leaks_add_growing(GPtrArray *lines, const struct process *process, const struct view *view)
+{
+    g_autoptr(GPtrArray) rows = NULL;
+    g_autoptr(GArray) sites = list_sites(process, view, &rows);
     double listed =
         add_all_growing(lines, sites, process->heap, view->top ? view->top : DEFAULT_GROWING);
+
+    return view->cumulative ? 0 : listed;
+}
+
+void leaks_add_others(GPtrArray *lines, const struct process *process, const struct view *view)
+{
+    g_autoptr(GPtrArray) rows = NULL;
+    g_autoptr(GArray) sites = list_sites(process, view, &rows);
+
     add_others(lines, sites, process->heap, view);
     add_peak(lines, sites, &process->heap->total);
     add_temporaries(lines, sites, process->heap);
-    return view->cumulative ? 0 : listed;
 }

@@ -1,7 +1,9 @@
 #include "view/leaks.h"
 
 #include "base/scope.h"
+#include "profile/holders.h"
 #include "profile/outlook.h"
+#include "view/census.h"
 #include "view/lines.h"
 #include "view/words.h"
 
@@ -13,6 +15,8 @@
 // Less of a gap than this is the ordinary overhead of blocks and pages.
 #define NOTABLE_SHARE 0.25
 #define NOTABLE_BYTES (1 << 20)
+#define MOST_HOLDERS 3
+#define LEAST_HOLDER_GROWTH (16 << 10) // less can be a request in flight
 #define LIFETIME_ROWS_JOINED 5
 
 static void add_sentence(GPtrArray *lines, const char *label, const char *text)
@@ -40,10 +44,29 @@ static double notable_rss_growth(const struct process *process, const Profile *p
                : 0;
 }
 
+// The one of that rank, if it matters beside the first.
+static const struct census_row *notable_holder(const struct process *process, unsigned rank)
+{
+    const GPtrArray *rows = process->holders ? process->holders->tables[TABLE_HOLDERS] : NULL;
+
+    if (!rows || rank >= MIN(rows->len, MOST_HOLDERS))
+        return NULL;
+    const struct census_row *first = rows->pdata[0], *row = rows->pdata[rank];
+    return row->of[OF_BYTES_GROWTH] >= MAX(first->of[OF_BYTES_GROWTH] / 10, LEAST_HOLDER_GROWTH)
+               ? row
+               : NULL;
+}
+
+// Two censuses cannot tell a leak from a cache that filled, so they lead only where blocks cannot.
+static const struct census_row *leading_holder(const struct process *process)
+{
+    return !process->heap || process_live_caveat(process) ? notable_holder(process, 0) : NULL;
+}
+
 static bool is_suspect(const struct process *process, const Profile *profile)
 {
     return (process->heap && holding_grows(&process->heap->total)) ||
-           notable_rss_growth(process, profile);
+           notable_rss_growth(process, profile) || leading_holder(process);
 }
 
 static void append_limit(GString *text, const struct about *about)
@@ -66,20 +89,22 @@ static void append_finding(GString *text, const struct process *process, const P
     if (!heap) {
         g_string_append(text, ": its live heap is not known");
     } else if (heap->has_ended) {
-        g_string_append_printf(text, " ended with %s in %s %s never freed",
+        g_string_append_printf(text, " ended with %s in %s never freed",
                                words_bytes(heap->total.bytes).text,
-                               words_count(heap->total.blocks).text,
-                               heap->total.blocks.value == 1 ? "block" : "blocks");
+                               words_blocks(heap->total.blocks).text);
         if (holding_grows(&heap->total))
             g_string_append_printf(text, ", and grew %s/min",
                                    format_bytes(heap->total.verdict.rate.value).text);
     } else if (holding_grows(&heap->total)) {
-        g_string_append_printf(text, " grows %s/min",
+        g_string_append_printf(text, " grows %s%s/min",
+                               process_live_caveat(process) ? "at least " : "",
                                format_bytes(heap->total.verdict.rate.value).text);
         if (process->members && process->members->len > 1)
             g_string_append_printf(text, " in %u of %u processes", heap->growing, heap->followed);
-        append_limit(text, &process->about);
-        return;
+        if (rss_growth <= 2 * heap->total.verdict.rate.value) {
+            append_limit(text, &process->about);
+            return;
+        }
     } else if (!heap->total.allocated_bytes.value && !process->total.calls.value) {
         g_string_append_printf(text, " made no calls%s in %s, so there is nothing to judge",
                                profile->measures.filtered ? " that pass the filter" : "",
@@ -100,12 +125,29 @@ static void add_finding(GPtrArray *lines, const struct process *process, const P
 {
     g_autofree char *name = words_name(process, profile->group);
     g_autoptr(GString) text = g_string_new(name);
+    const struct census_row *holder = leading_holder(process);
 
     if (!process->members)
         g_string_append_printf(text, " (pid %d)", process->about.pid);
     append_finding(text, process, profile);
     g_string_append_c(text, '.');
+    if (holder)
+        g_string_append_printf(text, " Of its objects, %s grew most, by %s/min.", holder->name,
+                               format_bytes(holder_rate(process->holders, holder)).text);
     lines_wrap(lines, text->str, LEAKS_WIDTH, 4, G_MAXINT);
+}
+
+// Nothing ties an object to the stack that made it, so these follow the growing sites as a whole.
+static void add_holders(GPtrArray *lines, const struct process *process)
+{
+    const struct census_row *holder;
+
+    for (unsigned rank = 0; (holder = notable_holder(process, rank)); rank++) {
+        g_autofree char *name = words_holder(process->holders, holder);
+        g_autofree char *text = g_strdup_printf(
+            "%s/min held by %s", words_change(holder_rate(process->holders, holder)).text, name);
+        add_sentence(lines, rank ? "" : "Objects", text);
+    }
 }
 
 static void add_levels(GPtrArray *lines, const struct process *process, const Profile *profile)
@@ -117,7 +159,7 @@ static void add_levels(GPtrArray *lines, const struct process *process, const Pr
     if (total->bytes.estimated)
         g_string_append_printf(text, " (90%%: %s..%s)", format_bytes(amount_low(total->bytes)).text,
                                format_bytes(amount_high(total->bytes)).text);
-    g_string_append_printf(text, " requested in %s blocks", words_count(total->blocks).text);
+    g_string_append_printf(text, " requested in %s", words_blocks(total->blocks).text);
     if (profile->measures.older_ns)
         g_string_append_printf(text, " older than %s",
                                words_time((double)profile->measures.older_ns / 1e9).text);
@@ -212,8 +254,10 @@ static void add_process(GPtrArray *lines, const struct process *process, const P
     lines_notices(lines, process->notices, "  note: ", LEAKS_WIDTH);
     if (profile->measures.filtered && process_is_measured(process))
         lines_left_out(lines, process);
+    double listed = heap ? leaks_add_growing(lines, process, view) : 0;
+    add_holders(lines, process);
     if (heap) {
-        double listed = leaks_add_sites(lines, process, view);
+        leaks_add_others(lines, process, view);
         if (holding_grows(&heap->total) && !listed && !view->cumulative)
             add_sentence(lines, "Spread thin",
                          "the total grows, though no single site clearly does; watch for "

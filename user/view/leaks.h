@@ -1,7 +1,6 @@
 // The text of `leaks`.
 #pragma once
 
-#include "base/units.h"
 #include "view/view.h"
 
 #define LEAKS_WIDTH 100
@@ -12,8 +11,8 @@
 // leaks.c
 void leaks_report(GPtrArray *lines, const Profile *profile, const struct view *view);
 
-// leak_sites.c: the growing stacks or locations, the others, those at the peak and the temporaries.
-// Gives the rate of the growing ones that it lists, where they do not overlap.
-double leaks_add_sites(GPtrArray *lines, const struct process *process, const struct view *view);
-// "+190M/min ±8%"
-struct figure leaks_rate(struct amount rate);
+// leak_sites.c: stacks, or locations.
+// Gives the rate of those that it lists, where they do not overlap.
+double leaks_add_growing(GPtrArray *lines, const struct process *process, const struct view *view);
+// Those that do not grow, those at the peak, and the temporaries.
+void leaks_add_others(GPtrArray *lines, const struct process *process, const struct view *view);

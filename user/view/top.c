@@ -90,7 +90,7 @@ static void move(struct top *top, int lines)
 {
     const GPtrArray *rows = top->rows->processes;
 
-    if (top->opened || top->shows_help) {
+    if (top->opened || top->shows_help || top->objects_pid) {
         top->scroll = MAX(0, top->scroll + lines);
     } else if (rows->len) {
         int index = CLAMP(top_selected_index(top) + lines, 0, (int)rows->len - 1);
@@ -141,6 +141,23 @@ static int distance(const struct top *top, int key)
     }
 }
 
+// Of a group, those of its largest member.
+static void open_objects(struct top *top)
+{
+    int64_t most = -1;
+
+    if (!top->opened)
+        move(top, 0);
+    pointers_each(struct process, process, top->period->processes) {
+        if (top->has_selection && group_key(process, top->group) == top->selected &&
+            process->about.rss > most) {
+            most = process->about.rss;
+            top->objects_pid = process->about.pid;
+        }
+    }
+    top->scroll = 0;
+}
+
 static void command(struct top *top, int key)
 {
     if (top->opened && (key == TOP_KEY_ENTER || key == TOP_KEY_ESCAPE)) {
@@ -162,6 +179,8 @@ static void command(struct top *top, int key)
         top->is_filtering = key == '/';
         top->group = (top->group + (key == 'g')) % GROUP_COUNT;
         top->has_selection &= key != 'g';
+    } else if (key == 'o') {
+        open_objects(top);
     } else if (key == ' ') {
         top->is_paused = !top->is_paused;
         if (top->pending && !top->is_paused)
@@ -184,6 +203,9 @@ bool top_press(struct top *top, int key)
         top->scroll = 0;
     } else if (key == 'q') {
         return false;
+    } else if (top->objects_pid) {
+        if (key == 'o' || key == TOP_KEY_ESCAPE || key == TOP_KEY_ENTER)
+            top->objects_pid = top->scroll = 0;
     } else {
         command(top, key);
     }

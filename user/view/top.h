@@ -1,6 +1,7 @@
 // What the full screen of `top` shows and how keys change it, apart from any terminal.
 #pragma once
 
+#include "profile/census.h"
 #include "profile/history.h"
 #include "profile/locations.h"
 #include "view/lines.h"
@@ -37,6 +38,11 @@ struct top {
     Profile *pending;       // the latest, while paused
     Profile *rows;          // the period, arranged and filtered
     struct process *opened; // the totals of the selected row, while it is open
+
+    // The objects of one process, which the caller reads and lends. Both are NULL until then.
+    int objects_pid; // 0 while they are not on show
+    const Census *census;
+    const char *census_failure;
 
     uint64_t selected;  // a group key
     bool has_selection; // until the user chooses, the first row is selected

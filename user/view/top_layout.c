@@ -2,12 +2,14 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "view/census.h"
 #include "view/frames.h"
 #include "view/words.h"
 
 #define SIDE_BY_SIDE_FROM 140
 #define SIZES_WIDTH 76
 #define MOST_STACKS 50
+#define MOST_CENSUS_ROWS 10
 #define LINES_FOR_A_STACK 3
 #define STACK_INDENT 23
 #define LEAST_STACK_WIDTH 16
@@ -16,6 +18,7 @@ static const char *const help[] = {
     "Keys",
     "  up, down, j, k, page up, page down, home, end   move or scroll",
     "  enter    open the selected row: its sizes and stacks; enter or esc closes",
+    "  o        read what its heap holds, by type and by holder, as `objects` does",
     "  s, S     sort by the next or the previous key",
     "  b        in an open row: go by stack, line, function, file or module",
     "  g        group by process, name or container",
@@ -171,16 +174,32 @@ static void put_table(struct screen *screen, struct top *top)
             top->filter->len ? "  No process matches the filter." : "  No process yet.");
 }
 
+static void put_objects(struct screen *screen, struct top *top)
+{
+    g_autoptr(GPtrArray) lines = lines_new();
+
+    if (top->census)
+        lines_census(lines, top->census, screen->width, MOST_CENSUS_ROWS);
+    else if (top->census_failure)
+        lines_wrap(lines, top->census_failure, screen->width, 4, G_MAXINT);
+    else
+        lines_add(lines, "Reading the heap of pid %d...", top->objects_pid);
+    put_scrolled(screen, top, lines);
+}
+
 static char *footer(const struct top *top)
 {
     if (top->is_filtering)
         return g_strdup_printf("filter: %s_   (enter keeps it, esc clears it)", top->filter->str);
     if (top->shows_help)
         return g_strdup("any key closes this help");
+    if (top->objects_pid)
+        return g_strdup("esc back  up, down scroll  q quit");
     if (top->opened)
-        return g_strdup_printf("esc back  b by:%s  s bytes/calls  space pause  ? help  q quit",
-                               by_names[top->by]);
-    return g_strdup_printf("enter open  g group  s sort:%s  /%s%s  space pause  ? help  q quit",
+        return g_strdup_printf(
+            "esc back  b by:%s  s bytes/calls  o objects  space pause  ? help  q quit",
+            by_names[top->by]);
+    return g_strdup_printf("enter open  o objects  g group  s sort:%s  /%s%s  ? help  q quit",
                            sort_names[top->sort], top->filter->len ? "" : " filter",
                            top->filter->str);
 }
@@ -202,6 +221,8 @@ GPtrArray *top_layout(struct top *top, int width, int height, GByteArray *styles
         for (size_t i = 0; i < G_N_ELEMENTS(help); i++)
             lines_add(lines, "%s", help[i]);
         put_scrolled(&screen, top, lines);
+    } else if (top->objects_pid) {
+        put_objects(&screen, top);
     } else {
         put_table(&screen, top);
     }

@@ -19,6 +19,13 @@ struct figure words_bytes(struct amount bytes)
     return marked(bytes, format_bytes(bytes.value));
 }
 
+struct figure words_blocks(struct amount blocks)
+{
+    struct figure figure = words_count(blocks);
+    g_strlcat(figure.text, lround(blocks.value) == 1 ? " block" : " blocks", sizeof(figure.text));
+    return figure;
+}
+
 struct figure words_calls(struct amount calls)
 {
     struct figure figure = words_count(calls);

@@ -7,6 +7,8 @@
 // "~" marks an estimate.
 struct figure words_count(struct amount calls);
 struct figure words_bytes(struct amount bytes);
+// "1 block", "~4.0k blocks"
+struct figure words_blocks(struct amount blocks);
 // In full where it is exact.
 struct figure words_calls(struct amount calls);
 // "280k..350k", or nothing for an exact figure.
