@@ -7,9 +7,6 @@
 
 #include <stdatomic.h>
 #include <sys/eventfd.h>
-#include <sys/resource.h>
-
-#define NICENESS 10
 
 struct survey {
     GThread *thread;
@@ -49,8 +46,6 @@ static void *take_all(void *data)
     struct census_options options = {
         .holders = true, .progress = may_go_on, .progress_data = survey};
 
-    // The threads that keep the budget, and the targets, come first.
-    setpriority(PRIO_PROCESS, gettid(), NICENESS);
     array_each(struct finding, finding, survey->findings) {
         g_autoptr(GError) error = NULL;
         survey->objects = 0;

@@ -15,6 +15,7 @@
 // Less of a gap than this is the ordinary overhead of blocks and pages.
 #define NOTABLE_SHARE 0.25
 #define NOTABLE_BYTES (1 << 20)
+#define SLOW_GROWTH (32 << 10) // bytes a minute; a free list that fills can do as much
 #define MOST_HOLDERS 3
 #define LEAST_HOLDER_GROWTH (16 << 10) // less can be a request in flight
 #define LIFETIME_ROWS_JOINED 5
@@ -44,17 +45,24 @@ static double notable_rss_growth(const struct process *process, const Profile *p
                : 0;
 }
 
-// The one of that rank, if it matters beside the first.
+static bool is_unheld(const struct census_row *holder)
+{
+    return g_str_equal(holder->kind, "none");
+}
+
+// The one of that rank among those that matter beside the first.
 static const struct census_row *notable_holder(const struct process *process, unsigned rank)
 {
     const GPtrArray *rows = process->holders ? process->holders->tables[TABLE_HOLDERS] : NULL;
 
-    if (!rows || rank >= MIN(rows->len, MOST_HOLDERS))
-        return NULL;
-    const struct census_row *first = rows->pdata[0], *row = rows->pdata[rank];
-    return row->of[OF_BYTES_GROWTH] >= MAX(first->of[OF_BYTES_GROWTH] / 10, LEAST_HOLDER_GROWTH)
-               ? row
-               : NULL;
+    for (unsigned i = 0; rows && i < rows->len; i++) {
+        const struct census_row *first = rows->pdata[0], *row = rows->pdata[i];
+        // Garbage comes and goes with each collection.
+        int64_t least = is_unheld(row) ? NOTABLE_BYTES : LEAST_HOLDER_GROWTH;
+        if (row->of[OF_BYTES_GROWTH] >= MAX(first->of[OF_BYTES_GROWTH] / 10, least) && !rank--)
+            return row;
+    }
+    return NULL;
 }
 
 // Two censuses cannot tell a leak from a cache that filled, so they lead only where blocks cannot.
@@ -81,6 +89,19 @@ static void append_limit(GString *text, const struct about *about)
     g_string_append_printf(text, " in about %s", words_time(about->seconds_to_limit.value).text);
 }
 
+static void append_rate(GString *text, const struct process *process)
+{
+    double rate = process->heap->total.verdict.rate.value;
+
+    if (process_live_caveat(process))
+        g_string_append_printf(text, " grows at least %s/min", format_bytes(rate).text);
+    else if (rate < SLOW_GROWTH)
+        g_string_append_printf(text, " grows only %s/min (%s a day)", format_bytes(rate).text,
+                               format_bytes(rate * 24 * 60).text);
+    else
+        g_string_append_printf(text, " grows %s/min", format_bytes(rate).text);
+}
+
 static void append_finding(GString *text, const struct process *process, const Profile *profile)
 {
     const struct heap *heap = process->heap;
@@ -96,9 +117,7 @@ static void append_finding(GString *text, const struct process *process, const P
             g_string_append_printf(text, ", and grew %s/min",
                                    format_bytes(heap->total.verdict.rate.value).text);
     } else if (holding_grows(&heap->total)) {
-        g_string_append_printf(text, " grows %s%s/min",
-                               process_live_caveat(process) ? "at least " : "",
-                               format_bytes(heap->total.verdict.rate.value).text);
+        append_rate(text, process);
         if (process->members && process->members->len > 1)
             g_string_append_printf(text, " in %u of %u processes", heap->growing, heap->followed);
         if (rss_growth <= 2 * heap->total.verdict.rate.value) {
@@ -131,7 +150,7 @@ static void add_finding(GPtrArray *lines, const struct process *process, const P
         g_string_append_printf(text, " (pid %d)", process->about.pid);
     append_finding(text, process, profile);
     g_string_append_c(text, '.');
-    if (holder)
+    if (holder && !is_unheld(holder))
         g_string_append_printf(text, " Of its objects, %s grew most, by %s/min.", holder->name,
                                format_bytes(holder_rate(process->holders, holder)).text);
     lines_wrap(lines, text->str, LEAKS_WIDTH, 4, G_MAXINT);
@@ -142,8 +161,11 @@ static void add_holders(GPtrArray *lines, const struct process *process)
 {
     const struct census_row *holder;
 
-    for (unsigned rank = 0; (holder = notable_holder(process, rank)); rank++) {
-        g_autofree char *name = words_holder(process->holders, holder);
+    for (unsigned rank = 0; rank < MOST_HOLDERS && (holder = notable_holder(process, rank));
+         rank++) {
+        g_autofree char *name = is_unheld(holder)
+                                    ? g_strdup("no variable: garbage, or a C extension's")
+                                    : words_holder(process->holders, holder);
         g_autofree char *text = g_strdup_printf(
             "%s/min held by %s", words_change(holder_rate(process->holders, holder)).text, name);
         add_sentence(lines, rank ? "" : "Objects", text);

@@ -8,6 +8,7 @@
 #include <math.h>
 
 #define NAME_WIDTH_MOST 48
+#define LIVE_WIDTH 6
 #define TREND_FLOOR (256 << 10) // smaller changes in RSS are noise
 
 struct cell {
@@ -119,24 +120,26 @@ static const struct column {
     {"PROCESS / CONTAINER", 0, 0, name_cell},
     {"RUNTIME", 11, 76, runtime_cell},
     {"RSS", -5, 0, rss_cell},
-    {"LIVE", -6, 70, live_cell},
+    {"LIVE", -LIVE_WIDTH, 70, live_cell},
     {"LIMIT", -5, 92, limit_cell},
     {"GROWTH/min", -10, 62, growth_cell},
     {"TREND", TREND_POINTS, 100, trend_cell},
     {"CALLS/s", -7, 0, calls_cell},
-    {"CALLS/s (90%)", -13, 116, interval_cell},
+    {"CALLS/s (90%)", -13, 113, interval_cell},
     {"BYTES/s", -7, 0, bytes_cell},
     {"COST", -5, 0, cost_cell},
 };
 
-// LIVE takes its room from the names, and only where there is something to show.
+// LIVE is there only if it has something to show, and the other columns then need that much more.
 static bool is_shown(const struct column *column, const Profile *profile, int width)
 {
-    bool has_cells = column->cell != live_cell;
+    bool has_live = false;
 
-    for (unsigned i = 0; !has_cells && i < profile->processes->len; i++)
-        has_cells = ((struct process *)profile->processes->pdata[i])->heap;
-    return has_cells && column->needs <= width;
+    for (unsigned i = 0; !has_live && i < profile->processes->len; i++)
+        has_live = ((struct process *)profile->processes->pdata[i])->heap;
+    if (column->cell == live_cell)
+        return has_live && column->needs <= width;
+    return column->needs <= width - (has_live && column->needs ? LIVE_WIDTH + 1 : 0);
 }
 
 // With no process, the heading.
