@@ -453,9 +453,10 @@ static void name_stacks(Namer *namer, struct process *process)
     }
 }
 
-Profile *ledger_snapshot(Ledger *ledger)
+Profile *ledger_snapshot(Ledger *ledger, double budget_pct)
 {
     Profile *profile = take_all(ledger);
+    profile->budget_pct = budget_pct;
     pointers_each(struct process, process, profile->processes)
         name_stacks(ledger->namer, process);
     heaps_fill(ledger->heaps, profile);

@@ -36,6 +36,6 @@ void ledger_add_counts(Ledger *ledger, struct count_batch batch);
 void ledger_settle(Ledger *ledger, double trap_ns);
 
 // Takes all that has been added since the last one.
-Profile *ledger_snapshot(Ledger *ledger);
+Profile *ledger_snapshot(Ledger *ledger, double budget_pct);
 // The processes as they stand, with no counts.
 Profile *ledger_peek(Ledger *ledger);

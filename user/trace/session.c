@@ -158,8 +158,7 @@ Profile *session_snapshot(Session *session)
         tracker_end_periods(session->tracker);
         collector_flush(session->collector);
     }
-    Profile *profile = ledger_snapshot(session->ledger);
-    profile->budget_pct = session->options->budget_pct;
+    Profile *profile = ledger_snapshot(session->ledger, session->options->budget_pct);
     native_end_period(session->native, profile->notices);
     age_stacks(session);
     return profile;
