@@ -99,7 +99,7 @@ int options_choose(struct argp_state *state, const char *option, const char *tex
     return 0;
 }
 
-static int positive_number(struct argp_state *state, const char *option, const char *text)
+int options_positive(struct argp_state *state, const char *option, const char *text)
 {
     gint64 number = 0;
     if (!g_ascii_string_to_signed(text, 10, 1, G_MAXINT, &number, NULL))
@@ -116,7 +116,7 @@ static void add_pids(struct argp_state *state, struct target *target, const char
     unsigned before = target->pids->len;
     for (char **word = words; *word; word++)
         if (**word)
-            g_array_append_val(target->pids, (int){positive_number(state, "--pid", *word)});
+            g_array_append_val(target->pids, (int){options_positive(state, "--pid", *word)});
     if (target->pids->len == before)
         argp_failure(state, EXIT_USAGE, 0,
                      "--pid: no pid was given; write one like 1234 or 1234,1240");
@@ -262,7 +262,7 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
                    &error);
         break;
     case 'n':
-        options->view.top = positive_number(state, "--top", text);
+        options->view.top = options_positive(state, "--top", text);
         break;
     case KEY_SORT:
         options->view.sort = options_choose(state, "--sort", text, sort_names);

@@ -48,3 +48,5 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)
 // The index of `text` among `names`, which end with NULL.
 int options_choose(struct argp_state *state, const char *option, const char *text,
                    const char *const *names);
+// A whole number above 0.
+int options_positive(struct argp_state *state, const char *option, const char *text);

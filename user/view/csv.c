@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "profile/trend.h"
+#include "view/csv.h"
 #include "view/frames.h"
 #include "view/words.h"
 
@@ -25,7 +26,7 @@ static const char *const subject_columns[] = {
     "low,growth_bytes_per_min_high,temporary_calls"
 
 // A spreadsheet would run a name that starts like a formula.
-static void put_text(FILE *out, const char *text)
+void csv_put_text(FILE *out, const char *text)
 {
     g_autoptr(GString) cell = g_string_new(text);
 
@@ -36,7 +37,7 @@ static void put_text(FILE *out, const char *text)
     fprintf(out, is_quoted ? ",\"%s\"" : ",%s", cell->str);
 }
 
-static void put_number(FILE *out, bool is_known, double number)
+void csv_put_number(FILE *out, bool is_known, double number)
 {
     fputc(',', out);
     if (is_known)
@@ -45,9 +46,9 @@ static void put_number(FILE *out, bool is_known, double number)
 
 static void put_amount(FILE *out, const struct amount *amount)
 {
-    put_number(out, amount, amount ? amount->value : 0);
-    put_number(out, amount && amount->estimated, amount ? floor(amount_low(*amount)) : 0);
-    put_number(out, amount && amount->estimated, amount ? ceil(amount_high(*amount)) : 0);
+    csv_put_number(out, amount, amount ? amount->value : 0);
+    csv_put_number(out, amount && amount->estimated, amount ? floor(amount_low(*amount)) : 0);
+    csv_put_number(out, amount && amount->estimated, amount ? ceil(amount_high(*amount)) : 0);
 }
 
 // The losses and notices, which stand on each of a process's lines.
@@ -84,9 +85,9 @@ static void start_line(const struct line *line, const struct tally *tally)
     enum group group = line->profile->group;
 
     fprintf(line->out, "%s,%.3f", line->timestamp, line->profile->seconds);
-    put_number(line->out, group == GROUP_PROCESS, about->pid);
-    put_text(line->out, group == GROUP_CONTAINER ? NULL : about->comm);
-    put_text(line->out, about->container);
+    csv_put_number(line->out, group == GROUP_PROCESS, about->pid);
+    csv_put_text(line->out, group == GROUP_CONTAINER ? NULL : about->comm);
+    csv_put_text(line->out, about->container);
     fprintf(line->out, ",%s,%.3f", process_method(line->process),
             process_overhead_pct(line->process));
     put_amount(line->out, tally ? &tally->calls : NULL);
@@ -97,10 +98,10 @@ static void start_line(const struct line *line, const struct tally *tally)
 static void put_verdict(const struct line *line, const struct holding *holding)
 {
     put_amount(line->out, holding ? &holding->peak_bytes : NULL);
-    put_text(line->out, holding ? trend_name(holding->verdict.trend) : NULL);
+    csv_put_text(line->out, holding ? trend_name(holding->verdict.trend) : NULL);
     put_amount(line->out, holding_grows(holding) ? &holding->verdict.rate : NULL);
-    put_number(line->out, holding && line->process->heap->has_temporaries,
-               holding ? holding->temporary_calls.value : 0);
+    csv_put_number(line->out, holding && line->process->heap->has_temporaries,
+                   holding ? holding->temporary_calls.value : 0);
 }
 
 static void end_line(const struct line *line, const struct holding *holding)
@@ -108,8 +109,8 @@ static void end_line(const struct line *line, const struct holding *holding)
     const struct process *process = line->process;
 
     if (line->profile->measures.filtered) {
-        put_number(line->out, process_is_measured(process), process->left_out.calls.value);
-        put_number(line->out, process_is_measured(process), process->left_out.bytes.value);
+        csv_put_number(line->out, process_is_measured(process), process->left_out.calls.value);
+        csv_put_number(line->out, process_is_measured(process), process->left_out.bytes.value);
     }
     if (line->has_levels) {
         put_amount(line->out, holding ? &holding->blocks : NULL);
@@ -124,7 +125,7 @@ static void put_layers(FILE *out, uint32_t layers)
 {
     g_autofree const char **names = words_layers(layers);
     g_autofree char *text = g_strjoinv(" ", (char **)names);
-    put_text(out, text);
+    csv_put_text(out, text);
 }
 
 static void write_process(const struct line *line)
@@ -133,10 +134,10 @@ static void write_process(const struct line *line)
 
     start_line(line, process_is_measured(process) ? &process->total : NULL);
     put_layers(line->out, process->about.layers);
-    put_number(line->out, process->about.rss >= 0, (double)process->about.rss);
-    put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
-    put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
-    put_number(line->out, process_is_measured(process), process->oversize_calls.value);
+    csv_put_number(line->out, process->about.rss >= 0, (double)process->about.rss);
+    csv_put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
+    csv_put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
+    csv_put_number(line->out, process_is_measured(process), process->oversize_calls.value);
     end_line(line, process->heap ? &process->heap->total : NULL);
 }
 
@@ -148,8 +149,8 @@ static void write_sizes(const struct line *line)
         bool has_class = line->profile->measures.by_class && layer_has_classes(row->layer);
         start_line(line, &row->tally);
         fprintf(line->out, ",%s,%" PRIu64 ",%" PRIu64, layer_name(row->layer), row->key, row->max);
-        put_number(line->out, has_class, row->tally.usable.value);
-        put_number(line->out, has_class, tally_waste(&row->tally).value);
+        csv_put_number(line->out, has_class, row->tally.usable.value);
+        csv_put_number(line->out, has_class, tally_waste(&row->tally).value);
         end_line(line, row->holding);
     }
 }
@@ -165,7 +166,7 @@ static void write_stacks(const struct line *line, const struct view *view)
         start_line(line, &row->tally);
         fprintf(line->out, ",%s,%s", layer_name(row->layer),
                 row->backtrace->cut ? "false" : "true");
-        put_text(line->out, frames);
+        csv_put_text(line->out, frames);
         end_line(line, row->holding);
     }
 }
@@ -178,11 +179,11 @@ static void write_locations(const struct line *line, const struct view *view)
     for (unsigned i = 0; i < view_stack_count(view, locations->len); i++) {
         const struct location *location = locations->pdata[i];
         start_line(line, &location->tally);
-        put_text(line->out, location->function);
-        put_text(line->out, location->file);
-        put_number(line->out, location->line, location->line);
-        put_text(line->out, location->module);
-        put_text(line->out, frame_kind_name(location->kind));
+        csv_put_text(line->out, location->function);
+        csv_put_text(line->out, location->file);
+        csv_put_number(line->out, location->line, location->line);
+        csv_put_text(line->out, location->module);
+        csv_put_text(line->out, frame_kind_name(location->kind));
         put_layers(line->out, location->layers);
         end_line(line, location->holding);
     }

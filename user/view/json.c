@@ -5,20 +5,19 @@
 #include "profile/outlook.h"
 #include "profile/trend.h"
 #include "view/frames.h"
+#include "view/json.h"
 #include "view/words.h"
 
-#include <jansson.h>
 #include <math.h>
 
 #define FORMAT_VERSION 1
-#define FLAGS (JSON_COMPACT | JSON_REAL_PRECISION(9))
 
 static json_t *whole(double value)
 {
     return fabs(value) < 0x1p63 ? json_integer(llround(value)) : json_real(value);
 }
 
-static json_t *rounded(double value)
+json_t *json_of_real(double value)
 {
     return json_real(round(value * 1000) / 1000);
 }
@@ -97,7 +96,7 @@ static json_t *losses(const struct amount lost[LOSS_COUNT], bool with_zeros)
     return object;
 }
 
-static json_t *notices(const GArray *all)
+json_t *json_of_notices(const GArray *all)
 {
     json_t *list = json_array();
     array_each(struct notice, notice, all)
@@ -139,7 +138,7 @@ static json_t *sizes(const struct process *process, bool by_class)
 static void open_object(FILE *out, json_t *object)
 {
     fputc('{', out);
-    json_dumpf(object, out, FLAGS | JSON_EMBED);
+    json_dumpf(object, out, JSON_FLAGS | JSON_EMBED);
     json_decref(object);
 }
 
@@ -165,7 +164,7 @@ static const char *frame_text(GHashTable *encoded, const struct frame *frame)
     char *text = g_hash_table_lookup(encoded, frame);
     if (!text) {
         json_t *object = describe_frame(frame);
-        text = json_dumps(object, FLAGS);
+        text = json_dumps(object, JSON_FLAGS);
         json_decref(object);
         g_hash_table_insert(encoded, (void *)frame, text);
     }
@@ -265,7 +264,7 @@ static void put_holders(json_t *object, const Census *holders)
         json_array_append_new(list, holder);
     }
     put(object, "holders", list);
-    put(object, "growth_s", rounded(holders->growth_seconds));
+    put(object, "growth_s", json_of_real(holders->growth_seconds));
 }
 
 static void put_outlook(json_t *object, const struct process *process, const Profile *profile)
@@ -280,7 +279,7 @@ static void put_outlook(json_t *object, const struct process *process, const Pro
         put_holders(object, process->holders);
     if (!heap)
         return;
-    put(object, "followed_s", rounded(heap->seconds));
+    put(object, "followed_s", json_of_real(heap->seconds));
     put(object, "judged_by", json_string(heap->has_history ? "history" : "ages"));
     if (process->members) {
         put(object, "followed_processes", json_integer(heap->followed));
@@ -304,10 +303,10 @@ static void put_outlook(json_t *object, const struct process *process, const Pro
         put(object, "lifetimes", lifetimes(heap));
 }
 
-static json_t *describe(const struct process *process, const Profile *profile)
+json_t *json_of_process(const struct process *process, enum group group)
 {
     const struct about *about = &process->about;
-    json_t *object = identify(process, profile->group);
+    json_t *object = identify(process, group);
 
     put(object, "allocators", layer_names(about->layers));
     if (about->runtime)
@@ -319,9 +318,16 @@ static json_t *describe(const struct process *process, const Profile *profile)
         put(object, "rss_growth_bytes_per_min", whole(about->rss_growth));
     if (about->memory_limit)
         put(object, "memory_limit_bytes", whole((double)about->memory_limit));
+    return object;
+}
+
+static json_t *describe(const struct process *process, const Profile *profile)
+{
+    json_t *object = json_of_process(process, profile->group);
+
     put(object, "method", json_string(process_method(process)));
-    put(object, "overhead_pct", rounded(process_overhead_pct(process)));
-    put(object, "notices", notices(process->notices));
+    put(object, "overhead_pct", json_of_real(process_overhead_pct(process)));
+    put(object, "notices", json_of_notices(process->notices));
     put(object, "lost", losses(process->lost, false));
     if (process_is_measured(process)) {
         put_tally(object, &process->total);
@@ -339,28 +345,33 @@ static json_t *describe(const struct process *process, const Profile *profile)
     return object;
 }
 
+json_t *json_of_period(const Profile *profile)
+{
+    g_autofree char *timestamp = words_timestamp(profile);
+    return json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s",
+                     json_of_real(profile->seconds), "timestamp", timestamp);
+}
+
 // Written piece by piece: as one tree, a million stacks would take gigabytes.
 void view_json(FILE *out, const Profile *profile, const struct view *view)
 {
     g_autoptr(GHashTable) encoded = g_hash_table_new_full(NULL, NULL, NULL, free);
-    g_autofree char *timestamp = words_timestamp(profile);
     struct amount lost[LOSS_COUNT];
-    json_t *head = json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s",
-                             rounded(profile->seconds), "timestamp", timestamp);
+    json_t *head = json_of_period(profile);
 
     profile_losses(profile, lost);
     if (profile->budget_pct)
-        put(head, "budget_pct", rounded(profile->budget_pct));
+        put(head, "budget_pct", json_of_real(profile->budget_pct));
     if (profile->group != GROUP_PROCESS)
         put(head, "group", json_string(group_names[profile->group]));
     if (profile->measures.older_ns)
-        put(head, "older_s", rounded((double)profile->measures.older_ns / 1e9));
+        put(head, "older_s", json_of_real((double)profile->measures.older_ns / 1e9));
     if (view->by != BY_STACK) {
         put(head, "by", json_string(by_names[view->by]));
         put(head, "cumulative", json_boolean(view->cumulative));
     }
     put(head, "lost", losses(lost, true));
-    put(head, "notices", notices(profile->notices));
+    put(head, "notices", json_of_notices(profile->notices));
     open_object(out, head);
     fputs(",\"processes\":[", out);
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
