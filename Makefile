@@ -22,7 +22,14 @@ USER_LIBS = $(shell pkg-config --libs $(LIBRARIES)) -liberty -lm -pthread
 BPF_FLAGS = -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-unused-parameter \
 	-I. -idirafter /usr/include/$(shell $(CC) -print-multiarch) -fdebug-prefix-map=$(CURDIR)=.
 
-SOURCES := $(wildcard user/*/*.c)
+# The sampler runs in other programs, so it takes none of the builder's flags.
+SAMPLER_FLAGS = -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -ffreestanding -fPIE \
+	-mgeneral-regs-only -fno-stack-protector -fcf-protection=branch -fasynchronous-unwind-tables \
+	-fomit-frame-pointer -falign-functions=64
+
+SAMPLER_SOURCES := $(wildcard user/sampler/*.[cS])
+SAMPLER := $(BUILD)/heapsnoop-sampler
+SOURCES := $(filter-out $(SAMPLER_SOURCES),$(wildcard user/*/*.c))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
 SKELETON := $(BUILD)/heapsnoop.skel.h
 # What is built waits for `deps` when both are asked for, even under -j.
@@ -41,6 +48,18 @@ $(SKELETON): $(BUILD)/bpf/heapsnoop.bpf.o
 	$(Q)$(BPFTOOL) gen skeleton $< name heapsnoop_bpf > $@
 
 $(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
+
+$(BUILD)/%.sampler.o: % | $(AFTER_DEPS)
+	$(call say,CC)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CLANG) $(SAMPLER_FLAGS) $(WERROR) -MMD -MP -c $< -o $@
+
+$(SAMPLER): user/sampler/sampler.ld $(SAMPLER_SOURCES:%=$(BUILD)/%.sampler.o)
+	$(call say,LINK)
+	$(Q)$(LD) -static --eh-frame-hdr -e 0 -T $^ -o $@
+
+$(BUILD)/user/patch/implant.o: $(SAMPLER)
+$(BUILD)/user/patch/implant.o: USER_FLAGS += -Wa,-I$(BUILD)
 
 $(BUILD)/%.o: %.c | $(AFTER_DEPS)
 	$(call say,CC)

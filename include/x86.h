@@ -33,3 +33,7 @@ enum reg {
 #define SIGNAL_FP_OFFSET 120
 #define SIGNAL_SP_OFFSET 160
 #define SIGNAL_PC_OFFSET 168
+
+// Code that every C library has: `syscall; ret`, and `mov $SYS_rt_sigreturn, %rax; syscall`.
+#define X86_CALL_AND_RETURN "\x0f\x05\xc3"
+#define X86_SIGRETURN "\x48\xc7\xc0\x0f\x00\x00\x00\x0f\x05"

@@ -2,8 +2,7 @@
 
 #include "base/scope.h"
 #include "include/x86.h"
-
-#include <fcntl.h>
+#include "patch/memory.h"
 
 // A window is short, and misses the sites of most of a program's phases.
 #define PAUSES_AFTER_A_HIT 500
@@ -24,10 +23,9 @@ struct breakpoints {
 
 Breakpoints *breakpoints_open(int pid)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/mem", pid);
     Breakpoints *breakpoints = g_new0(Breakpoints, 1);
 
-    breakpoints->memory = open(path, O_RDWR | O_CLOEXEC);
+    breakpoints->memory = memory_open(pid);
     breakpoints->sites = g_array_new(false, false, sizeof(struct breakpoint));
     return breakpoints;
 }

@@ -1,5 +1,4 @@
-// Pauses and resumes one address space's probes by writing single bytes of its code. This is the
-// only code that writes to a target.
+// Pauses and resumes one address space's probes by writing single bytes of its code.
 //
 // Pausing writes the file's own byte, which is always safe. A breakpoint that the kernel does not
 // own kills the process, so the caller must forget a file's sites before the link on them closes.

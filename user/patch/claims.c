@@ -24,7 +24,8 @@ int claims_open(void)
 
 bool claim_take(int claims, enum claim claim, uint32_t tgid)
 {
-    struct flock lock = byte_for(claim, tgid, claim == CLAIM_WRITING ? F_WRLCK : F_RDLCK);
+    bool is_exclusive = claim == CLAIM_WRITING || claim == CLAIM_IMPLANTING;
+    struct flock lock = byte_for(claim, tgid, is_exclusive ? F_WRLCK : F_RDLCK);
     return !fcntl(claims, F_OFD_SETLK, &lock) || errno != EAGAIN;
 }
 

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
+// The sampler's hooks, and the memory that it has in a process.
+#pragma once
+
+#include "counts.h"
+#include "site.h"
+
+// X(CONSTANT, name, how many). The sampler defines hook_NAME_00 and so on, each with a link of its
+// own. "Plain" ones take just a size, and call no other entry point.
+#define HOOK_SHAPES(X)                                                                             \
+    X(PLAIN, plain, 1)                                                                             \
+    X(GENERAL, general, 64)                                                                        \
+    X(NEW, new, 16)           /* may throw */                                                      \
+    X(OVERFLOW, overflow, 1)  /* goes on to another hook, unless the size overflows */             \
+    X(FREE, free, 32)                                                                              \
+    X(PY_PLAIN, py_plain, 4)                                                                       \
+    X(PY_GENERAL, py_general, 8)                                                                   \
+    X(PY_FREE, py_free, 4)
+
+#define SHAPE_CONSTANT(constant, name, count) SHAPE_##constant,
+enum hook_shape {
+    HOOK_SHAPES(SHAPE_CONSTANT) SHAPE_COUNT
+};
+
+#define LINK_RANGE(constant, name, count)                                                          \
+    FIRST_##constant, LAST_##constant = FIRST_##constant + (count)-1,
+enum {
+    HOOK_SHAPES(LINK_RANGE) LINK_COUNT
+};
+
+// A process has at most these two allocators hooked.
+enum bank {
+    BANK_MALLOC,
+    BANK_PYTHON,
+    BANK_COUNT,
+};
+
+enum link_flag {
+    LINK_STORES_BLOCK = 1 << 0, // through its first argument, and returns 0
+    LINK_IN_PLACE = 1 << 1,     // returns the size that the block now has
+    LINK_ALWAYS_FREES = 1 << 2, // the old block, even if it fails
+};
+
+#define HOOK_ARGUMENTS 5
+
+// What a hook stands in front of. It never changes, since the program may keep a hook's address.
+struct hook_link {
+    __u64 real;
+    __u64 attempt; // for operator new: malloc, or memalign if it takes an alignment
+    __u64 largest; // for pymalloc, which leaves empty and larger requests to malloc; else 0
+    __u8 size, count, block, alignment; // the arguments, numbered from 1; 0 if there is none
+    __u8 flags;
+    __u8 bank;
+    __u8 padding[2];
+};
+
+#define SAMPLER_PAGE 4096
+#define PAGE_ALIGNED __attribute__((aligned(SAMPLER_PAGE)))
+
+#define THREAD_BITS 13
+#define FILTER_SIZE (1 << 19)
+#define FILTER_STUCK 0xff
+#define BUCKET_BITS 14
+#define BUCKET_SIZE 16
+
+// Slots are given by their offsets, and 0 is one that nobody owns.
+struct sampler_thread {
+    __u64 pointer;
+    __u64 outer; // the frame of a hook whose function may call further hooks, or 0
+    __u32 slots[BANK_COUNT];
+} __attribute__((aligned(64)));
+
+// Private to a process. A fork inherits all but `own`.
+struct sampler_private {
+    struct hook_link links[LINK_COUNT];
+    struct {
+        __u64 interval; // as last seen, for a fork to start from
+        __u64 count;
+        __u8 filter[FILTER_SIZE] PAGE_ALIGNED; // how many remembered blocks share these address bits
+        __u64 buckets[1 << BUCKET_BITS][BUCKET_SIZE];
+    } blocks PAGE_ALIGNED;
+    struct {
+        struct sampler_thread threads[1 << THREAD_BITS];
+        __u32 common[BANK_COUNT];
+        __u32 refused_at; // the last `vacancies` at which there was no slot
+    } own PAGE_ALIGNED;
+};
+
+#define FIRST_LARGE_BIT 10
+#define LARGE_ROWS 37
+#define LARGE_COLUMNS 129 // size_key() tells 8 by 16 sizes apart, and the power of two
+#define LEAST_INTERVAL 16
+#define MOST_INTERVAL (1ULL << 32)
+#define BRAKE_GRANT 32
+
+// The counts of one thread in one bank, which only grow. Threads that find no slot free share their
+// process's common one.
+struct slot {
+    __u64 owner;     // the thread pointer; heapsnoop clears it to have the countdown drawn again
+    __u64 countdown; // bytes to the next sample
+    __u64 drawn_for; // the interval
+    __u64 random;
+    __u64 oversize;
+    __u64 rows_used; // a bit for each
+    __u32 bank;
+    __u32 leads; // it is the common slot of BANK_MALLOC, which has the next three for the process
+    __u64 interval; // the mean bytes between samples; 0 takes every block
+    __s64 grant;    // samples until the sampler doubles the interval by itself
+    __u64 remembered;
+    __u64 small[EXACT_SIZE_LIMIT + 1];
+    struct count large[LARGE_ROWS][LARGE_COLUMNS];
+} PAGE_ALIGNED;
+
+#define MAX_SLOTS 2048
+
+// Shared by heapsnoop, a process and its forks. The file ends after `slot_limit` slots.
+struct sampler_shared {
+    __u64 min_size, max_size;
+    __u64 seed;
+    __u64 uncounted; // calls in processes that found no slot
+    __s64 first_grant;
+    __u32 slot_limit;
+    __u32 vacancies; // changes when slots become free
+    __u8 layers[BANK_COUNT];
+    __u8 is_exact; // every block and every free is reported, and none is remembered
+    __u8 taken[MAX_SLOTS];
+    struct slot slots[MAX_SLOTS];
+};
+
+// The code comes first, and the two parts follow it.
+#define SAMPLER_CODE_SIZE 0x10000
+struct sampler_memory {
+    struct sampler_private private;
+    struct sampler_shared shared;
+};
+
+static inline __u32 large_column(__u64 size, __u32 top_bit)
+{
+    if (!(size & (size - 1)))
+        return LARGE_COLUMNS - 1;
+    return ((size - 1) >> (top_bit - 3) & 7) << 4 | ((size - 1) & 15);
+}
+
+// The size_key() of the sizes in a column.
+static inline __u64 large_key(__u32 top_bit, __u32 column)
+{
+    if (column == LARGE_COLUMNS - 1)
+        return 2ULL << top_bit;
+    return ((8ULL + (column >> 4)) << (top_bit - 3) | (column & 15)) + 1;
+}
+
+_Static_assert(1ULL << (FIRST_LARGE_BIT + LARGE_ROWS) == IMPOSSIBLE_SIZE, "a row for each size");
+_Static_assert(EXACT_SIZE_LIMIT >> FIRST_LARGE_BIT == 1, "the first row follows the exact sizes");

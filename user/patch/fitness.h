@@ -1,0 +1,9 @@
+// Whether a process, and which of its threads, can be borrowed with no risk.
+#pragma once
+
+#include "base/error.h"
+
+// Fails with the cause and its cure. With `is_ours`, the tracer that it has is heapsnoop.
+bool fitness_check(int tid, bool is_ours, GError **error);
+// Its threads, as ints, that a stop would not disturb; the least disturbed come first.
+GArray *fitness_rank_threads(int pid);
