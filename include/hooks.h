@@ -10,8 +10,8 @@
 #define HOOK_SHAPES(X)                                                                             \
     X(PLAIN, plain, 1)                                                                             \
     X(GENERAL, general, 64)                                                                        \
-    X(NEW, new, 16)           /* may throw */                                                      \
-    X(OVERFLOW, overflow, 1)  /* goes on to another hook, unless the size overflows */             \
+    X(NEW, new, 16)          /* may throw */                                                       \
+    X(OVERFLOW, overflow, 1) /* goes on to another hook, unless the size overflows */              \
     X(FREE, free, 32)                                                                              \
     X(PY_PLAIN, py_plain, 4)                                                                       \
     X(PY_GENERAL, py_general, 8)                                                                   \
@@ -36,9 +36,10 @@ enum bank {
 };
 
 enum link_flag {
-    LINK_STORES_BLOCK = 1 << 0, // through its first argument, and returns 0
-    LINK_IN_PLACE = 1 << 1,     // returns the size that the block now has
-    LINK_ALWAYS_FREES = 1 << 2, // the old block, even if it fails
+    LINK_STORES_BLOCK = 1 << 0,  // through its first argument, and returns 0
+    LINK_IN_PLACE = 1 << 1,      // returns the size that the block now has
+    LINK_ALWAYS_FREES = 1 << 2,  // the old block, even if it fails
+    LINK_NEEDS_NO_FREE = 1 << 3, // its blocks can go with their heap
 };
 
 #define HOOK_ARGUMENTS 5
@@ -76,7 +77,8 @@ struct sampler_private {
     struct {
         __u64 interval; // as last seen, for a fork to start from
         __u64 count;
-        __u8 filter[FILTER_SIZE] PAGE_ALIGNED; // how many remembered blocks share these address bits
+        __u8
+            filter[FILTER_SIZE] PAGE_ALIGNED; // how many remembered blocks share these address bits
         __u64 buckets[1 << BUCKET_BITS][BUCKET_SIZE];
     } blocks PAGE_ALIGNED;
     struct {

@@ -8,8 +8,9 @@
 // Our sampler gives alloc a fourth argument: an enum layer, with these bits.
 #define OTEL_PROVIDER "otel_memory"
 #define SAMPLE_LAYER_MASK 0xff
-#define SAMPLE_UNFOLLOWED 0x100 // it has no room to remember the block, so no free will come
-#define SAMPLE_FAILED 0x200     // there is no block; the request counts all the same
+#define SAMPLE_UNFOLLOWED 0x100    // it has no room to remember the block, so no free will come
+#define SAMPLE_FAILED 0x200        // there is no block; the request counts all the same
+#define SAMPLE_NEEDS_NO_FREE 0x400 // it can go unseen, with its whole heap
 
 // Its further probes, each with one argument:
 //   unfree(block)  the realloc for which free() has just come has failed, and the block lives on

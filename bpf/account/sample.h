@@ -69,6 +69,8 @@ static __always_inline void sample_allocation(const struct visit *visit, const s
         return;
     if (details & SAMPLE_UNFOLLOWED)
         process_drop(state, LOSS_LIVE_TABLE_FULL);
+    else if (details & SAMPLE_NEEDS_NO_FREE)
+        process_drop(state, LOSS_LIVE_UNFOLLOWED);
     else
         block_put(state, thread, address, true);
 }

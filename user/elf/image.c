@@ -14,6 +14,7 @@
 struct relocation {
     uint64_t address;
     uint64_t target; // 0 if it lies in another file
+    uint32_t symbol; // whose very address it gets, or 0
     bool is_got;
 };
 
@@ -204,6 +205,9 @@ static void read_symbols(Image *image, const char *table, bool exported)
             .name = string_at(image, header.sh_link, entry.st_name),
             .address = entry.st_value,
             .size = entry.st_size,
+            .value_at = exported
+                            ? header.sh_addr + i * sizeof(Elf64_Sym) + offsetof(Elf64_Sym, st_value)
+                            : 0,
             .defined = entry.st_shndx != SHN_UNDEF,
             .exported = exported,
             .is_function = type == STT_FUNC,
@@ -261,6 +265,8 @@ static void read_relocations(Image *image, const char *table)
             .is_got = type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT,
         };
         GElf_Sym symbol;
+        if (relocation.is_got || (type == R_X86_64_64 && !entry.r_addend))
+            relocation.symbol = GELF_R_SYM(entry.r_info);
         if (type == R_X86_64_RELATIVE)
             relocation.target = entry.r_addend;
         else if ((relocation.is_got || type == R_X86_64_64) && symbols &&
@@ -271,7 +277,7 @@ static void read_relocations(Image *image, const char *table)
     }
 }
 
-static const struct relocation *relocation_at(Image *image, uint64_t address)
+static GArray *relocations_of(Image *image)
 {
     if (!image->relocations) {
         image->relocations = g_array_new(false, false, sizeof(struct relocation));
@@ -279,9 +285,32 @@ static const struct relocation *relocation_at(Image *image, uint64_t address)
         read_relocations(image, ".rela.plt");
         g_array_sort(image->relocations, compare_relocations);
     }
+    return image->relocations;
+}
+
+GArray *image_references(Image *image, bool (*is_wanted)(const char *name))
+{
+    GArray *references = g_array_new(false, false, sizeof(struct reference));
+    GElf_Shdr header;
+    GElf_Sym symbol;
+    Elf_Data *symbols = section_data(image, ".dynsym", &header);
+
+    array_each(struct relocation, relocation, relocations_of(image)) {
+        if (!relocation->symbol || !gelf_getsym(symbols, (int)relocation->symbol, &symbol))
+            continue;
+        struct reference found = {relocation->address,
+                                  string_at(image, header.sh_link, symbol.st_name)};
+        if (found.name && is_wanted(found.name))
+            g_array_append_val(references, found);
+    }
+    return references;
+}
+
+static const struct relocation *relocation_at(Image *image, uint64_t address)
+{
     unsigned index;
     struct relocation wanted = {.address = address};
-    return g_array_binary_search(image->relocations, &wanted, compare_relocations, &index)
+    return g_array_binary_search(relocations_of(image), &wanted, compare_relocations, &index)
                ? &g_array_index(image->relocations, struct relocation, index)
                : NULL;
 }

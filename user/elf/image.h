@@ -17,6 +17,7 @@ struct symbol {
     const char *name; // lives as long as the image
     uint64_t address;
     uint64_t size;
+    uint64_t value_at; // where the dynamic symbol table has its address; else 0
     bool defined;
     bool exported;
     bool is_function;
@@ -58,6 +59,15 @@ bool image_imports(Image *image, const char *name);
 bool image_pointer(Image *image, uint64_t address, uint64_t *target);
 // The same, but only for a slot of the global offset table, which never changes.
 bool image_got_slot(Image *image, uint64_t address, uint64_t *target);
+
+struct reference {
+    uint64_t address;
+    const char *name; // lives as long as the image
+};
+
+// The words that the loader fills with the address of a symbol that `is_wanted`, as struct
+// reference.
+GArray *image_references(Image *image, bool (*is_wanted)(const char *name));
 
 // The values of one string-valued dynamic tag, such as DT_NEEDED, interned.
 GPtrArray *image_dynamic_strings(const Image *image, int64_t tag);

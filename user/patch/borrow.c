@@ -225,7 +225,8 @@ static void try_threads(Borrowed *thread)
     for (int round = 0; round < ROUNDS && fitness_check(pid, false, &thread->error); round++) {
         g_autoptr(GArray) tids = fitness_rank_threads(pid);
         for (unsigned i = 0; i < MIN(tids->len, THREADS_IN_A_ROUND) && !thread->is_settled; i++)
-            try_thread(thread, g_array_index(tids, int, (round * THREADS_IN_A_ROUND + i) % tids->len));
+            try_thread(thread,
+                       g_array_index(tids, int, (round * THREADS_IN_A_ROUND + i) % tids->len));
         if (thread->is_settled)
             return;
         g_usleep(ROUND_PAUSE_US);

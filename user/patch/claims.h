@@ -7,10 +7,10 @@
 #include <stdint.h>
 
 enum claim {
-    CLAIM_PRESENT, // for tgid 0: an instance is running
-    CLAIM_ARMED,   // "I count every call, so do not pause"
-    CLAIM_HOT,     // "this process is over my budget"
-    CLAIM_WRITING, // exclusive: "the bytes are mine for now"
+    CLAIM_PRESENT,    // for tgid 0: an instance is running
+    CLAIM_ARMED,      // "I count every call, so do not pause"
+    CLAIM_HOT,        // "this process is over my budget"
+    CLAIM_WRITING,    // exclusive: "the bytes are mine for now"
     CLAIM_IMPLANTING, // exclusive: "I am giving it the sampler"
     CLAIM_SAMPLER,    // for the inode of a sampler's code: "I am using it"
 };

@@ -14,15 +14,16 @@
 
 // The kernel resumes these as if nothing had happened.
 static const long resumed_calls[] = {
-    SYS_futex, SYS_nanosleep, SYS_clock_nanosleep, SYS_poll,  SYS_ppoll,         SYS_select,
-    SYS_wait4, SYS_waitid,    SYS_pselect6,        SYS_pause, SYS_rt_sigsuspend, SYS_restart_syscall,
+    SYS_futex,    SYS_nanosleep, SYS_clock_nanosleep, SYS_poll,
+    SYS_ppoll,    SYS_select,    SYS_wait4,           SYS_waitid,
+    SYS_pselect6, SYS_pause,     SYS_rt_sigsuspend,   SYS_restart_syscall,
 };
 
 // These are made again, and any timeout starts afresh. A write is not here: it would come up short.
 static const long repeated_calls[] = {
-    SYS_read,       SYS_readv,           SYS_accept,       SYS_accept4, SYS_epoll_wait,
-    SYS_epoll_pwait, SYS_epoll_pwait2,   SYS_recvfrom,     SYS_recvmsg, SYS_rt_sigtimedwait,
-    SYS_semop,      SYS_semtimedop,      SYS_flock,        SYS_fcntl,   SYS_msgrcv,
+    SYS_read,        SYS_readv,        SYS_accept,   SYS_accept4, SYS_epoll_wait,
+    SYS_epoll_pwait, SYS_epoll_pwait2, SYS_recvfrom, SYS_recvmsg, SYS_rt_sigtimedwait,
+    SYS_semop,       SYS_semtimedop,   SYS_flock,    SYS_fcntl,   SYS_msgrcv,
 };
 
 enum rank {
@@ -80,6 +81,13 @@ bool fitness_check(int tid, bool is_ours, GError **error)
     return true;
 }
 
+bool fitness_is_held(int pid)
+{
+    g_autofree char *status = read_file(pid, "status");
+    long tracer = number_of(status, "\nTracerPid:");
+    return tracer && proc_process_of((int)tracer) == getpid();
+}
+
 static bool is_among(const long *calls, size_t count, long number)
 {
     while (count--)
@@ -99,7 +107,9 @@ static enum rank rank_of(int tid)
         return RANK_RUNNING;
     for (size_t i = 0; i < G_N_ELEMENTS(arguments); i++)
         arguments[i] = strtoull(rest, &rest, 16);
-    uint64_t flags = number == SYS_recvfrom ? arguments[3] : number == SYS_recvmsg ? arguments[2] : 0;
+    uint64_t flags = number == SYS_recvfrom  ? arguments[3]
+                     : number == SYS_recvmsg ? arguments[2]
+                                             : 0;
     if (!*text || (flags & MSG_WAITALL))
         return RANK_UNFIT;
     if (is_among(resumed_calls, G_N_ELEMENTS(resumed_calls), number))

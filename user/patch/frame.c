@@ -93,15 +93,24 @@ static size_t read_vector_state(int tid, uint8_t state[MOST_VECTOR_STATE])
 static void save_registers(const struct user_regs_struct *from, greg_t *to)
 {
     const uint64_t values[] = {
-        [REG_R8] = from->r8,   [REG_R9] = from->r9,
-        [REG_R10] = from->r10, [REG_R11] = from->r11,
-        [REG_R12] = from->r12, [REG_R13] = from->r13,
-        [REG_R14] = from->r14, [REG_R15] = from->r15,
-        [REG_RDI] = from->rdi, [REG_RSI] = from->rsi,
-        [REG_RBP] = from->rbp, [REG_RBX] = from->rbx,
-        [REG_RDX] = from->rdx, [REG_RAX] = from->rax,
-        [REG_RCX] = from->rcx, [REG_RSP] = from->rsp,
-        [REG_RIP] = from->rip, [REG_EFL] = from->eflags,
+        [REG_R8] = from->r8,
+        [REG_R9] = from->r9,
+        [REG_R10] = from->r10,
+        [REG_R11] = from->r11,
+        [REG_R12] = from->r12,
+        [REG_R13] = from->r13,
+        [REG_R14] = from->r14,
+        [REG_R15] = from->r15,
+        [REG_RDI] = from->rdi,
+        [REG_RSI] = from->rsi,
+        [REG_RBP] = from->rbp,
+        [REG_RBX] = from->rbx,
+        [REG_RDX] = from->rdx,
+        [REG_RAX] = from->rax,
+        [REG_RCX] = from->rcx,
+        [REG_RSP] = from->rsp,
+        [REG_RIP] = from->rip,
+        [REG_EFL] = from->eflags,
         [REG_CSGSFS] = from->cs | from->ss << 48,
     };
     long code = -(long)from->rax;

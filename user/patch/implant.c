@@ -11,6 +11,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #define CODE_NAME "heapsnoop-sampler"
@@ -96,7 +97,8 @@ static bool map(const struct job *job, uint64_t address, uint64_t size, int prot
 
 static bool advise(const struct job *job, uint64_t address, uint64_t size, int advice)
 {
-    return succeeded(job, "madvise", BORROWED_CALL(job->thread, SYS_madvise, address, size, advice));
+    return succeeded(job, "madvise",
+                     BORROWED_CALL(job->thread, SYS_madvise, address, size, advice));
 }
 
 // Makes a file in the process, and opens it here too. Returns its number there, or -1.
@@ -107,7 +109,8 @@ static int64_t create_file(const struct job *job, const char *name, const char *
     if (!succeeded(job, "memfd_create", theirs))
         return -1;
 
-    g_autofree char *link = g_strdup_printf("/proc/%d/fd/%d", borrowed_tid(job->thread), (int)theirs);
+    g_autofree char *link =
+        g_strdup_printf("/proc/%d/fd/%d", borrowed_tid(job->thread), (int)theirs);
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
     g_autofree char *found = g_file_read_link(descriptor_path(handle).text, NULL);
     // Another thread may have closed it, and been given the number again.
@@ -173,8 +176,8 @@ static bool install(Borrowed *thread, void *context, GError **error)
     if (BORROWED_CALL(thread, SYS_prctl, GET_MDWE) > 0)
         return fail(error, "it forbids new code (MemoryDenyWriteExecute); run it without that");
     if (is_new) {
-        int64_t base = BORROWED_CALL(thread, SYS_mmap, 0, WHOLE_SIZE, writable,
-                                     anonymous | MAP_NORESERVE, -1);
+        int64_t base =
+            BORROWED_CALL(thread, SYS_mmap, 0, WHOLE_SIZE, writable, anonymous | MAP_NORESERVE, -1);
         if (!succeeded(job, "mmap", base))
             return false;
         implant->base = base;
@@ -266,6 +269,16 @@ void implant_close(struct implant *implant, int claims)
     if (implant->inode)
         claim_release(claims, CLAIM_SAMPLER, implant->inode);
     close_fd(&implant->counts);
+}
+
+// The counts are mapped last.
+bool implant_is_in(const struct implant *implant, int pid)
+{
+    g_autoptr(GArray) regions = regions_of(pid);
+    const struct region *counts = region_at(regions, implant->base + SHARED_AT);
+    struct stat status;
+
+    return counts && !fstat(implant->counts, &status) && counts->inode == status.st_ino;
 }
 
 static void announce_vacancy(struct implant *implant)

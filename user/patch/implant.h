@@ -4,13 +4,11 @@
 #include "include/hooks.h"
 #include "patch/borrow.h"
 
-#include <sys/stat.h>
-
 #define FIRST_SLOT_LIMIT 128
 
 // Our side of what a process has been given. Its forks have the same.
 struct implant {
-    uint64_t base; // of its code
+    uint64_t base;  // of its code
     uint64_t inode; // of its code, as stat() gives it
     int counts;     // the file behind `shared`
     struct sampler_shared *shared;
@@ -23,6 +21,9 @@ struct implant {
 bool implant_create(struct implant *implant, struct borrow_request request, int claims,
                     GError **error);
 void implant_close(struct implant *implant, int claims);
+
+// Whether a process has all of it, which one that was forked meanwhile may not.
+bool implant_is_in(const struct implant *implant, int pid);
 
 // Doubles the slots that can be claimed, up to MAX_SLOTS.
 void implant_grow(struct implant *implant);

@@ -162,6 +162,33 @@ static const struct entry *entry_at(const GArray *entries, uint64_t address)
     return NULL;
 }
 
+// Any other function may jump on to an entry.
+static bool ends_the_line(const struct function *function, enum layer layer)
+{
+    return function == c_functions && layer != LAYER_MIMALLOC;
+}
+
+static bool may_throw(const struct function *function)
+{
+    return strstr(function->name, "new_n") ||
+           (g_str_has_prefix(function->name, "_Zn") && !strstr(function->name, "nothrow"));
+}
+
+static void add_hook(struct planner *planner, const struct symbol *symbol, enum layer layer,
+                     const struct function *function)
+{
+    enum hook_shape shape = function->role == FREES            ? SHAPE_FREE
+                            : function->role == OVERFLOWS_ONLY ? SHAPE_OVERFLOW
+                            : may_throw(function)              ? SHAPE_NEW
+                            : ends_the_line(function, layer)   ? SHAPE_PLAIN
+                                                               : SHAPE_GENERAL;
+    uint8_t flags = (g_str_equal(function->name, "reallocf") ? LINK_ALWAYS_FREES : 0) |
+                    (g_str_has_prefix(function->name, "heap_") ? LINK_NEEDS_NO_FREE : 0);
+
+    if (function->role != MAPS_ONLY)
+        hooks_add_function(planner, symbol, layer, shape, function->signature, flags);
+}
+
 static void collect(struct planner *planner, GArray *entries, enum layer layer, const char *prefix,
                     const struct function *functions)
 {
@@ -172,6 +199,7 @@ static void collect(struct planner *planner, GArray *entries, enum layer layer, 
             continue;
         struct entry entry = {entry_resolve(planner, symbol->address), symbol->name, function,
                               layer};
+        add_hook(planner, symbol, layer, function);
         if (!entry_at(entries, entry.address))
             g_array_append_val(entries, entry);
     }
@@ -234,9 +262,7 @@ static uint32_t study_nesting(struct planner *planner, const GArray *entries, co
     // With no unwind tables, a mapping is known to be malloc's by its direct caller alone.
     if (entry->function == c_functions && !cfi_function_at(planner->cfi, entry->address))
         reach_add_inner_calls(planner, entry->address, 1);
-    // Any callee may jump on to an entry. Only malloc itself is known to be the end of the line.
-    bool is_malloc = entry->function == c_functions && entry->layer != LAYER_MIMALLOC;
-    return is_malloc ? flags : flags | SITE_FORWARDS;
+    return ends_the_line(entry->function, entry->layer) ? flags : flags | SITE_FORWARDS;
 }
 
 static bool allocates(const struct entry *entry)

@@ -100,6 +100,7 @@ struct plan *plan_file(Image *image, Cfi *cfi, bool follows)
     plan->sites = g_array_new(false, false, sizeof(struct planned_site));
     plan->inner_calls = g_array_new(false, false, sizeof(uint32_t));
     plan->evaluators = g_array_new(false, false, sizeof(struct range));
+    plan->hook_targets = g_array_new(false, false, sizeof(struct hook_target));
     note_foreign_heap(image, plan);
     plan_pymalloc(&planner);
     plan_python_frames(&planner);
@@ -115,5 +116,6 @@ void plan_free(struct plan *plan)
     g_array_unref(plan->sites);
     g_array_unref(plan->inner_calls);
     g_array_unref(plan->evaluators);
+    g_array_unref(plan->hook_targets);
     g_free(plan);
 }

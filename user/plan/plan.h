@@ -15,6 +15,7 @@ struct planned_site {
 struct plan {
     GArray *sites;          // struct planned_site
     GArray *inner_calls;    // uint32_t: the file offsets of the last bytes of the allocator's calls
+    GArray *hook_targets;   // struct hook_target
     uint32_t layers;        // LAYER_BITs
     GArray *evaluators;     // struct range: the parts of an interpreter's loop
     uint8_t rule_flags;     // for all of its code

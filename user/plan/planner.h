@@ -2,7 +2,7 @@
 #pragma once
 
 #include "elf/decode.h"
-#include "plan/plan.h"
+#include "plan/hooks.h"
 
 #define MAX_SITES_PER_FILE 2048
 #define MAX_FOLLOWED 1000000 // instructions, in all of one file
@@ -52,6 +52,13 @@ GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entri
                     GArray *reached);
 // reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
+
+// hooks.c: a function that the sampler can stand in for. `flags` are of enum link_flag.
+void hooks_add_function(struct planner *planner, const struct symbol *symbol, enum layer layer,
+                        enum hook_shape shape, struct signature signature, uint8_t flags);
+// hooks.c: the same for one in Python's allocator table.
+void hooks_add_table_entry(struct planner *planner, uint64_t word, enum layer layer,
+                           enum hook_shape shape, struct signature signature);
 
 // native.c, pymalloc.c, python.c, usdt.c
 void plan_native_allocator(struct planner *planner);

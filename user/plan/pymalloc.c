@@ -168,7 +168,11 @@ static void hunt_copies(const struct hunt *hunt)
 static void plan_domain(struct planner *planner, const char *domain, uint64_t table,
                         enum layer layer, int *unresolved)
 {
+    hooks_add_table_entry(planner, table + G_N_ELEMENTS(slots) * sizeof(uint64_t), layer,
+                          SHAPE_PY_FREE, (struct signature){.block = 2});
     for (size_t i = 0; i < G_N_ELEMENTS(slots); i++) {
+        hooks_add_table_entry(planner, table + i * sizeof(uint64_t), layer,
+                              i ? SHAPE_PY_GENERAL : SHAPE_PY_PLAIN, slots[i].signature);
         g_autofree char *name = g_strdup_printf("%s %s", domain, slots[i].name);
         g_autoptr(GHashTable) whole_calls = g_hash_table_new(NULL, NULL);
         uint64_t function = default_function(planner, table, i);

@@ -160,6 +160,18 @@ char *proc_environment(int pid, const char *name)
     return NULL;
 }
 
+char **proc_arguments(int pid)
+{
+    auto_fd fd = proc_open(pid, "cmdline");
+    g_autofree char *text = g_malloc(MAX_ENVIRONMENT);
+    ssize_t length = read_text(fd, text, MAX_ENVIRONMENT);
+    g_autoptr(GStrvBuilder) words = g_strv_builder_new();
+
+    for (const char *word = text; word - text < length; word += strlen(word) + 1)
+        g_strv_builder_add(words, word);
+    return g_strv_builder_end(words);
+}
+
 static bool read_memory(int memory, const void *address, void *buffer, size_t size)
 {
     return address && pread(memory, buffer, size, (off_t)address) == (ssize_t)size;

@@ -41,6 +41,9 @@ int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path);
 // The value of one of the variables that the process started with, or NULL. Free with g_free.
 char *proc_environment(int pid, const char *name);
 
+// Its command line. Free with g_strfreev.
+char **proc_arguments(int pid);
+
 // The load biases of the loaded objects, as uint64_t, in the dynamic loader's order. `debug_slot`
 // is the address of the program's DT_DEBUG value.
 GArray *proc_link_map(int pid, uint64_t debug_slot);

@@ -1,4 +1,5 @@
-// The blocks whose frees heapsnoop waits for. Only the thread that holds a block adds or removes it.
+// The blocks whose frees heapsnoop waits for. Only the thread that holds a block adds or removes
+// it.
 #include "sampler/draw.h"
 #include "sampler/sampler.h"
 

@@ -26,7 +26,7 @@ INLINE __u64 size_of(const __u64 arguments[HOOK_ARGUMENTS], const struct hook_li
 }
 
 // The common case of record_request().
-INLINE __u64 note(__u64 block, __u64 size, enum bank bank)
+INLINE __u64 note(__u64 block, __u64 size, enum bank bank, __u64 flags)
 {
     __u64 pointer = thread_pointer();
     const struct sampler_thread *thread = thread_home(pointer);
@@ -40,10 +40,11 @@ INLINE __u64 note(__u64 block, __u64 size, enum bank bank)
         slot->small[size]++;
         return block;
     }
-    return record_request(block, size, bank);
+    return record_request(block, size, bank, flags);
 }
 
-// The entry in which to mark that the thread is inside a hook. NULL if there is no need, or no room.
+// The entry in which to mark that the thread is inside a hook. NULL if there is no need, or no
+// room.
 INLINE struct sampler_thread *thread_to_mark(void)
 {
     __u64 pointer = thread_pointer();
@@ -99,7 +100,8 @@ OUT_OF_LINE __u64 on_general(LINKED)
     if (was_told && !block && !only_frees && !(link->flags & LINK_ALWAYS_FREES))
         record_unfree(old);
     if (counts && !only_frees)
-        note(block, size, link->bank % BANK_COUNT);
+        note(block, size, link->bank % BANK_COUNT,
+             link->flags & LINK_NEEDS_NO_FREE ? SAMPLE_NEEDS_NO_FREE : 0);
     return result;
 }
 
@@ -112,7 +114,8 @@ OUT_OF_LINE __u64 attempt_new(LINKED)
     if (is_nested(thread))
         return 0;
     __u64 first = argument(arguments, link->alignment, size);
-    return note(call_marked(thread, link->attempt, first, size, 0, 0, 0, link), size, BANK_MALLOC);
+    return note(call_marked(thread, link->attempt, first, size, 0, 0, 0, link), size, BANK_MALLOC,
+                0);
 }
 
 // No unwinder knows of our frames, so none may be left when the real one throws.
@@ -128,7 +131,7 @@ OUT_OF_LINE __u64 on_overflow(LINKED)
 {
     __u64 size;
     if (__builtin_mul_overflow(b, c, &size))
-        record_request(0, ~0ULL, BANK_MALLOC);
+        record_request(0, ~0ULL, BANK_MALLOC, 0);
     JUMP((function)link->real);
 }
 
@@ -156,14 +159,14 @@ INLINE __u64 on_py_free(LINKED)
 
 INLINE __u64 on_plain(LINKED)
 {
-    return note(((__u64(*)(__u64))link->real)(a), a, BANK_MALLOC);
+    return note(((__u64(*)(__u64))link->real)(a), a, BANK_MALLOC, 0);
 }
 
 INLINE __u64 on_py_plain(LINKED)
 {
     __u64 (*real)(__u64, __u64) = (void *)link->real;
     if (likely(b - 1 < link->largest) || !link->largest)
-        return note(real(a, b), b, BANK_PYTHON);
+        return note(real(a, b), b, BANK_PYTHON, 0);
     return real(a, b);
 }
 

@@ -1,9 +1,10 @@
-// All that the hooks' fast paths leave: large sizes, samples, and frees that the filter let through.
+// All that the hooks' fast paths leave: large sizes, samples, and frees that the filter let
+// through.
 #include "sampler/draw.h"
 #include "sampler/sampler.h"
 
-// An allocator needs less stack than this. A frame that is further off belongs to another coroutine,
-// or was left by a longjmp.
+// An allocator needs less stack than this. A frame that is further off belongs to another
+// coroutine, or was left by a longjmp.
 #define NESTING_DEPTH 4096
 
 bool record_is_nested(const struct sampler_thread *thread)
@@ -72,15 +73,14 @@ static void spend_grant(void)
     store(leader->remembered, load(memory.private.blocks.count));
 }
 
-static void report(__u64 block, __u64 size, __u64 weight, enum bank bank)
+static void report(__u64 block, __u64 size, __u64 weight, enum bank bank, __u64 flags)
 {
-    __u64 flags = memory.shared.layers[bank] | (block ? 0 : SAMPLE_FAILED);
-
+    flags |= block ? 0 : SAMPLE_FAILED;
     if (!memory.shared.is_exact) {
-        flags |= !block || blocks_remember(block) ? 0 : SAMPLE_UNFOLLOWED;
+        flags |= flags || blocks_remember(block) ? 0 : SAMPLE_UNFOLLOWED;
         spend_grant();
     }
-    probe_alloc(block, size, weight, flags);
+    probe_alloc(block, size, weight, flags | memory.shared.layers[bank]);
 }
 
 // So that no thread goes on counting, in ever more pages, for nobody.
@@ -92,7 +92,7 @@ static void retire(enum bank bank)
         store(slot->owner, 0);
 }
 
-__u64 record_request(__u64 block, __u64 size, enum bank bank)
+__u64 record_request(__u64 block, __u64 size, enum bank bank, __u64 flags)
 {
     if (!is_watched()) {
         retire(bank);
@@ -113,7 +113,7 @@ __u64 record_request(__u64 block, __u64 size, enum bank bank)
     }
     count(slot, size, is_own);
     if (size < IMPOSSIBLE_SIZE && is_chosen(slot, size, is_own, &interval) && is_wanted(size))
-        report(block, size, draw_weight(interval, slots_random(slot), size), bank);
+        report(block, size, draw_weight(interval, slots_random(slot), size), bank, flags);
     return block;
 }
 

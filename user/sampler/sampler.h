@@ -1,5 +1,5 @@
-// What the parts of the sampler share. It runs in the target, on any thread and at any moment, so it
-// takes no lock, makes no system call, and touches neither errno nor vector registers.
+// What the parts of the sampler share. It runs in the target, on any thread and at any moment, so
+// it takes no lock, makes no system call, and touches neither errno nor vector registers.
 #pragma once
 
 #include "include/hooks.h"
@@ -80,8 +80,9 @@ bool blocks_forget(__u64 block);
 // record.c
 // Whether the thread is in a call that another hook has made, and is going to count.
 bool record_is_nested(const struct sampler_thread *thread);
-// Counts a request, and perhaps samples it. `block` is 0 if it failed, and is returned.
-__u64 record_request(__u64 block, __u64 size, enum bank bank);
+// Counts a request, and perhaps samples it. `block` is 0 if it failed, and is returned. `flags`
+// go with the sample.
+__u64 record_request(__u64 block, __u64 size, enum bank bank, __u64 flags);
 // Returns whether heapsnoop was told.
 bool record_free(__u64 block);
 void record_unfree(__u64 block);

@@ -43,6 +43,7 @@ static void unshare_file(Files *files, struct known_file *file)
 
 static void free_file(struct known_file *file)
 {
+    hook_plan_free(file->hooks);
     plan_free(file->plan);
     g_clear_pointer(&file->needed, g_ptr_array_unref);
     g_free(file->offsets);
@@ -81,9 +82,6 @@ bool files_was_rewritten(const struct known_file *file)
 {
     struct stat now;
 
-    // Its counters are in the same file, and its code is sealed in the pages that it has mapped.
-    if (file->plan && file->plan->is_sampler)
-        return false;
     return fstat(file->fd, &now) || now.st_size != file->status.st_size ||
            memcmp(&now.st_mtim, &file->status.st_mtim, sizeof(now.st_mtim)) != 0;
 }
@@ -218,6 +216,15 @@ void files_load_table(Files *files, struct known_file *file)
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(GArray) rows = unwind_table_build(image, cfi, file->plan->evaluators);
     kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
+}
+
+const struct hook_plan *files_hooks(struct known_file *file)
+{
+    g_autoptr(Image) image = file->plan && !file->hooks ? image_open(file->fd, NULL) : NULL;
+
+    if (image)
+        file->hooks = plan_hooks(image, file->plan);
+    return file->hooks;
 }
 
 int files_change_fd(const Files *files)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "kernel/kernel.h"
-#include "plan/plan.h"
+#include "plan/hooks.h"
 #include "symbol/native.h"
 
 #include <sys/stat.h>
@@ -20,6 +20,7 @@ struct known_file {
     char *problem;
     uint64_t *offsets, *cookies; // of the plan's sites
     bool has_table;
+    struct hook_plan *hooks; // see files_hooks()
 
     // For telling start-up libraries from those that can be unloaded
     const char *soname;
@@ -45,6 +46,8 @@ struct known_file *files_acquire(Files *files, int pid, const struct code_mappin
 void files_release(struct known_file *file);
 // Loads its unwind table, unless it is there.
 void files_load_table(Files *files, struct known_file *file);
+// Worked out when it is first asked for. NULL if the file has no plan.
+const struct hook_plan *files_hooks(struct known_file *file);
 // Whether its path still leads to the bytes that were planned. An overlay can copy a file up.
 bool files_is_unchanged(Files *files, const struct known_file *file);
 

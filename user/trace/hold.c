@@ -29,16 +29,37 @@ static const long waiting_calls[] = {
 
 // What a dynamic loader does before any of the program's own code runs.
 static const long loader_calls[] = {
-    SYS_brk,      SYS_mmap,       SYS_munmap,          SYS_open,
-    SYS_openat,   SYS_access,     SYS_faccessat,       SYS_read,
-    SYS_pread64,  SYS_fstat,      SYS_newfstatat,      SYS_close,
-    SYS_readlink, SYS_readlinkat, SYS_fcntl,           SYS_getcwd,
-    SYS_uname,    SYS_arch_prctl, SYS_set_tid_address, SYS_execve,
+    SYS_brk,
+    SYS_mmap,
+    SYS_munmap,
+    SYS_open,
+    SYS_openat,
+    SYS_access,
+    SYS_faccessat,
+    SYS_read,
+    SYS_pread64,
+    SYS_fstat,
+    SYS_newfstatat,
+    SYS_close,
+    SYS_readlink,
+    SYS_readlinkat,
+    SYS_fcntl,
+    SYS_getcwd,
+    SYS_uname,
+    SYS_arch_prctl,
+    SYS_set_tid_address,
+    SYS_execve,
+    SYS_mprotect,
+    SYS_set_robust_list,
+    SYS_rseq,
+    SYS_getrandom,
+    SYS_statx,
 };
 
 struct held {
     unsigned calls_left;
-    bool maps_code; // the system call that is under way does
+    bool maps_code, ends_relocation; // the system call that is under way does
+    bool is_loading;                 // the program's own code has not run yet
 };
 
 struct hold {
@@ -85,7 +106,7 @@ enum verdict {
 static enum verdict settle(Hold *hold, int pid, struct held *held)
 {
     held->calls_left = hold->patience;
-    return hold->settle(pid, hold->context) ? KEEP : LET_GO;
+    return hold->settle(pid, HOLD_NEW_CODE, hold->context) ? KEEP : LET_GO;
 }
 
 static enum verdict at_system_call(Hold *hold, int pid, struct held *held)
@@ -95,14 +116,19 @@ static enum verdict at_system_call(Hold *hold, int pid, struct held *held)
     ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof(call), &call);
     if (call.arch != AUDIT_ARCH_X86_64)
         return LET_GO;
+    if (call.op != PTRACE_SYSCALL_INFO_ENTRY && held->ends_relocation)
+        return hold->settle(pid, HOLD_RELOCATED, hold->context) ? KEEP : LET_GO;
     if (call.op != PTRACE_SYSCALL_INFO_ENTRY)
         return held->maps_code ? settle(hold, pid, held) : KEEP;
 
     uint64_t number = call.entry.nr;
     held->maps_code = number == SYS_mmap && (call.entry.args[2] & PROT_EXEC) &&
                       !(call.entry.args[3] & MAP_ANONYMOUS);
-    if (pid == hold->first && hold->first_has_exec &&
-        !is_among(loader_calls, G_N_ELEMENTS(loader_calls), number))
+    held->is_loading &= is_among(loader_calls, G_N_ELEMENTS(loader_calls), number);
+    // The loader makes what it has relocated read-only.
+    held->ends_relocation =
+        held->is_loading && number == SYS_mprotect && call.entry.args[2] == PROT_READ;
+    if (pid == hold->first && hold->first_has_exec && !held->is_loading)
         reach_stage(hold, LOADED);
     // A debugger or a leak checker is about to trace one of them.
     if (number == SYS_ptrace || (number == SYS_prctl && call.entry.args[0] == PR_SET_PTRACER))
@@ -138,6 +164,7 @@ static bool handle_stop(Hold *hold, int pid, int status)
         verdict = settle(hold, pid, held);
     } else if (event == PTRACE_EVENT_EXEC) {
         hold->first_has_exec |= pid == hold->first;
+        held->is_loading = true;
         verdict = settle(hold, pid, held);
     } else if (event == PTRACE_EVENT_FORK || event == PTRACE_EVENT_VFORK) {
         held->calls_left = hold->patience; // a shell, say: its next child matters too

@@ -6,8 +6,13 @@
 
 typedef struct hold Hold;
 
+enum hold_reason {
+    HOLD_NEW_CODE,  // or a new process
+    HOLD_RELOCATED, // the loader has done with one of the files that the program starts with
+};
+
 // Called while the process is stopped. False lets it go for good.
-typedef bool (*hold_callback)(int pid, void *context);
+typedef bool (*hold_callback)(int pid, enum hold_reason reason, void *context);
 
 // `patience` is how many system calls to follow after each fork, exec or new library. NULL if the
 // process cannot be traced.

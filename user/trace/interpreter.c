@@ -19,7 +19,7 @@ void watched_set_interpreter(struct watch *watch, const struct watched *watched)
         // A program with the interpreter in it may load a libpython too, which it then overrides.
         if (!plan || !plan->python.runtime || (found++ && !use->file->debug_slot))
             continue;
-        uint64_t bias = use_base(use) - use->file->code_shift;
+        uint64_t bias = use_bias(use);
         python = plan->python;
         python.runtime += bias;
         python.code_dealloc += bias;

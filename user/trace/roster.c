@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "proc/process.h"
+#include "trace/sampled.h"
 
 #define PLACES_PER_SWEEP 32 // processes whose name, container and limit are looked up again
 
@@ -54,10 +55,12 @@ static struct watched *add(struct roster *roster, const struct process_identity 
     g_hash_table_insert(roster->by_pid, GUINT_TO_POINTER(identity->pid), watched);
     ledger_open(roster->watch->ledger, identity, since);
     show_to_names(roster, watched, parent);
-    if (parent && how == EVENT_FORK)
+    if (parent && how == EVENT_FORK) {
         ledger_inherit_names(roster->watch->ledger, identity->id, parent->identity.id);
-    else
+        watched_inherit_sampler(roster->watch, watched, parent);
+    } else {
         look_up_place(roster, watched);
+    }
     roster->has_had_targets |= (int)identity->pid != getpid();
     return watched;
 }
@@ -108,7 +111,7 @@ void roster_enrol_matches(struct roster *roster)
 
 static void note_unseen(struct roster *roster, const struct watched *watched)
 {
-    bool was_probed = false;
+    bool was_probed = watched->sampled && !watched->sampled->is_doubtful;
     pointers_each(struct use, use, watched->uses)
         was_probed |= use->placed;
     bool was_scanned = watched->uses->len && !watched->needs_scan;
@@ -156,6 +159,8 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
         }
         break;
     case EVENT_SAMPLER_SLOT:
+        if (watched && watched->sampled)
+            sampled_add_slot(watched->sampled, event->parent);
         break;
     case EVENT_WOKEN:
         if (watched) {

@@ -41,9 +41,16 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static bool settle_held(int pid, void *tracker)
+static bool settle_held(int pid, enum hold_reason reason, void *tracker)
 {
-    return tracker_settle(tracker, pid);
+    return tracker_settle(tracker, pid, reason);
+}
+
+static bool injects(const struct session_options *options)
+{
+    if (options->injection != INJECT_IF_LAUNCHED)
+        return options->injection == INJECT_ALWAYS;
+    return options->target.command && (options->budget_pct || options->measures.live);
 }
 
 static bool start_command(Session *session, GError **error)
@@ -100,9 +107,13 @@ static bool start(Session *session, GError **error)
         return false;
 
     // In a namespace of our own, a link for all would reach processes that we cannot see to pause.
-    struct tracker_options tracking = {
-        target, session->launch.pid, budget, options->measures.stacks,
-        settings.watch_all && proc_namespace_is_initial(settings.pid_namespace)};
+    struct tracker_options tracking = {target,
+                                       session->launch.pid,
+                                       budget,
+                                       options->measures.stacks,
+                                       settings.watch_all &&
+                                           proc_namespace_is_initial(settings.pid_namespace),
+                                       injects(options)};
     session->tracker =
         tracker_start(session->kernel, session->ledger, session->native, tracking, error);
     return session->tracker && (!target->command || start_command(session, error));

@@ -12,20 +12,15 @@ static void mark(struct use *use)
     use->pausable = true;
 }
 
-static uint64_t bias_of(const struct use *use)
-{
-    return use_base(use) - use->file->code_shift;
-}
-
 static struct use *use_with_bias(const struct watched *watched, uint64_t bias)
 {
     pointers_each(struct use, use, watched->uses)
-        if (use->mappings->len && use->file->plan && bias_of(use) == bias)
+        if (use->mappings->len && use->file->plan && use_bias(use) == bias)
             return use;
     return NULL;
 }
 
-static struct use *program_of(const struct watched *watched)
+struct use *watched_program(const struct watched *watched)
 {
     g_autofree char *link = g_strdup_printf("/proc/%u/exe", watched->identity.pid);
     struct stat program;
@@ -74,7 +69,7 @@ static void mark_up_to_last_dependency(struct watched *watched, const GArray *bi
 
 void watched_find_startup_files(struct watched *watched)
 {
-    struct use *program = program_of(watched), *libc = NULL;
+    struct use *program = watched_program(watched), *libc = NULL;
     int libcs = 0;
     bool in_doubt = false;
 
@@ -95,8 +90,8 @@ void watched_find_startup_files(struct watched *watched)
     if (libc && libcs == 1 && !is_static)
         mark(libc);
     if (in_doubt && program && program->file->debug_slot) {
-        g_autoptr(GArray) biases =
-            proc_link_map((int)watched->identity.pid, bias_of(program) + program->file->debug_slot);
+        g_autoptr(GArray) biases = proc_link_map((int)watched->identity.pid,
+                                                 use_bias(program) + program->file->debug_slot);
         mark_up_to_last_dependency(watched, biases);
     }
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "trace/roster.h"
+#include "trace/sampled.h"
 #include "trace/worker.h"
 
 #include <sys/eventfd.h>
@@ -116,9 +117,10 @@ static int64_t take_turn(void *context)
     if (clock_now() >= tracker->next_sweep)
         sweep(tracker);
     int64_t next_scan = scan_due(tracker);
+    int64_t next_step = tracker->watch.samplers ? samplers_step(tracker->watch.samplers) : NEVER;
     if (roster_has_finished(&tracker->roster))
         eventfd_write(tracker->finished, 1);
-    return MIN(tracker->next_sweep, next_scan);
+    return MIN(tracker->next_sweep, MIN(next_scan, next_step));
 }
 
 static void on_complaint(uint32_t process, enum complaint complaint, void *context)
@@ -178,6 +180,7 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
         .ledger = ledger,
         .cgroups = cgroups_open(""),
         .processes = g_hash_table_new(NULL, NULL),
+        .samplers = options.injects ? samplers_new(kernel, ledger, options.budget) : NULL,
         .shares_links = options.shares_links,
         .has_budget = options.budget,
     };
@@ -204,7 +207,15 @@ static void detach_all(Tracker *tracker)
     tracker->watch.suspended = true;
     governor_mute_all(tracker->watch.governor, true);
     table_each(struct watched, watched, tracker->watch.processes)
+        watched_unhook(&tracker->watch, watched);
+    // For the slots that were claimed meanwhile, and the forks that took hooks along
+    ring_buffer__consume(tracker->events);
+    table_each(struct watched, watched, tracker->watch.processes) {
+        watched_unhook(&tracker->watch, watched);
         watched_detach(&tracker->watch, watched);
+    }
+    if (tracker->watch.samplers)
+        samplers_harvest(tracker->watch.samplers);
     files_unshare_all(tracker->watch.files);
 }
 
@@ -229,6 +240,7 @@ void tracker_free(Tracker *tracker)
         return;
     tracker_stop(tracker);
     roster_close(&tracker->roster);
+    samplers_free(tracker->watch.samplers);
     governor_stop(tracker->watch.governor);
     files_free(tracker->watch.files);
     cgroups_free(tracker->watch.cgroups);
@@ -245,7 +257,7 @@ int tracker_finished_fd(const Tracker *tracker)
     return tracker->finished;
 }
 
-bool tracker_settle(Tracker *tracker, int pid)
+bool tracker_settle(Tracker *tracker, int pid, enum hold_reason reason)
 {
     LOCK(&tracker->mutex);
     if (tracker->stopped)
@@ -256,11 +268,15 @@ bool tracker_settle(Tracker *tracker, int pid)
     struct watched *watched = roster_find_pid(&tracker->roster, pid);
     if (!watched)
         return false;
+    if (reason == HOLD_RELOCATED && !watched_awaits_sampler(&tracker->watch, watched))
+        return true;
     // It has been held since its birth, so nothing was missed even if our own thread came first.
     watched->blind_since = 0;
     watched->liveliness = ACTIVE;
     ledger_retract(tracker->watch.ledger, watched->identity.id, "unwatched_gap");
+    watched->is_starting = reason == HOLD_RELOCATED;
     scan(tracker, watched);
+    watched->is_starting = false;
     if (watched->awaits_links)
         watched->blind_since = clock_now();
     return !watched->awaits_links;
@@ -275,6 +291,12 @@ void tracker_focus(Tracker *tracker, const GArray *pids)
 void tracker_end_periods(Tracker *tracker)
 {
     governor_end_periods(tracker->watch.governor);
+    if (!tracker->watch.samplers)
+        return;
+    LOCK(&tracker->mutex);
+    ring_buffer__consume(tracker->events);
+    worker_wake(tracker->worker);
+    samplers_harvest(tracker->watch.samplers);
 }
 
 void tracker_suspend(Tracker *tracker, bool suspended)

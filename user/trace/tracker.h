@@ -2,6 +2,7 @@
 // its own. The functions are safe for any thread.
 #pragma once
 
+#include "trace/hold.h"
 #include "trace/ledger.h"
 #include "trace/target.h"
 
@@ -13,6 +14,7 @@ struct tracker_options {
     double budget;
     bool wants_stacks;
     bool shares_links;
+    bool injects; // its processes get the sampler
 };
 
 // Returns once the processes that exist have their probes.
@@ -27,10 +29,10 @@ void tracker_free(Tracker *tracker);
 int tracker_finished_fd(const Tracker *tracker);
 
 // Brings a process that is being held up to date. False if it is not worth holding any longer.
-bool tracker_settle(Tracker *tracker, int pid);
+bool tracker_settle(Tracker *tracker, int pid, enum hold_reason reason);
 // Starts or stops walking stacks for these pids (ints) alone. It does not wait.
 void tracker_focus(Tracker *tracker, const GArray *pids);
-// See governor_end_periods().
+// Takes the samplers' counts, and see governor_end_periods().
 void tracker_end_periods(Tracker *tracker);
 // Takes out every probe, or puts them back.
 void tracker_suspend(Tracker *tracker, bool suspended);

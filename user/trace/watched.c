@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "kernel/features.h"
 #include "proc/process.h"
+#include "trace/sampled.h"
 
 // Each probed page becomes a private copy, charged to the process, and it needs some room to live.
 #define SPARE_MEMORY (1 << 20)
@@ -80,6 +81,7 @@ void watched_detach(struct watch *watch, struct watched *watched)
 void watched_free(struct watch *watch, struct watched *watched)
 {
     watched_detach(watch, watched);
+    sampled_release(watched->sampled);
     governor_release(watch->governor, watched->identity.id);
     kernel_put_mappings(watch->kernel, watched->identity.id, NULL);
     g_hash_table_remove(watch->processes, GUINT_TO_POINTER(watched->identity.id));
@@ -341,6 +343,8 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
         return watched->awaits_links = false;
     watched_find_startup_files(watched);
     watched_find_own_sampler(watch, watched);
+    if (!watched_offer_sampler(watch, watched, may_link))
+        return watched->awaits_links = false;
     describe(watch, watched);
 
     watched->awaits_links = false;
@@ -350,6 +354,7 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
             can_trap |= is_linked(use);
         }
     }
+    watched_hook(watch, watched);
     watched_count_links(watch, watched);
     watched_set_interpreter(watch, watched);
     if (!can_trap && watched->liveliness != DORMANT && watched->rescan_at == NEVER)

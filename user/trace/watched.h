@@ -14,8 +14,9 @@ struct watch {
     Governor *governor;
     Ledger *ledger;
     struct cgroups *cgroups;
-    GHashTable *processes; // struct watched, by id
-    bool shares_links;     // one link for each file, which is for a whole host only
+    GHashTable *processes;     // struct watched, by id
+    struct samplers *samplers; // NULL in a run that injects none
+    bool shares_links;         // one link for each file, which is for a whole host only
     bool has_budget;
     bool suspended;
 };
@@ -40,11 +41,20 @@ static inline uint64_t use_base(const struct use *use)
     return first->start - first->offset;
 }
 
+// What is added to the addresses that the file was linked for.
+static inline uint64_t use_bias(const struct use *use)
+{
+    return use_base(use) - use->file->code_shift;
+}
+
 struct watched {
     struct process_identity identity;
     GPtrArray *uses;
-    uint32_t hooked_layers; // a sampler tells of their calls, so they get no probes
-    bool has_own_sampler;   // the program's, and not ours
+    uint32_t hooked_layers;  // a sampler tells of their calls, so they get no probes
+    bool has_own_sampler;    // the program's, and not ours
+    struct sampled *sampled; // NULL without our sampler
+    const char *declined;    // why it is not to have it, or NULL
+    bool is_starting;        // it is in the loader, and the thread that scans it is holding it
     bool wants_stacks;
     bool needs_scan;
     bool awaits_links;
@@ -101,8 +111,22 @@ void watched_find_own_sampler(struct watch *watch, struct watched *watched);
 void watched_follow_blocks(struct watch *watch, const struct watched *watched,
                            const struct use *use);
 
+// injection.c
+// Whether it is to have our sampler, and is not yet wholly hooked.
+bool watched_awaits_sampler(const struct watch *watch, const struct watched *watched);
+// Before its probes are placed. False if they are to wait, since its loader is still at work.
+bool watched_offer_sampler(struct watch *watch, struct watched *watched, bool may_link);
+// After they are placed.
+void watched_hook(struct watch *watch, struct watched *watched);
+void watched_unhook(struct watch *watch, struct watched *watched);
+// For a fork that the ledger knows of.
+void watched_inherit_sampler(struct watch *watch, struct watched *child,
+                             const struct watched *parent);
+
 // interpreter.c: tells BPF where its Python is, if it has one.
 void watched_set_interpreter(struct watch *watch, const struct watched *watched);
 
 // startup.c: sets `pausable` for the program and the libraries that it started with.
 void watched_find_startup_files(struct watched *watched);
+// startup.c: NULL if its program is not among the uses.
+struct use *watched_program(const struct watched *watched);
