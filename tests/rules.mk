@@ -19,7 +19,8 @@ WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-stat
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
 	idle-32 \
 	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain \
-	python-host python-host-static live live-musl own_sampler)
+	python-host python-host-static live live-musl own_sampler \
+	steadfast steadfast-musl switching.so cgo injector)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
 define workload
@@ -55,6 +56,9 @@ $(eval $(call workload,plugin_two.so,plugin.c,$(CC),-shared -fPIC -DNAME=from_tw
 $(eval $(call workload,plugin_mimalloc.so,plugin.c,$(CC),-shared -fPIC -DNAME=own $(KEEP_NEEDED) -l:libmimalloc.so.2))
 $(eval $(call workload,puppet-by-path,puppet.c,$(CC),$(KEEP_NEEDED) $(abspath $(W))/plugin_link.so))
 $(eval $(call workload,count_hook.so,count_hook.c,$(CC),-shared -fPIC))
+$(eval $(call workload,steadfast,steadfast.c,$(CC)))
+$(eval $(call workload,steadfast-musl,steadfast.c,$(MUSL_CC)))
+$(eval $(call workload,switching.so,switching.c,$(CC),-shared -fPIC))
 $(eval $(call workload,private_stack,private_stack.c,$(CC),-lbpf))
 $(eval $(call workload,python-plain,python_main.c,$(CC),$$$$(pkg-config --libs python3-embed)))
 $(eval $(call workload,python-host,python_host.c,$(CC),$$$$(pkg-config --cflags --libs python3-embed)))
@@ -77,6 +81,15 @@ $(W)/libprefixed.a: | $(AFTER_DEPS)
 $(W)/idle-go: tests/workloads/idle.go | $(AFTER_DEPS)
 	$(call say,GO)
 	$(Q)CGO_ENABLED=0 GOCACHE=$(abspath $(BUILD))/go-cache go build -o $@ $<
+
+$(W)/cgo: tests/workloads/cgo.go | $(AFTER_DEPS)
+	$(call say,GO)
+	$(Q)CGO_ENABLED=1 GOCACHE=$(abspath $(BUILD))/go-cache go build -o $@ $<
+
+$(W)/injector: $(BUILD)/tests/inject/injector.o $(BUILD)/libheapsnoop.a
+	$(call say,LINK)
+	$(Q)mkdir -p $(@D)
+	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -o $@
 
 test-programs: $(BUILD)/heapsnoop $(UNIT_TESTS) $(WORKLOADS)
 
@@ -126,7 +139,8 @@ lint: $(SKELETON)
 	$(RUFF) check --no-cache tests
 	$(RUFF) format --no-cache --check tests
 	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench
-	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c) | $(TIDY) $(USER_FLAGS)
+	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c tests/inject/*.c) | $(TIDY) $(USER_FLAGS)
+	$(Q)printf '%s\n' $(filter %.c,$(SAMPLER_SOURCES)) | $(TIDY) $(SAMPLER_FLAGS)
 	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name \
 		$$(pkg-config --cflags python3-embed | sed s/-I/-isystem/g)
 	$(Q)echo bpf/heapsnoop.bpf.c | $(TIDY) $(BPF_FLAGS)

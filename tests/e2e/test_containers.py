@@ -226,3 +226,12 @@ def test_probes_never_push_a_cgroup_over_its_limit(host, cgroup, everything):
     )
     assert "memory_limit" in notices(process) and "calls" not in process
     assert puppet.do("rest 1") == 0
+
+
+def test_the_sampler_never_pushes_a_cgroup_over_its_limit(host, cgroup):
+    tight = cgroup()
+    puppet = host.puppet()
+    join(tight, puppet)
+    set_limit(tight, 4 << 20)
+    process = only(host.snoop("hist", "--inject", "-p", puppet.pid).report())
+    assert notices(process) == ["no_sampler"] and "6M" in process["notices"][0]["message"]

@@ -300,6 +300,51 @@ static long confine(void)
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program);
 }
 
+static long forbid_new_code(void)
+{
+    return prctl(65, 1, 0, 0, 0); // PR_SET_MDWE, from Linux 6.3
+}
+
+static void *allocate_once(void *barrier)
+{
+    allocate_blocks(10, second);
+    pthread_barrier_wait(barrier);
+    return NULL;
+}
+
+// So many threads at once make ten calls each.
+static long crowd(void)
+{
+    static pthread_t threads[4096];
+    pthread_barrier_t barrier;
+    pthread_attr_t small;
+
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 16);
+    pthread_barrier_init(&barrier, NULL, first);
+    for (int i = 0; i < first; i++)
+        if (pthread_create(&threads[i], &small, allocate_once, &barrier))
+            abort();
+    for (int i = 0; i < first; i++)
+        pthread_join(threads[i], NULL);
+    return first;
+}
+
+// So many children, one after another, make ten calls each.
+static long brood(void)
+{
+    REPEAT(first)
+    {
+        if (!fork()) {
+            allocate_blocks(10, second);
+            _exit(0);
+        }
+        wait(NULL);
+        usleep(1000);
+    }
+    return first;
+}
+
 static long choose_next_pid(void)
 {
     int fd = open("/proc/sys/kernel/ns_last_pid", O_WRONLY);
@@ -346,6 +391,9 @@ static const struct {
     {"map", map_memory},   // COUNT SIZE
     {"name", rename_self}, // NAME
     {"confine", confine},
+    {"forbid-code", forbid_new_code},
+    {"crowd", crowd}, // COUNT SIZE
+    {"brood", brood}, // COUNT SIZE
     {"next-pid", choose_next_pid}, // PID
     {"rest", rest},                // MILLISECONDS
     {"end-thread", end_thread},

@@ -30,7 +30,8 @@ enum rank {
     RANK_RESUMED,
     RANK_RUNNING,
     RANK_REPEATED,
-    RANK_UNFIT,
+    RANK_ADDRESSED, // and two more: the same three, for a thread that signals are addressed to
+    RANK_UNFIT = 2 * RANK_ADDRESSED,
 };
 
 static char *read_file(int tid, const char *name)
@@ -118,6 +119,15 @@ static enum rank rank_of(int tid)
                                                                           : RANK_UNFIT;
 }
 
+// A signal that is ignored, such as SIGCHLD, is queued all the same if it is addressed to a traced
+// thread, and may then interrupt another.
+static bool is_addressed(int pid, int tid)
+{
+    g_autofree char *name = g_strdup_printf("task/%d/children", tid);
+    g_autofree char *children = read_file(pid, name);
+    return tid == pid || *children;
+}
+
 GArray *fitness_rank_threads(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
@@ -130,6 +140,8 @@ GArray *fitness_rank_threads(int pid)
          seen++) {
         int tid = (int)strtol(name, NULL, 10);
         enum rank rank = rank_of(tid);
+        if (rank != RANK_UNFIT && is_addressed(pid, tid))
+            rank += RANK_ADDRESSED;
         if (rank != RANK_UNFIT)
             g_array_insert_val(ranked, ends[rank], tid);
         for (; rank < RANK_UNFIT; rank++)

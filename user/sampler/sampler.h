@@ -7,8 +7,6 @@
 
 #include <stdbool.h>
 
-#pragma GCC visibility push(hidden)
-
 #define INLINE static inline __attribute__((always_inline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define load(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
@@ -16,7 +14,7 @@
 #define add(place, amount) __atomic_add_fetch(&(place), amount, __ATOMIC_RELAXED)
 #define exchange(place, expected, value) __sync_bool_compare_and_swap(&(place), expected, value)
 
-extern struct sampler_memory memory;
+extern struct sampler_memory memory __attribute__((visibility("hidden")));
 
 // probes.S
 void probe_alloc(__u64 block, __u64 size, __u64 weight, __u64 flags);
@@ -24,7 +22,7 @@ void probe_free(__u64 block);
 void probe_unfree(__u64 block);
 void probe_missed(__u64 block);
 void probe_claim(__u64 slot);
-extern const volatile __u8 claim_site;
+extern const volatile __u8 claim_site __attribute__((visibility("hidden")));
 
 // The kernel takes its breakpoints out when heapsnoop ends, however it ends.
 INLINE bool is_watched(void)
