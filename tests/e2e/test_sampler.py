@@ -209,7 +209,9 @@ def test_pythons_own_choice_of_allocator(host):
     assert "development mode" in refusal(profile("-X", "dev"))
 
     tracing = host.puppet("/usr/bin/python3", "-Xtracemalloc", SOURCES / "objects.py")
-    assert "tracemalloc" in refusal(only(host.snoop("hist", "--inject", "-p", tracing.pid).report()))
+    assert "tracemalloc" in refusal(
+        only(host.snoop("hist", "--inject", "-p", tracing.pid).report())
+    )
 
 
 @builder
@@ -221,7 +223,9 @@ def test_intervals_hold_the_truth(host):
     assert {process["calls"] for process in runs} == {20 * 23001}
     intervals = [process["live_bytes_interval"] for process in runs]
     for process in runs:
-        (churned,) = (s for s in process["stacks"] if s["frames"][0]["function"] == "allocate_blocks")
+        (churned,) = (
+            s for s in process["stacks"] if s["frames"][0]["function"] == "allocate_blocks"
+        )
         intervals.append([end * truth / (20 * 20000 * 40) for end in churned["bytes_interval"]])
     assert sum(low <= truth <= high for low, high in intervals) >= 14
 
@@ -288,20 +292,20 @@ def test_libraries_forks_and_execs_of_an_injected_process(host):
     puppet = host.puppet()
     puppet.do(f"load {WORKLOADS}/plugin_one.so")
     snoop = host.snoop("hist", "--inject", "-p", puppet.pid)
-    puppet.do("call 11 3000")
+    puppet.do("call 11 70000")
     puppet.do(f"load {WORKLOADS}/plugin_two.so")
-    puppet.do("call 13 3000")
+    puppet.do("call 13 70000")
     child = puppet.do("fork")
-    puppet.do("alloc 17 3000")
+    puppet.do("alloc 17 70000")
     puppet.send("exec")
     read_line(puppet.process.stdout)
     wait_until(lambda: samplers(child) and hooks(child) > 3, "the new program to be hooked")
-    puppet.do("alloc 19 3000")
+    puppet.do("alloc 19 70000")
     os.kill(child, signal.SIGKILL)
     read_line(puppet.process.stdout)
     report = snoop.report()
-    assert [calls_of_size(p, 3000) for p in processes(report, pid=puppet.pid)] == [24]
-    assert sorted(calls_of_size(p, 3000) for p in processes(report, pid=child)) == [17, 19]
+    assert [calls_of_size(p, 70000) for p in processes(report, pid=puppet.pid)] == [24]
+    assert sorted(calls_of_size(p, 70000) for p in processes(report, pid=child)) == [17, 19]
     assert hooks(puppet.pid) == 0
 
 

@@ -1,5 +1,5 @@
-// Injects the sampler into a process, hooks it in and takes the hooks out again, so many times. With
-// no BPF to load, a cycle takes a millisecond or two. Usage: injector PID CYCLES
+// Injects the sampler into a process, hooks it in and takes the hooks out again, so many times.
+// With no BPF to load, a cycle takes a millisecond or two. Usage: injector PID CYCLES
 #include "base/scope.h"
 #include "patch/claims.h"
 #include "patch/implant.h"
@@ -52,8 +52,9 @@ static GArray *list_loaded(int pid)
         file = file ? file : study(pid, region);
         if (file)
             g_array_append_val(
-                loaded, ((struct loaded){file->hooks, region->start - region->offset - file->code_shift,
-                                         !loaded->len, !file->is_plugin}));
+                loaded,
+                ((struct loaded){file->hooks, region->start - region->offset - file->code_shift,
+                                 !loaded->len, !file->is_plugin}));
     }
     return loaded;
 }
@@ -65,9 +66,10 @@ static bool cycle(int pid, int memory, int claims, GError **error)
     struct implant implant;
 
     if (!hooking_choose(&hooking, loaded, true, error) ||
-        !implant_create(&implant,
-                        (struct borrow_request){pid, false, hooking.call, .sigreturn = hooking.sigreturn},
-                        claims, error))
+        !implant_create(
+            &implant,
+            (struct borrow_request){pid, false, hooking.call, .sigreturn = hooking.sigreturn},
+            claims, error))
         return false;
     hooking.base = implant.base;
     bool is_ready = hooking_prepare(&hooking, false, error);

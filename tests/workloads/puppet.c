@@ -392,8 +392,8 @@ static const struct {
     {"name", rename_self}, // NAME
     {"confine", confine},
     {"forbid-code", forbid_new_code},
-    {"crowd", crowd}, // COUNT SIZE
-    {"brood", brood}, // COUNT SIZE
+    {"crowd", crowd},              // COUNT SIZE
+    {"brood", brood},              // COUNT SIZE
     {"next-pid", choose_next_pid}, // PID
     {"rest", rest},                // MILLISECONDS
     {"end-thread", end_thread},

@@ -1,5 +1,5 @@
-// Does the kinds of work that its arguments name, the first on its main thread, and aborts if any of
-// them goes differently than it must. At the end of its input it says "steady", and the longest
+// Does the kinds of work that its arguments name, the first on its main thread, and aborts if any
+// of them goes differently than it must. At the end of its input it says "steady", and the longest
 // gap that "clock" saw.
 #include "workload.h"
 
@@ -161,9 +161,9 @@ static void *work(void *name)
     static const struct {
         const char *name;
         void (*run)(void);
-    } kinds[] = {{"malloc", allocate},      {"compute", compute},      {"fork", spawn},
-                 {"dlopen", load},          {"signals", take_signals}, {"epoll", wait_for_input},
-                 {"sleep", sleep_fully},    {"clock", time_stops}};
+    } kinds[] = {{"malloc", allocate},   {"compute", compute},      {"fork", spawn},
+                 {"dlopen", load},       {"signals", take_signals}, {"epoll", wait_for_input},
+                 {"sleep", sleep_fully}, {"clock", time_stops}};
     size_t kind = 0;
     sigset_t before = {0}, after = {0};
 

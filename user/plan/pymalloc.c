@@ -168,11 +168,7 @@ static void hunt_copies(const struct hunt *hunt)
 static void plan_domain(struct planner *planner, const char *domain, uint64_t table,
                         enum layer layer, int *unresolved)
 {
-    hooks_add_table_entry(planner, table + G_N_ELEMENTS(slots) * sizeof(uint64_t), layer,
-                          SHAPE_PY_FREE, (struct signature){.block = 2});
     for (size_t i = 0; i < G_N_ELEMENTS(slots); i++) {
-        hooks_add_table_entry(planner, table + i * sizeof(uint64_t), layer,
-                              i ? SHAPE_PY_GENERAL : SHAPE_PY_PLAIN, slots[i].signature);
         g_autofree char *name = g_strdup_printf("%s %s", domain, slots[i].name);
         g_autoptr(GHashTable) whole_calls = g_hash_table_new(NULL, NULL);
         uint64_t function = default_function(planner, table, i);
@@ -192,6 +188,15 @@ static void plan_domain(struct planner *planner, const char *domain, uint64_t ta
         if (!slots[i].signature.block)
             reach_add_inner_calls(planner, function, ARENA_CALL_DEPTH);
     }
+}
+
+// The table ends with free.
+static void plan_table(struct planner *planner, uint64_t table, enum layer layer)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(slots); i++, table += sizeof(uint64_t))
+        hooks_add_table_entry(planner, table, layer, i ? SHAPE_PY_GENERAL : SHAPE_PY_PLAIN,
+                              slots[i].signature);
+    hooks_add_table_entry(planner, table, layer, SHAPE_PY_FREE, (struct signature){.block = 2});
 }
 
 void plan_pymalloc(struct planner *planner)
@@ -216,12 +221,16 @@ void plan_pymalloc(struct planner *planner)
     // Only free-threaded builds give the domains a function each, and there mimalloc takes all
     // sizes.
     enum layer layer = object_malloc == memory_malloc ? LAYER_PYMALLOC : LAYER_MIMALLOC;
+    plan_table(planner, object_table, layer);
+    plan_table(planner, memory_table, layer);
     plan_domain(planner, "PyObject", object_table, layer, &unresolved);
     if (object_malloc != memory_malloc)
         plan_domain(planner, "PyMem", memory_table, layer, &unresolved);
     // Elsewhere raw memory comes from malloc, and is counted there.
-    if (version.is_free_threaded && version.minor >= 15)
+    if (version.is_free_threaded && version.minor >= 15) {
+        plan_table(planner, raw_table, layer);
         plan_domain(planner, "PyMem_Raw", raw_table, layer, &unresolved);
+    }
     if (unresolved) {
         g_autofree char *gap =
             g_strdup_printf("%d inlined copies of Python's allocator could not be resolved, so "

@@ -77,7 +77,9 @@ void watched_find_startup_files(struct watched *watched)
         mark(program);
     pointers_each(struct use, use, watched->uses) {
         const struct plan *plan = use->file->plan;
-        if (!use->mappings->len || !plan || !plan->sites->len || use == program)
+        bool exports_malloc = use->file->hooks && use->file->hooks->exports_malloc;
+        if (!use->mappings->len || !plan || !(plan->sites->len || exports_malloc) ||
+            plan->is_sampler || use == program)
             continue;
         if (is_libc(use)) {
             libc = use;
