@@ -6,7 +6,7 @@ import sys
 
 from bench import figures
 
-PARTS = ["per_call", "python_stacks", "naming", "budget", "scale", "detach", "live"]
+PARTS = ["per_call", "python_stacks", "naming", "budget", "scale", "detach", "live", "sampler"]
 
 print(f"Linux {platform.release()}")
 for part in sys.argv[1:] or PARTS:

@@ -3,9 +3,9 @@
 #include "base/scope.h"
 #include "patch/claims.h"
 #include "patch/implant.h"
-#include "patch/memory.h"
+#include "patch/space.h"
+#include "proc/mappings.h"
 #include "proc/process.h"
-#include "proc/regions.h"
 #include "trace/hooking.h"
 
 #include <stdio.h>
@@ -22,10 +22,10 @@ struct file {
 
 static GHashTable *files; // by inode
 
-static struct file *study(int pid, const struct region *region)
+static struct file *study(int pid, const struct mapping *mapping)
 {
     g_autofree char *path = NULL;
-    auto_fd fd = proc_open_mapped(pid, region->start, region->end, &path);
+    auto_fd fd = proc_open_mapped(pid, mapping->start, mapping->end, &path);
     g_autoptr(Image) image = fd < 0 ? NULL : image_open(fd, NULL);
     uint64_t offset;
 
@@ -36,24 +36,24 @@ static struct file *study(int pid, const struct region *region)
     image_offset_of(image, code, &offset);
     struct file file = {plan_hooks(image, plan_file(image, cfi, false)), code - offset,
                         strstr(path, "plugin")};
-    g_hash_table_insert(files, GSIZE_TO_POINTER(region->inode), g_memdup2(&file, sizeof(file)));
-    return g_hash_table_lookup(files, GSIZE_TO_POINTER(region->inode));
+    g_hash_table_insert(files, GSIZE_TO_POINTER(mapping->inode), g_memdup2(&file, sizeof(file)));
+    return g_hash_table_lookup(files, GSIZE_TO_POINTER(mapping->inode));
 }
 
 static GArray *list_loaded(int pid)
 {
     GArray *loaded = g_array_new(false, false, sizeof(struct loaded));
-    g_autoptr(GArray) regions = regions_of(pid);
+    g_autoptr(GArray) mappings = mappings_list(pid);
 
-    array_each(struct region, region, regions) {
-        if (!region->is_executable || !region->inode || g_str_has_prefix(region->name, "/memfd:"))
+    array_each(struct mapping, mapping, mappings) {
+        if (!mapping->is_code || !mapping->inode || g_str_has_prefix(mapping->name, "/memfd:"))
             continue;
-        struct file *file = g_hash_table_lookup(files, GSIZE_TO_POINTER(region->inode));
-        file = file ? file : study(pid, region);
+        struct file *file = g_hash_table_lookup(files, GSIZE_TO_POINTER(mapping->inode));
+        file = file ? file : study(pid, mapping);
         if (file)
             g_array_append_val(
                 loaded,
-                ((struct loaded){file->hooks, region->start - region->offset - file->code_shift,
+                ((struct loaded){file->hooks, mapping->start - mapping->offset - file->code_shift,
                                  !loaded->len, !file->is_plugin}));
     }
     return loaded;
@@ -84,7 +84,7 @@ static bool cycle(int pid, int memory, int claims, GError **error)
 
 int main(G_GNUC_UNUSED int argc, char **argv)
 {
-    int pid = (int)strtol(argv[1], NULL, 10), memory = memory_open(pid), claims = claims_open();
+    int pid = (int)strtol(argv[1], NULL, 10), memory = space_open(pid), claims = claims_open();
     g_autoptr(GError) error = NULL;
 
     files = g_hash_table_new(NULL, NULL);

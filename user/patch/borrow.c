@@ -5,8 +5,8 @@
 #include "include/x86.h"
 #include "patch/fitness.h"
 #include "patch/frame.h"
-#include "patch/memory.h"
-#include "proc/regions.h"
+#include "patch/space.h"
+#include "proc/mappings.h"
 
 #include <errno.h>
 #include <linux/rseq.h>
@@ -95,7 +95,7 @@ int64_t borrowed_call(Borrowed *thread, long number, const uint64_t arguments[6]
 uint64_t borrowed_text(Borrowed *thread, const char *text)
 {
     g_assert(strlen(text) < FRAME_NOTE_SIZE);
-    return memory_write(thread->memory, thread->frame.note, text, strlen(text) + 1)
+    return space_write(thread->memory, thread->frame.note, text, strlen(text) + 1)
                ? thread->frame.note
                : 0;
 }
@@ -109,9 +109,9 @@ int borrowed_tid(const Borrowed *thread)
 // C libraries put a thread's control block at the top of its stack, and a guard below.
 static uint64_t stack_floor(const Borrowed *thread)
 {
-    const GArray *regions = thread->request->regions;
-    const struct region *stack = region_at(regions, thread->own.rsp);
-    const struct region *guard = stack ? region_at(regions, stack->start - 1) : NULL;
+    const GArray *mappings = thread->request->mappings;
+    const struct mapping *stack = mapping_at(mappings, thread->own.rsp);
+    const struct mapping *guard = stack ? mapping_at(mappings, stack->start - 1) : NULL;
     bool is_threads = guard && !guard->is_writable && thread->own.fs_base > thread->own.rsp &&
                       thread->own.fs_base < stack->end && thread->tid != thread->request->pid;
 
@@ -127,16 +127,16 @@ static bool is_in_sequence(const Borrowed *thread)
     ptrace(PTRACE_GET_RSEQ_CONFIGURATION, thread->tid, sizeof(area), &area);
     uint64_t address =
         area.rseq_abi_pointer
-            ? memory_word(thread->memory, area.rseq_abi_pointer + offsetof(struct rseq, rseq_cs))
+            ? space_word(thread->memory, area.rseq_abi_pointer + offsetof(struct rseq, rseq_cs))
             : 0;
-    return address && memory_read(thread->memory, address, &sequence, sizeof(sequence)) &&
+    return address && space_read(thread->memory, address, &sequence, sizeof(sequence)) &&
            thread->own.rip - sequence.start_ip < sequence.post_commit_offset;
 }
 
 static bool has_code(const Borrowed *thread, uint64_t address, const char *code, size_t size)
 {
     char found[16];
-    return memory_read(thread->memory, address, found, size) && !memcmp(found, code, size);
+    return space_read(thread->memory, address, found, size) && !memcmp(found, code, size);
 }
 
 static bool is_fit(Borrowed *thread)
@@ -235,7 +235,7 @@ static void try_threads(Borrowed *thread)
 
 bool borrow(const struct borrow_request *request, GError **error)
 {
-    auto_fd memory = memory_open(request->pid);
+    auto_fd memory = space_open(request->pid);
     Borrowed thread = {.request = request, .tid = request->pid, .memory = memory};
 
     if (!request->is_held)

@@ -13,7 +13,7 @@ struct borrow_request {
     int pid;
     bool is_held; // the calling thread traces it, and it is stopped at the end of a system call
     uint64_t call, sigreturn; // where its code has X86_CALL_AND_RETURN and X86_SIGRETURN
-    const GArray *regions;
+    const GArray *mappings;
     borrow_job job;
     void *context;
 };

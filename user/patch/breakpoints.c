@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 #include "include/x86.h"
-#include "patch/memory.h"
+#include "patch/space.h"
 
 // A window is short, and misses the sites of most of a program's phases.
 #define PAUSES_AFTER_A_HIT 500
@@ -25,7 +25,7 @@ Breakpoints *breakpoints_open(int pid)
 {
     Breakpoints *breakpoints = g_new0(Breakpoints, 1);
 
-    breakpoints->memory = memory_open(pid);
+    breakpoints->memory = space_open(pid);
     breakpoints->sites = g_array_new(false, false, sizeof(struct breakpoint));
     return breakpoints;
 }

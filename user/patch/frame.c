@@ -1,7 +1,7 @@
 #include "patch/frame.h"
 
 #include "base/scope.h"
-#include "patch/memory.h"
+#include "patch/space.h"
 
 #include <cpuid.h>
 #include <elf.h>
@@ -140,6 +140,6 @@ bool frame_write(int tid, int memory, const struct user_regs_struct *registers, 
     place->stack = vectors_at - sizeof(frame);
     place->note = place->stack + offsetof(struct signal_frame, note);
     return size && place->stack >= floor && place->stack < registers->rsp &&
-           memory_write(memory, vectors_at, vectors, size) &&
-           memory_write(memory, place->stack, &frame, sizeof(frame));
+           space_write(memory, vectors_at, vectors, size) &&
+           space_write(memory, place->stack, &frame, sizeof(frame));
 }

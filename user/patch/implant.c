@@ -4,8 +4,8 @@
 #include "elf/image.h"
 #include "patch/claims.h"
 #include "proc/descriptor.h"
+#include "proc/mappings.h"
 #include "proc/process.h"
-#include "proc/regions.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -193,18 +193,18 @@ static bool install(Borrowed *thread, void *context, GError **error)
     return false;
 }
 
-static int open_region(int pid, const struct region *region)
+static int open_mapping(int pid, const struct mapping *mapping)
 {
     g_autofree char *path = NULL;
-    return region ? proc_open_mapped(pid, region->start, region->end, &path) : -1;
+    return mapping ? proc_open_mapped(pid, mapping->start, mapping->end, &path) : -1;
 }
 
 static bool take_over(struct implant *implant, const struct borrow_request *request,
-                      const struct region *code, int claims, GError **error)
+                      const struct mapping *code, int claims, GError **error)
 {
-    auto_fd file = open_region(request->pid, code);
+    auto_fd file = open_mapping(request->pid, code);
     auto_fd counts =
-        open_region(request->pid, region_at(request->regions, code->start + SHARED_AT));
+        open_mapping(request->pid, mapping_at(request->mappings, code->start + SHARED_AT));
     g_autofree char *found = g_malloc(code_size() + 1);
     struct stat status;
 
@@ -224,15 +224,15 @@ static bool take_over(struct implant *implant, const struct borrow_request *requ
 static bool create(struct implant *implant, struct borrow_request request, int claims,
                    GError **error)
 {
-    g_autoptr(GArray) regions = regions_of(request.pid);
+    g_autoptr(GArray) mappings = mappings_list(request.pid);
 
-    request.regions = regions;
+    request.mappings = mappings;
     request.job = install;
     request.context = &(struct job){.implant = implant, .claims = claims};
-    array_each(struct region, region, regions)
-        if (region->is_executable && !region->offset && !implant->base &&
-            g_str_equal(region->name, MEMFD_PATH(CODE_NAME)) &&
-            !take_over(implant, &request, region, claims, error))
+    array_each(struct mapping, mapping, mappings)
+        if (mapping->is_code && !mapping->offset && !implant->base &&
+            g_str_equal(mapping->name, MEMFD_PATH(CODE_NAME)) &&
+            !take_over(implant, &request, mapping, claims, error))
             return false;
     if (!implant_hook_offset(0))
         return fail(error, "heapsnoop has run out of descriptors");
@@ -274,8 +274,8 @@ void implant_close(struct implant *implant, int claims)
 // The counts are mapped last.
 bool implant_is_in(const struct implant *implant, int pid)
 {
-    g_autoptr(GArray) regions = regions_of(pid);
-    const struct region *counts = region_at(regions, implant->base + SHARED_AT);
+    g_autoptr(GArray) mappings = mappings_list(pid);
+    const struct mapping *counts = mapping_at(mappings, implant->base + SHARED_AT);
     struct stat status;
 
     return counts && !fstat(implant->counts, &status) && counts->inode == status.st_ino;

@@ -16,8 +16,8 @@ struct implant {
 };
 
 // A sampler from an earlier run is replaced where it lies, and starts afresh. The request's job and
-// regions are filled in here. `claims` is from claims_open(); the claim that is taken with it keeps
-// other instances off this sampler until implant_close().
+// mappings are filled in here. `claims` is from claims_open(); the claim that is taken with it
+// keeps other instances off this sampler until implant_close().
 bool implant_create(struct implant *implant, struct borrow_request request, int claims,
                     GError **error);
 void implant_close(struct implant *implant, int claims);

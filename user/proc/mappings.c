@@ -47,9 +47,9 @@ static void take_kib(const char *line, const char *label, uint64_t *bytes)
         *bytes = strtoull(line + strlen(label), NULL, 10) << 10;
 }
 
-GArray *mappings_read(int pid, GError **error)
+static GArray *read_mappings(int pid, const char *name, GError **error)
 {
-    int fd = proc_open(pid, "smaps");
+    int fd = proc_open(pid, name);
     FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
 
     if (!file) {
@@ -75,6 +75,23 @@ GArray *mappings_read(int pid, GError **error)
     free(line);
     fclose(file);
     return mappings;
+}
+
+GArray *mappings_read(int pid, GError **error)
+{
+    return read_mappings(pid, "smaps", error);
+}
+
+GArray *mappings_list(int pid)
+{
+    GArray *mappings = read_mappings(pid, "maps", NULL);
+    return mappings ? mappings : g_array_new(false, false, sizeof(struct mapping));
+}
+
+const struct mapping *mapping_at(const GArray *mappings, uint64_t address)
+{
+    const struct mapping *mapping = mappings_from(mappings, address);
+    return mapping && mapping->start <= address ? mapping : NULL;
 }
 
 const struct mapping *mappings_from(const GArray *mappings, uint64_t address)

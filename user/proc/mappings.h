@@ -15,6 +15,10 @@ struct mapping {
 
 // As struct mapping, in order of address. Empty if the process has gone.
 GArray *mappings_read(int pid, GError **error);
+// The same without the sizes, which the kernel takes long to add up. Empty on any failure.
+GArray *mappings_list(int pid);
+// NULL if nothing is mapped there.
+const struct mapping *mapping_at(const GArray *mappings, uint64_t address);
 // The first that ends above the address, or NULL.
 const struct mapping *mappings_from(const GArray *mappings, uint64_t address);
 

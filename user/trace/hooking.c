@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 #include "patch/implant.h"
-#include "patch/memory.h"
+#include "patch/space.h"
 
 #include <link.h>
 #include <string.h>
@@ -36,13 +36,13 @@ static const struct loaded *find_libc(const GArray *loaded)
 static bool is_relocated(int memory, const struct loaded *object, struct relocated_word word)
 {
     return !word.address || !object->bias ||
-           memory_word(memory, object->bias + word.address) != word.in_file;
+           space_word(memory, object->bias + word.address) != word.in_file;
 }
 
 // The address of the loader's r_debug, or 0.
 static uint64_t find_debug(int memory, const struct loaded *program)
 {
-    return memory_word(memory, program->bias + program->hooks->debug_slot);
+    return space_word(memory, program->bias + program->hooks->debug_slot);
 }
 
 // The loader relocates only once it has mapped everything.
@@ -59,7 +59,7 @@ bool hooking_can_start(int memory, const GArray *loaded, bool is_held)
         if (!is_held && object->is_permanent &&
             !is_relocated(memory, object, object->hooks->python_malloc))
             return false;
-    return is_held || memory_word(memory, debug + offsetof(struct r_debug, r_map));
+    return is_held || space_word(memory, debug + offsetof(struct r_debug, r_map));
 }
 
 // The file whose malloc the program's calls are bound to.
@@ -133,11 +133,11 @@ static const struct loaded *find_python(const GArray *loaded)
 // An earlier run's hook will be ours too. It is known by where in its page it starts.
 static bool has_default_table(const struct hooking *hooking, const struct loaded *python)
 {
-    uint64_t function = memory_word(hooking->memory, hooking->python_malloc);
+    uint64_t function = space_word(hooking->memory, hooking->python_malloc);
     uint64_t base = function - implant_hook_offset(FIRST_PY_PLAIN);
 
     if (base % SAMPLER_PAGE == 0 && function != hooking->links[FIRST_PY_PLAIN].real)
-        function = memory_word(hooking->memory, implant_private(base, links[FIRST_PY_PLAIN].real));
+        function = space_word(hooking->memory, implant_private(base, links[FIRST_PY_PLAIN].real));
     return function == hooking->links[FIRST_PY_PLAIN].real ||
            !is_relocated(hooking->memory, python, python->hooks->python_malloc);
 }
@@ -168,7 +168,7 @@ bool hooking_prepare(const struct hooking *hooking, bool is_exact, GError **erro
 {
     uint64_t address = implant_private(hooking->base, links);
     struct hook_link old[LINK_COUNT];
-    bool done = memory_read(hooking->memory, address, old, sizeof(old));
+    bool done = space_read(hooking->memory, address, old, sizeof(old));
 
     // One that is in use is left as it is, since a thread may be reading it.
     for (unsigned i = 0; done && i < LINK_COUNT; i++) {
@@ -177,12 +177,12 @@ bool hooking_prepare(const struct hooking *hooking, bool is_exact, GError **erro
             continue;
         if (old[i].real)
             return fail(error, "its sampler was set up for another allocator; restart it");
-        done = memory_write(hooking->memory, address + i * sizeof(*link), link, sizeof(*link));
+        done = space_write(hooking->memory, address + i * sizeof(*link), link, sizeof(*link));
     }
     if (done && is_exact) {
         g_autofree void *filter = memset(g_malloc(FILTER_SIZE), FILTER_STUCK, FILTER_SIZE);
-        done = memory_write(hooking->memory, implant_private(hooking->base, blocks.filter), filter,
-                            FILTER_SIZE);
+        done = space_write(hooking->memory, implant_private(hooking->base, blocks.filter), filter,
+                           FILTER_SIZE);
     }
     return done || fail(error, "its memory cannot be written to");
 }
@@ -205,7 +205,7 @@ static void change_words(const struct pass *pass, const struct loaded *object, c
     const struct hooking *hooking = pass->hooking;
 
     array_each(uint64_t, word, words) {
-        uint64_t address = object->bias + *word, old = memory_word(hooking->memory, address);
+        uint64_t address = object->bias + *word, old = space_word(hooking->memory, address);
         for (unsigned i = 0; old && i < LINK_COUNT; i++) {
             const struct hook_link *link = &hooking->links[i];
             uint64_t real = link->real - lack, hook = hook_of(hooking, i) - lack;
@@ -213,10 +213,10 @@ static void change_words(const struct pass *pass, const struct loaded *object, c
                 (link->block != 0) != pass->takes_frees)
                 continue;
             if (object->is_permanent)
-                memory_swap(hooking->memory, address, old, pass->sets ? hook : real);
+                space_swap(hooking->memory, address, old, pass->sets ? hook : real);
             else
-                memory_swap_unloadable(hooking->memory, hooking->loader_state, address, old,
-                                       pass->sets ? hook : real);
+                space_swap_unloadable(hooking->memory, hooking->loader_state, address, old,
+                                      pass->sets ? hook : real);
         }
     }
 }
@@ -250,5 +250,5 @@ void hooking_clear(const struct hooking *hooking, const GArray *loaded)
 bool hooking_has_python(const struct hooking *hooking)
 {
     return !hooking->python_malloc ||
-           memory_word(hooking->memory, hooking->python_malloc) == hook_of(hooking, FIRST_PY_PLAIN);
+           space_word(hooking->memory, hooking->python_malloc) == hook_of(hooking, FIRST_PY_PLAIN);
 }

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "patch/fitness.h"
-#include "patch/memory.h"
+#include "patch/space.h"
 #include "proc/process.h"
 #include "trace/sampled.h"
 
@@ -141,7 +141,7 @@ bool watched_offer_sampler(struct watch *watch, struct watched *watched, bool ma
     if (watched->sampled || !may_link)
         return true;
 
-    auto_fd memory = memory_open((int)watched->identity.pid);
+    auto_fd memory = space_open((int)watched->identity.pid);
     if (!can_start(watched, memory)) {
         if (age > LOADER_LIMIT)
             decline(watch, watched, "its loader did not finish, or it has no C library");

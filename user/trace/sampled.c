@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "patch/claims.h"
-#include "patch/memory.h"
+#include "patch/space.h"
 
 #define STEP_EVERY (100 * MILLISECOND)
 // What the hooks add to a call and its free, as `make bench` finds it. It cannot be metered.
@@ -62,7 +62,7 @@ static void check_python(const struct sampled *sampled, const uint64_t calls[BAN
     if (calls[BANK_PYTHON])
         ledger_retract(ledger, sampled->identity.id, "python_allocator");
     else if (calls[BANK_MALLOC] && sampled->hooks == HOOKS_WHOLE &&
-             memory_word(sampled->hooking.memory, sampled->hooking.python_malloc) &&
+             space_word(sampled->hooking.memory, sampled->hooking.python_malloc) &&
              !hooking_has_python(&sampled->hooking))
         ledger_notice(ledger, sampled->identity.id, "python_allocator",
                       "it has replaced Python's allocator, so small objects may not be counted; "
@@ -234,7 +234,7 @@ struct sampled *sampled_fork(struct sampled *parent, const struct process_identi
     }
     struct sampled *child =
         add_member(parent->samplers, parent->family, identity, &parent->hooking);
-    child->hooking.memory = memory_open((int)identity->pid);
+    child->hooking.memory = space_open((int)identity->pid);
     child->is_doubtful = parent->hooks != HOOKS_WHOLE || parent->is_doubtful;
     child->hooks = child->is_doubtful ? HOOKS_BEGUN : HOOKS_WHOLE;
     return child;

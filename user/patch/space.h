@@ -6,17 +6,17 @@
 #include <stdint.h>
 
 // A descriptor, or -1. It is bound to the address space that the process has now.
-int memory_open(int pid);
-bool memory_read(int memory, uint64_t address, void *buffer, size_t size);
-bool memory_write(int memory, uint64_t address, const void *buffer, size_t size);
+int space_open(int pid);
+bool space_read(int memory, uint64_t address, void *buffer, size_t size);
+bool space_write(int memory, uint64_t address, const void *buffer, size_t size);
 // 0 if it cannot be read.
-uint64_t memory_word(int memory, uint64_t address);
+uint64_t space_word(int memory, uint64_t address);
 
 // Stores an aligned word if it still holds `old`.
-bool memory_swap(int memory, uint64_t address, uint64_t old, uint64_t new);
+bool space_swap(int memory, uint64_t address, uint64_t old, uint64_t new);
 // The same in a library that may be unloaded. `loader_state` is the address of r_debug's r_state.
-bool memory_swap_unloadable(int memory, uint64_t loader_state, uint64_t address, uint64_t old,
-                            uint64_t new);
+bool space_swap_unloadable(int memory, uint64_t loader_state, uint64_t address, uint64_t old,
+                           uint64_t new);
 
 // Keeps ordinary tasks from preempting the calling thread, where that is allowed. Returns whether
 // there is anything to undo.

@@ -1,4 +1,4 @@
-#include "patch/memory.h"
+#include "patch/space.h"
 
 #include "base/clock.h"
 #include "base/scope.h"
@@ -12,42 +12,42 @@
 // How much longer than the quickest look at a word another may take, and still be fresh.
 #define STALE_FACTOR 3
 
-int memory_open(int pid)
+int space_open(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/mem", pid);
     return open(path, O_RDWR | O_CLOEXEC);
 }
 
-bool memory_read(int memory, uint64_t address, void *buffer, size_t size)
+bool space_read(int memory, uint64_t address, void *buffer, size_t size)
 {
     return pread(memory, buffer, size, (off_t)address) == (ssize_t)size;
 }
 
-bool memory_write(int memory, uint64_t address, const void *buffer, size_t size)
+bool space_write(int memory, uint64_t address, const void *buffer, size_t size)
 {
     return pwrite(memory, buffer, size, (off_t)address) == (ssize_t)size;
 }
 
-uint64_t memory_word(int memory, uint64_t address)
+uint64_t space_word(int memory, uint64_t address)
 {
     uint64_t word;
-    return memory_read(memory, address, &word, sizeof(word)) ? word : 0;
+    return space_read(memory, address, &word, sizeof(word)) ? word : 0;
 }
 
 static bool holds(int memory, uint64_t address, uint64_t value)
 {
-    return address % sizeof(value) == 0 && memory_word(memory, address) == value;
+    return address % sizeof(value) == 0 && space_word(memory, address) == value;
 }
 
-bool memory_swap(int memory, uint64_t address, uint64_t old, uint64_t new)
+bool space_swap(int memory, uint64_t address, uint64_t old, uint64_t new)
 {
-    return holds(memory, address, old) && memory_write(memory, address, &new, sizeof(new));
+    return holds(memory, address, old) && space_write(memory, address, &new, sizeof(new));
 }
 
 // The loader announces an unloading before it unmaps anything. To put other memory under our write
 // it would have to unmap and map again, which takes many times as long as the look that we make.
-bool memory_swap_unloadable(int memory, uint64_t loader_state, uint64_t address, uint64_t old,
-                            uint64_t new)
+bool space_swap_unloadable(int memory, uint64_t loader_state, uint64_t address, uint64_t old,
+                           uint64_t new)
 {
     URGENT;
     int64_t quickest = 0;
@@ -56,11 +56,11 @@ bool memory_swap_unloadable(int memory, uint64_t loader_state, uint64_t address,
         int64_t start = clock_now();
         int state = RT_CONSISTENT;
         if (!holds(memory, address, old) ||
-            (loader_state && !memory_read(memory, loader_state, &state, sizeof(state))))
+            (loader_state && !space_read(memory, loader_state, &state, sizeof(state))))
             return false;
         int64_t took = clock_now() - start;
         if (state != RT_DELETE && took < STALE_FACTOR * quickest)
-            return memory_write(memory, address, &new, sizeof(new));
+            return space_write(memory, address, &new, sizeof(new));
         quickest = quickest ? MIN(quickest, took) : took;
         if (state == RT_DELETE)
             g_usleep(SWAP_RETRY_US);
