@@ -19,14 +19,15 @@
 #define SYSCALL_STOP (SIGTRAP | 0x80)
 #define INTERRUPT_STOP (PTRACE_EVENT_STOP << 8 | SIGTRAP)
 #define LONG_MODE_SEGMENT 0x33
-#define ROUNDS 20
-#define THREADS_IN_A_ROUND 4
+#define ROUNDS 45
+#define THREADS_IN_A_ROUND 16
 #define ROUND_PAUSE_US 1000
 #define STOP_LIMIT_SECONDS 2
 
 struct borrowed {
     const struct borrow_request *request;
     int tid;
+    enum exposure exposure; // the most that will do
     int memory;
     struct user_regs_struct own;
     struct frame_place frame;
@@ -186,7 +187,9 @@ static void *seize_and_work(void *data)
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
     urgency_begin();
-    if (ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) ||
+    // Again, now that nothing can come between the look and the stop.
+    if (fitness_of_thread(thread->request->pid, tid).exposure > thread->exposure ||
+        ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) ||
         ptrace(PTRACE_INTERRUPT, tid, NULL, 0))
         return NULL;
     pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
@@ -223,10 +226,15 @@ static void try_threads(Borrowed *thread)
     int pid = thread->request->pid;
 
     for (int round = 0; round < ROUNDS && fitness_check(pid, false, &thread->error); round++) {
-        g_autoptr(GArray) tids = fitness_rank_threads(pid);
-        for (unsigned i = 0; i < MIN(tids->len, THREADS_IN_A_ROUND) && !thread->is_settled; i++)
-            try_thread(thread,
-                       g_array_index(tids, int, (round * THREADS_IN_A_ROUND + i) % tids->len));
+        g_autoptr(GArray) candidates = fitness_rank_threads(pid);
+        const struct candidate *all = (void *)candidates->data;
+        // A thread that is alone can disturb no other. Else the more exposed are a last resort.
+        thread->exposure =
+            candidates->len == 1 ? EXPOSED_AS_PARENT : round * EXPOSED_TO_HARM / ROUNDS;
+        for (unsigned i = 0; i < MIN(candidates->len, THREADS_IN_A_ROUND) && !thread->is_settled;
+             i++)
+            if (all[i].exposure <= thread->exposure)
+                try_thread(thread, all[i].tid);
         if (thread->is_settled)
             return;
         g_usleep(ROUND_PAUSE_US);

@@ -14,9 +14,8 @@
 
 // The kernel resumes these as if nothing had happened.
 static const long resumed_calls[] = {
-    SYS_futex,    SYS_nanosleep, SYS_clock_nanosleep, SYS_poll,
-    SYS_ppoll,    SYS_select,    SYS_wait4,           SYS_waitid,
-    SYS_pselect6, SYS_pause,     SYS_rt_sigsuspend,   SYS_restart_syscall,
+    SYS_futex, SYS_wait4,  SYS_waitid,   SYS_nanosleep, SYS_clock_nanosleep, SYS_poll,
+    SYS_ppoll, SYS_select, SYS_pselect6, SYS_pause,     SYS_rt_sigsuspend,   SYS_restart_syscall,
 };
 
 // These are made again, and any timeout starts afresh. A write is not here: it would come up short.
@@ -30,8 +29,7 @@ enum rank {
     RANK_RESUMED,
     RANK_RUNNING,
     RANK_REPEATED,
-    RANK_ADDRESSED, // and two more: the same three, for a thread that signals are addressed to
-    RANK_UNFIT = 2 * RANK_ADDRESSED,
+    RANK_UNFIT,
 };
 
 static char *read_file(int tid, const char *name)
@@ -119,33 +117,46 @@ static enum rank rank_of(int tid)
                                                                           : RANK_UNFIT;
 }
 
-// A signal that is ignored, such as SIGCHLD, is queued all the same if it is addressed to a traced
-// thread, and may then interrupt another.
-static bool is_addressed(int pid, int tid)
+static bool has_children(int pid, int tid)
 {
     g_autofree char *name = g_strdup_printf("task/%d/children", tid);
     g_autofree char *children = read_file(pid, name);
-    return tid == pid || *children;
+    return *children;
+}
+
+struct candidate fitness_of_thread(int pid, int tid)
+{
+    struct candidate candidate = {tid, tid == pid ? EXPOSED_AS_LEADER : EXPOSED_NOT, rank_of(tid)};
+    struct proc_stat stat;
+
+    // One that is running may be about to fork, and its child may end before it has stopped.
+    if (has_children(pid, tid) ||
+        (candidate.rank == RANK_RUNNING && proc_stat_of(pid, &stat) && stat.has_had_children))
+        candidate.exposure = EXPOSED_AS_PARENT;
+    if (candidate.rank == RANK_UNFIT)
+        candidate.exposure = EXPOSED_TO_HARM;
+    return candidate;
+}
+
+static int compare_candidates(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    return a->exposure != b->exposure ? COMPARE(a->exposure, b->exposure)
+                                      : COMPARE(a->rank, b->rank);
 }
 
 GArray *fitness_rank_threads(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
     g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
-    GArray *ranked = g_array_new(false, false, sizeof(int));
-    unsigned ends[RANK_UNFIT] = {0}; // of each rank's part of the array
+    GArray *ranked = g_array_new(false, false, sizeof(struct candidate));
     const char *name;
 
     for (int seen = 0; threads && seen < MAX_THREADS_SEEN && (name = g_dir_read_name(threads));
          seen++) {
-        int tid = (int)strtol(name, NULL, 10);
-        enum rank rank = rank_of(tid);
-        if (rank != RANK_UNFIT && is_addressed(pid, tid))
-            rank += RANK_ADDRESSED;
-        if (rank != RANK_UNFIT)
-            g_array_insert_val(ranked, ends[rank], tid);
-        for (; rank < RANK_UNFIT; rank++)
-            ends[rank]++;
+        struct candidate candidate = fitness_of_thread(pid, (int)strtol(name, NULL, 10));
+        g_array_append_val(ranked, candidate);
     }
+    g_array_sort(ranked, compare_candidates);
     return ranked;
 }

@@ -1,6 +1,7 @@
 #include "patch/frame.h"
 
 #include "base/scope.h"
+#include "include/x86.h"
 #include "patch/space.h"
 
 #include <cpuid.h>
@@ -14,6 +15,7 @@
 
 #define RED_ZONE 128
 #define SYSCALL_LENGTH 2
+#define MOVE_TO_EAX 0xb8
 
 // The kernel's codes for a system call that is to be made again
 #define ERESTARTSYS 512
@@ -90,7 +92,27 @@ static size_t read_vector_state(int tid, uint8_t state[MOST_VECTOR_STATE])
     return size;
 }
 
-static void save_registers(const struct user_regs_struct *from, greg_t *to)
+// A wait that has been interrupted before goes on as restart_syscall, which would fail after an
+// rt_sigreturn. The call that it stands for is known only if the code names it. -1 if it does not.
+static long call_to_repeat(int memory, const struct user_regs_struct *registers)
+{
+    struct __attribute__((packed)) {
+        uint8_t opcode;
+        uint32_t number;
+    } load = {0};
+    long number = (long)registers->orig_rax;
+
+    if (number != SYS_restart_syscall)
+        return number;
+    space_read(memory, registers->rip - SYSCALL_LENGTH - sizeof(load), &load, sizeof(load));
+    number = load.opcode == MOVE_TO_EAX ? load.number : 0;
+    return number == SYS_nanosleep || number == SYS_clock_nanosleep || number == SYS_poll ||
+                   number == SYS_futex
+               ? number
+               : -1;
+}
+
+static bool save_registers(int memory, const struct user_regs_struct *from, greg_t *to)
 {
     const uint64_t values[] = {
         [REG_R8] = from->r8,
@@ -117,9 +139,15 @@ static void save_registers(const struct user_regs_struct *from, greg_t *to)
 
     memcpy(to, values, sizeof(values));
     if (is_in_system_call(from) && code >= ERESTARTSYS && code <= ERESTART_RESTARTBLOCK) {
-        to[REG_RAX] = (greg_t)from->orig_rax;
+        to[REG_RAX] = call_to_repeat(memory, from);
         to[REG_RIP] -= SYSCALL_LENGTH;
+        return to[REG_RAX] >= 0;
     }
+    // It may have been stopped on its way back into such a wait.
+    uint16_t next = 0;
+    return from->rax != SYS_restart_syscall ||
+           !space_read(memory, from->rip, &next, sizeof(next)) ||
+           memcmp(&next, X86_CALL_AND_RETURN, SYSCALL_LENGTH) != 0;
 }
 
 bool frame_write(int tid, int memory, const struct user_regs_struct *registers, uint64_t mask,
@@ -135,7 +163,8 @@ bool frame_write(int tid, int memory, const struct user_regs_struct *registers, 
                     .uc_mcontext.fpregs = GSIZE_TO_POINTER(vectors_at)},
     };
 
-    save_registers(registers, frame.context.uc_mcontext.gregs);
+    if (!save_registers(memory, registers, frame.context.uc_mcontext.gregs))
+        return false;
     memcpy(&frame.context.uc_sigmask, &mask, sizeof(mask));
     place->stack = vectors_at - sizeof(frame);
     place->note = place->stack + offsetof(struct signal_frame, note);

@@ -20,6 +20,7 @@
 enum {
     STAT_PARENT = 1,
     STAT_FLAGS = 6,
+    STAT_CHILD_FAULTS = 8,
 };
 
 int proc_open(int pid, const char *file)
@@ -50,12 +51,14 @@ bool proc_stat_of(int pid, struct proc_stat *stat)
     rest += 2;
     stat->is_zombie = *rest == 'Z';
     stat->is_runnable = *rest == 'R';
-    for (int index = 0; rest && index <= STAT_FLAGS; index++) {
+    for (int index = 0; rest && index <= STAT_CHILD_FAULTS; index++) {
         const char *field = strsep(&rest, " ");
         if (index == STAT_PARENT)
             stat->parent = (int)strtol(field, NULL, 10);
         else if (index == STAT_FLAGS)
             stat->is_kernel_thread = strtoul(field, NULL, 10) & KERNEL_THREAD_FLAG;
+        else if (index == STAT_CHILD_FAULTS)
+            stat->has_had_children = strtoul(field, NULL, 10);
     }
     return rest;
 }

@@ -10,6 +10,7 @@ struct proc_stat {
     char comm[64];
     bool is_zombie, is_runnable;
     bool is_kernel_thread;
+    bool has_had_children; // and has waited for them
     int parent;
 };
 

@@ -188,12 +188,17 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
 
 static void note_blind_time(struct watch *watch, struct watched *watched, const struct use *use)
 {
+    // A fork has had its parent's hooks all along, so it is blind to mappings alone.
+    bool was_hooked = watched->sampled && watched->sampled->hooks == HOOKS_WHOLE &&
+                      !(use->file->plan->layers & ~watched->hooked_layers);
+
     if (!watched->blind_since)
         return;
     ledger_retract(watch->ledger, watched->identity.id, "unwatched_gap");
     ledger_notice(watch->ledger, watched->identity.id, "unwatched_gap",
                   "calls to %s in the %.1f ms before its probes were in place are not counted",
-                  use->file->soname, (double)(clock_now() - watched->blind_since) / MILLISECOND);
+                  was_hooked ? "mmap" : use->file->soname,
+                  (double)(clock_now() - watched->blind_since) / MILLISECOND);
 }
 
 // Where another malloc takes the C library's place, that one is named only once it has had a call.
