@@ -258,6 +258,7 @@ static void walk_heap(Glibc *glibc, const struct extent *heap, block_visitor vis
                    !(memory_word(memory, next + 8) & PREVIOUS_IN_USE ||
                      pages_state(memory->pages, next) == PAGE_SWAPPED)) {
             add_to(glibc, &glibc->free, chunk + CHUNK_OVERHEAD, next - chunk);
+            pages_mark(memory->pages, block.address, MARK_OWNED);
         } else {
             add_to(glibc, &glibc->used, chunk + CHUNK_OVERHEAD, next - chunk);
             if (cache_count_bytes(next - chunk))
@@ -342,9 +343,10 @@ bool glibc_block_at(Glibc *glibc, uint64_t address, struct block *block)
         return false;
     uint64_t head = memory_word(memory, address - 8), size = head & ~FLAG_BITS;
     uint32_t overhead = head & IS_MAPPED ? CHUNK_HEAD : CHUNK_OVERHEAD;
-    *block =
-        (struct block){address, size >= LEAST_CHUNK && size < ADDRESS_LIMIT ? size - overhead : 0,
-                       overhead, HOME_MALLOC};
+    uint64_t chunk = address - CHUNK_HEAD;
+    bool is_sound = size >= LEAST_CHUNK && size < ADDRESS_LIMIT &&
+                    (size <= PAGE_BYTES || chunk + size <= pages_span_end(memory->pages, chunk));
+    *block = (struct block){address, is_sound ? size - overhead : 0, overhead, HOME_MALLOC};
     return true;
 }
 

@@ -14,7 +14,7 @@
 #define FRAME_MASK ((1ULL << 55) - 1)
 
 #define PULSE_BYTES (4 << 20)
-#define LEAST_ALLOWANCE (8LL << 30)
+#define LEAST_ALLOWANCE (1LL << 30)
 #define ALLOWANCE_PER_BYTE 64
 #define MAX_SPAN_MAPPINGS 4096
 
@@ -147,7 +147,7 @@ void pages_unmark_all(Pages *pages, enum mark mark)
 static uint64_t step(Pages *pages, uint64_t address)
 {
     uint64_t unit = pages_region(pages, address)->is_empty ? REGION_BYTES : PAGE_BYTES;
-    return pages_spend(pages, 8) ? ROUND_DOWN(address, unit) + unit : UINT64_MAX;
+    return pages_spend(pages, GRAIN) ? ROUND_DOWN(address, unit) + unit : UINT64_MAX;
 }
 
 uint64_t pages_resident(Pages *pages, uint64_t start, uint64_t size)

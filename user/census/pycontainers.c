@@ -166,7 +166,7 @@ bool shape_set(Pyheap *heap, const struct pyobject *object, struct shape *shape)
         shape->cost.reported += slots * SET_ENTRY;
         shape->avoidable = (slots - (least == LEAST_SLOTS ? 0 : MIN(least, slots))) * SET_ENTRY;
     }
-    pyheap_refer_to_all(heap, (struct run){table, slots, SET_ENTRY, 1, false});
+    pyheap_refer_to_all(heap, (struct run){table, slots, SET_ENTRY, 1, TRUST_ALL});
     return true;
 }
 
@@ -176,7 +176,7 @@ static bool own_keys(Pyheap *heap, struct shape *shape, uint64_t address, const 
         return false;
     shape->cost.reported += keys->bytes;
     pyheap_refer_to_all(heap, (struct run){keys->entries + keys->entry_bytes - 16, keys->count,
-                                           keys->entry_bytes, 2, false});
+                                           keys->entry_bytes, 2, TRUST_ALL});
     return true;
 }
 

@@ -50,6 +50,7 @@ static void refer(void *data, uint64_t address, bool is_guess)
     if (!is_guess && pages_mark(pages, address, MARK_SEEN))
         frontier_add(&traversal->next, address, traversal->holder);
     else if (is_guess && !pages_is_marked(pages, address, MARK_SEEN) &&
+             !pages_is_marked(pages, address, MARK_OWNED) &&
              pages_mark(pages, address, MARK_GUESSED))
         frontier_add(&traversal->guesses, address, traversal->holder);
 }

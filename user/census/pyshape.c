@@ -42,16 +42,18 @@ void pyheap_refer_slowly(Pyheap *heap, struct run run)
         if (!memory_read(heap->memory, run.address, copy, size) &&
             pages_state(heap->pages, run.address) != PAGE_SWAPPED &&
             pages_state(heap->pages, run.address + size - 1) != PAGE_SWAPPED) {
-            heap->memory->torn += !run.is_guess;
+            heap->memory->torn += run.trust != TRUST_NONE;
             return;
         }
         for (size_t at = 0; at < size; at += run.stride)
             for (unsigned i = 0; i < run.width; i++) {
                 uint64_t word = word_in(copy, (ptrdiff_t)(at + i * 8));
-                if (run.is_guess && (word & TAG_BITS) != TAG_BITS)
+                if (run.trust == TRUST_NONE && (word & TAG_BITS) != TAG_BITS)
                     word &= ~TAG_BITS;
                 if (may_be_pointer(word))
-                    heap->refer(heap->refer_data, word, run.is_guess);
+                    heap->refer(heap->refer_data, word,
+                                run.trust == TRUST_NONE ||
+                                    (run.trust == TRUST_PADDED && !(uint8_t)word));
             }
         run.address += count * run.stride;
         run.count -= count;
@@ -226,17 +228,20 @@ static void refer_to_fields(Pyheap *heap, const struct pyobject *object, const s
 {
     const struct pytype *type = object->type;
     uint64_t from = type->fields, end = MIN(type->basic, size), weak = type->weak_offset;
+    enum trust trust = type->is_opaque ? TRUST_PADDED : TRUST_ALL;
 
     if (type->flags & HEAP_TYPE_FLAG)
         pyheap_refer_to(heap, type->address);
     if (type->kind == KIND_TUPLE)
         pyheap_refer_slowly(heap, run_of_words(shape->items, shape->entries));
     if (weak >= from && weak < end) {
-        pyheap_refer_slowly(heap, run_of_words(object->address + from, (weak - from) / 8));
+        pyheap_refer_slowly(heap,
+                            (struct run){object->address + from, (weak - from) / 8, 8, 1, trust});
         from = weak + 8;
     }
     if (from < end)
-        pyheap_refer_slowly(heap, run_of_words(object->address + from, (end - from) / 8));
+        pyheap_refer_slowly(heap,
+                            (struct run){object->address + from, (end - from) / 8, 8, 1, trust});
 }
 
 // Part by part: a compiler clears the whole with an instruction that costs more than most objects.

@@ -31,11 +31,18 @@ static inline bool shape_own(Pyheap *heap, struct shape *shape, uint64_t address
     return shape_charge(heap, shape, &block, requested);
 }
 
+enum trust {
+    TRUST_ALL,
+    // C's padding after a small field of 0 can hold the rest of a stale pointer.
+    TRUST_PADDED,
+    TRUST_NONE,
+};
+
 // Where references are: `width` words at the start of every `stride` bytes.
 struct run {
     uint64_t address, count;
     unsigned stride, width;
-    bool is_guess;
+    enum trust trust;
 };
 
 void pyheap_refer_slowly(Pyheap *heap, struct run run);
@@ -54,12 +61,12 @@ static inline void pyheap_refer_to(Pyheap *heap, uint64_t address)
 
 static inline struct run run_of_words(uint64_t address, uint64_t count)
 {
-    return (struct run){address, count, 8, 1, false};
+    return (struct run){address, count, 8, 1, TRUST_ALL};
 }
 
 static inline struct run run_of_guesses(uint64_t address, uint64_t count)
 {
-    return (struct run){address, count, 8, 1, true};
+    return (struct run){address, count, 8, 1, TRUST_NONE};
 }
 
 // pycontainers.c
