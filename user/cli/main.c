@@ -13,6 +13,7 @@ static const struct command {
     {"hist", command_hist, "which sizes"},
     {"stacks", command_stacks, "which code allocates"},
     {"leaks", command_leaks, "which code's blocks stay, and whether they keep growing"},
+    {"objects", command_objects, "what a Python heap holds, by type, and who holds it"},
     {"doctor", command_doctor, "what this kernel and user allow, and the probes for a target"},
     {0},
 };
@@ -27,6 +28,7 @@ static void print_usage(FILE *out)
     fputs("\n`heapsnoop COMMAND --help` lists the options. For example:\n"
           "  sudo heapsnoop top\n"
           "  sudo heapsnoop hist -p 1234 -d 10s\n"
+          "  sudo heapsnoop objects -p 1234\n"
           "  sudo heapsnoop stacks --exact -- python3 app.py\n",
           out);
 }

@@ -1,0 +1,262 @@
+"""`objects` as a command: its options, and targets that run on, lie or must not be disturbed."""
+
+import csv
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from censuses import Heap, census, row
+from test_python_stacks import altered_python
+
+from harness import HEAPSNOOP, PYTHONS, SOURCES, notices, only, read_line, wait_until
+
+builder = pytest.mark.builder
+
+
+def states(pid):
+    stats = Path(f"/proc/{pid}/task").glob("*/stat")
+    return {path.read_text().rpartition(") ")[2][0] for path in stats}
+
+
+def between_censuses(host, heap, *options):
+    """Gives the function that has the second census taken, and returns the report."""
+    snoop = host.start(
+        HEAPSNOOP, "objects", "-p", heap.pid, "-d", "1h", *options, stderr=subprocess.PIPE
+    )
+    while not (line := read_line(snoop.stderr)).startswith("Waiting"):
+        assert line
+
+    def finish(interrupts=True):
+        if interrupts:
+            snoop.send_signal(signal.SIGINT)
+        output = snoop.communicate()[0].decode()
+        assert snoop.returncode == 0
+        return output
+
+    return finish
+
+
+@builder
+def test_growth_names_the_container(host):
+    heap = Heap(host)
+    heap.run("STEADY, GONE, LEAK = blobs(3000), blobs(100), [Slotted(0)]")
+    as_json, as_text = (
+        between_censuses(host, heap, "--format", "json"),
+        between_censuses(host, heap),
+    )
+    heap.run("LEAK.extend(map(Slotted, range(7000))); del GONE")
+    process, text = only(json.loads(as_json())), as_text()
+
+    kind, holder = process["types"][0], process["holders"][0]
+    assert (kind["name"], kind["count_growth"], kind["bytes_growth"]) == (
+        "__main__.Slotted",
+        7000,
+        7000 * 64,
+    )
+    assert (holder["name"], holder["entries"], holder["entries_growth"]) == (
+        "__main__.LEAK",
+        7001,
+        7000,
+    )
+    assert row(process, "holders", "__main__.STEADY")["bytes_growth"] == 0
+    gone = row(process, "holders", "__main__.GONE")
+    assert (gone["count"], gone["count_growth"]) == (0, -101)
+    assert re.search(r"HOLDER\n +\+\d+K .* __main__.LEAK \(list, 7.0k entries, \+\S+/s\)", text)
+    assert "STEADY" not in text
+
+
+@builder
+def test_a_process_that_exits_meanwhile_keeps_its_first_census(host):
+    heap = Heap(host)
+    finish = between_censuses(host, heap, "--format", "json")
+    heap.puppet.process.kill()
+    process = only(json.loads(finish(interrupts=False)))
+    assert process["exited"] and notices(process) == ["no_growth"]
+    assert process["types"] and "growth_s" not in process
+
+
+@builder
+def test_a_heap_that_changes_is_read_all_the_same(host):
+    heap = Heap(host)
+    heap.run("STEADY = [Slotted(i) for i in range(3000)]; churn()", settles=False)
+    for options in [()] * 8 + [("--pause",)] * 3:
+        process = census(host, heap.pid, *options)
+        assert row(process, "holders", "__main__.STEADY")["count"] == 3001
+        assert ("torn_reads" in notices(process)) == ("torn_reads" in process["lost"])
+        assert ("paused_s" in process) == bool(options)
+        if options:
+            # The one thread that had the interpreter's lock may have been amid a change.
+            assert process["lost"].get("torn_reads", 0) <= 4
+            assert row(process, "types", "__main__.Slotted")["count"] == 3000
+    assert heap.run("1 + 1", settles=False) == 2
+
+
+def test_a_paused_process_resumes_if_heapsnoop_is_killed(host):
+    heap = Heap(host)
+    heap.run("in_thread(worker); KEPT = list(range(200_000))")
+
+    def kill_in_a_pause():
+        snoop = host.start(
+            HEAPSNOOP, "objects", "--pause", "-p", heap.pid, stdout=subprocess.DEVNULL
+        )
+        while snoop.poll() is None and states(heap.pid) != {"t"}:
+            pass
+        snoop.send_signal(signal.SIGSTOP)
+        wait_until(lambda: snoop.poll() is not None or states(snoop.pid) <= {"T", "Z"})
+        was_paused = states(heap.pid) == {"t"}
+        snoop.kill()
+        snoop.wait()
+        return was_paused
+
+    wait_until(kill_in_a_pause, "a kill during the pause")
+    assert heap.run("len(KEPT)") == 200_000 and states(heap.pid) == {"S"}
+
+
+@builder
+def test_a_pause_loses_no_signal_and_ends_no_stop(host):
+    heap = Heap(host)
+    os.kill(heap.pid, signal.SIGSTOP)
+    wait_until(lambda: states(heap.pid) == {"T"})
+    os.kill(heap.pid, signal.SIGTERM)
+    assert heap.census("--pause")["types"]
+    wait_until(lambda: states(heap.pid) == {"T"}, "it to be stopped as before")
+    os.kill(heap.pid, signal.SIGCONT)
+    assert heap.puppet.process.wait() == -signal.SIGTERM
+
+
+@builder
+def test_a_traced_process_cannot_be_paused(host):
+    heap = Heap(host)
+    tracer = host.start("strace", "-o", "/dev/null", "-p", heap.pid, stderr=subprocess.PIPE)
+    assert "attached" in read_line(tracer.stderr)
+    assert "detach any debugger" in host.run("objects", "--pause", "-p", heap.pid, status=1)[1]
+
+
+@builder
+def test_no_page_is_faulted_in_or_unshared(host):
+    heap = Heap(host)
+    heap.run("UNTOUCHED = bytes(1 << 28); make_rows(20000)")
+    child = heap.run("os.fork() or signal.pause()")
+    wait_until(lambda: Path(f"/proc/{child}/syscall").read_text().startswith("34 "))
+
+    def footprint():
+        texts = [
+            Path(f"/proc/{pid}/{file}").read_text()
+            for pid in (heap.pid, child)
+            for file in ("smaps_rollup", "status")
+        ]
+        return re.findall(r"(?:Rss|Private_Dirty|VmPTE):\s+\d+", "".join(texts))
+
+    before = footprint()
+    report = json.loads(host.run("objects", "--format", "json", "-p", heap.pid)[0])
+    assert footprint() == before
+    for pid in (heap.pid, child):
+        process = only(report, pid=pid)
+        assert row(process, "holders", "__main__.ROWS")["count"] >= 100_001
+        assert row(process, "holders", "__main__.UNTOUCHED")["nonresident_bytes"] > 250 << 20
+
+
+@builder
+def test_corrupt_structures_are_counted_as_torn(host):
+    heap = Heap(host)
+    heap.run("make_holders()")
+    heap.last_words("corrupt()")
+    process = heap.census()
+    assert process["lost"]["torn_reads"] >= 8 and notices(process) == ["torn_reads"]
+    assert process["holders"][0]["name"] == "__main__.CACHE"
+    assert sum(kind["bytes"] for kind in process["types"]) < process["anonymous_bytes"]
+
+
+@builder
+@pytest.mark.parametrize("python", ["debian", *list(PYTHONS)[2:][-1:]])
+def test_scrambled_memory_is_survived(host, python):
+    heap = Heap(host, python)
+    heap.run("STEPS = case_steps(); next(STEPS); [next(STEPS) for _ in CASES]; make_holders()")
+    heap.last_words("signal.pause()")
+    maps = Path(f"/proc/{heap.pid}/maps").read_text()
+    spans = re.findall(r"^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$", maps, re.MULTILINE)
+    spans = [range(int(start, 16), int(end, 16), 8) for start, end in spans]
+    spans = [span for span in spans if len(span) < 1 << 22]
+    chance = random.Random(1)
+
+    def anywhere():
+        return chance.choice(chance.choices(spans, [len(span) for span in spans])[0])
+
+    with open(f"/proc/{heap.pid}/mem", "r+b", buffering=0) as memory:
+        for _ in range(8):
+            for _ in range(10_000):
+                word = chance.choice(
+                    [anywhere(), (1 << chance.randrange(65)) - 1, 1 << chance.randrange(64)]
+                )
+                os.pwrite(memory.fileno(), word.to_bytes(8, "little"), anywhere())
+            process = heap.census("--show-values")
+            assert sum(total["bytes"] for total in process["totals"]) == process["anonymous_bytes"]
+            assert process["notices"]
+
+
+@builder
+def test_names_stay_text_and_values_stay_private(host):
+    heap = Heap(host)
+    heap.run(r"globals()['=a\x1b[2J,\udc80'] = [type('\x07', (), {})() for _ in range(20000)]")
+    heap.run(r"COPIES = ['\x1b'.join(['pass', 'word']) for _ in range(20000)]")
+    for form in ("text", "json", "csv"):
+        command = "objects", "-p", heap.pid, "--format", form
+        private, shown = host.run(*command)[0], host.run(*command, "--show-values")[0]
+        assert shown.replace("\n", "").isprintable()
+        slash = "\\\\" if form == "json" else "\\"
+        assert f"__main__.=a{slash}x1b[2J," in private and f"__main__.{slash}x07" in private
+        assert f"pass{slash}x1bword" in shown and f"pass{slash}x1b" not in private
+
+
+@builder
+@pytest.mark.parametrize(
+    ("minor", "cause"), [(99, "does not know"), (12, "not those of its version")]
+)
+def test_an_unknown_or_mismatched_version_is_refused(host, tmp_path, minor, cause):
+    copy = altered_python(tmp_path, "Py_Version", 2, minor)
+    process = census(host, host.puppet(copy, SOURCES / "heaps.py").pid)
+    assert notices(process) == ["python_objects"] and cause in process["notices"][0]["message"]
+    assert "types" not in process and process["allocators"] == ["glibc"]
+
+
+@builder
+def test_formats_targets_and_top(host, tmp_path):
+    heap = Heap(host)
+    name = f"heap{heap.pid}"
+    heap.run(f"make_holders(); open('/proc/self/comm', 'w').write('{name}')")
+    process = heap.census("-n", "3")
+    assert [len(process[table]) for table in ("types", "holders", "waste")] == [3, 3, 3]
+    assert "holders" not in heap.census("--no-holders")
+
+    assert host.run("objects", "--comm", name, "-n", "3", "-o", tmp_path / "out.csv")[0] == ""
+    lines = list(csv.DictReader((tmp_path / "out.csv").open()))
+    assert {(line["pid"], line["method"]) for line in lines} == {(str(heap.pid), "census")}
+    for table in ("totals", "types", "holders", "waste", "strings", "heaps", "size_classes"):
+        written = [line for line in lines if line["table"] == table]
+        assert [{k: v for k, v in list(line.items())[9:] if v} for line in written] == [
+            {k: str(v) for k, v in each.items()} for each in process[table]
+        ]
+    text = host.run("objects", "-p", heap.pid)[0]
+    assert re.search(r"HOLDER\n +2\.\dM +4.0k  __main__.CACHE \(dict, 2.0k entries\)\n", text)
+    assert max(map(len, text.splitlines())) <= 100
+
+
+@builder
+@pytest.mark.parametrize(
+    "arguments, status, message",
+    [
+        ([], 2, "name them with -p PID"),
+        (["--", "true"], 2, "processes that are running"),
+        (["--comm", "x", "-d", "soon"], 2, "--duration: 'soon'"),
+        (["--comm", "x", "-n", "0"], 2, "above 0"),
+        (["-p", "4194305"], 1, "no such process"),
+        (["--comm", "no-such-name"], 1, "no process matches"),
+    ],
+)
+def test_bad_usage(host, arguments, status, message):
+    assert message in host.run("objects", *arguments, status=status)[1]
