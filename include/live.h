@@ -60,11 +60,13 @@ enum doubt {
     DOUBT_ALL = 1 << 1,    // or while nothing was counted at all
 };
 
-// Mappings are unmapped in any parts, so user space keeps them.
+// Mappings are unmapped in any parts, so user space keeps them. One range goes and another comes;
+// either may be empty. With no stack of its own, the new one takes the place of the old.
 struct mapping_event {
+    __u64 old_start, old_length;
     __u64 start, length;
     __u64 stack;
     __u64 time_ns;
     __u32 process;
-    __u32 is_mapped;
+    __u32 is_counted; // as a request, whose stack that is
 };

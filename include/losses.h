@@ -10,7 +10,7 @@
     X(MAPPING_UNPLACED, "mapping_unplaced", "mappings not counted: they may be an allocator's")    \
     X(LIVE_TABLE_FULL, "live_table_full", "blocks left out of the live heap: no room for them")    \
     X(LIVE_UNFOLLOWED, "live_unfollowed",                                                          \
-      "blocks left out of the live heap: no return probe is safe")                                 \
+      "blocks left out of the live heap: their calls cannot be followed")                          \
     X(FREE_MISSED, "free_missed", "blocks whose free was not seen, dropped when found reused")     \
     X(STACK_TABLE_FULL, "stack_table_full", "calls counted without a stack: no room for it")
 

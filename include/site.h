@@ -56,6 +56,9 @@ enum site_flag {
     SITE_IN_PLACE = 1 << 15,       // resizes a block and returns its size
     SITE_UNFOLLOWED = 1 << 16,     // a return probe would not be safe
     SITE_OUR_SAMPLER = 1 << 17,
+    // Just after the system call in mmap or mremap: its second and third arguments are `count` and
+    // `size`, its first `subject`, and its result `extra`.
+    SITE_RESULT = 1 << 18,
 };
 
 // Those of include/sampler.h. Their arguments are `subject`, `size`, `count` and `extra`.

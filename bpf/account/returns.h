@@ -1,32 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Follows a call from its entry to its return probe, where its block or mapping is known. What it
+// Follows a call from its entry to its return probe, where its block is known. What it
 // lets go of is dropped at the entry, before another thread can be given the same address.
 #pragma once
 
 #include "bpf/account/blocks.h"
 
-#define LEAST_ERROR ((__u64)-4095)
-
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 4096); // set at load
-} mapping_ring SEC(".maps");
-
 static __always_inline bool probes_follow(const struct process_state *state)
 {
     return settings.follows_returns && state->mode == MODE_EXACT && !state->heap.doubts;
-}
-
-static __always_inline void mapping_tell(struct process_state *state, __u64 start, __u64 length,
-                                         __u64 stack, bool is_mapped)
-{
-    struct mapping_event event = {start,    length, stack, bpf_ktime_get_ns(), state->identity.id,
-                                  is_mapped};
-
-    if (is_mapped)
-        state->heap.has_mappings = true;
-    if (state->heap.has_mappings && !ring_send(&mapping_ring, &event, sizeof(event), sizeof(event)))
-        state->heap.doubts |= DOUBT_PROBES;
 }
 
 // False if it is a part of the call that is being followed.
@@ -60,7 +41,7 @@ static __always_inline __u64 call_block(const struct thread *thread, __u64 resul
         return result >= thread->born.size ? call->place : 0;
     if (call->flags & SITE_RETURNS_STATUS)
         return (__u32)result || !read_word(call->place, &result) ? 0 : result;
-    return result < LEAST_ERROR ? result : 0;
+    return result;
 }
 
 static __always_inline void call_return(struct process_state *state, struct thread *thread,
@@ -83,8 +64,6 @@ static __always_inline void call_return(struct process_state *state, struct thre
         thread->freed_address = call->old_address;
         block_bury(state, thread);
     }
-    if (address && call->expects && thread->born.layer == LAYER_MMAP)
-        mapping_tell(state, address, thread->born.size, thread->born.stack, true);
-    else if (address && call->expects)
+    if (address && call->expects)
         block_put(state, thread, address, true);
 }

@@ -32,6 +32,7 @@ struct thread {
     __u64 last_place;
     struct outer_call outer;
     struct followed_call call;
+    __u64 mapping_stack, expects_mapping;
     struct block born, freed;
     __u64 freed_address, last_block;
     struct registers registers;

@@ -6,6 +6,7 @@
 #include "include/python.h"
 
 #define CODE_CACHE_SLOTS 16384
+#define MOST_HASHED_PIECES 128 // the lines of some 5,000 statements
 
 struct code {
     __u64 id;
@@ -45,7 +46,7 @@ struct code_reader {
     struct code code;
     __u64 failed;
     struct part parts[PART_COUNT];
-    struct part sending;
+    struct part part; // that is being read
     __u8 head[CODE_HEAD_BYTES + 8];
     struct code_piece piece;
 };
@@ -89,48 +90,54 @@ static __always_inline bool find_lines(const struct python_layout *layout, struc
     return true;
 }
 
-static long hash_word(__u32 index, struct code_reader **reading)
+// Reads the part's piece into `reader->piece`, and gives its length.
+static __always_inline __u64 read_piece(struct code_reader *reader, __u32 index)
 {
-    struct code_reader *reader = *reading;
-    reader->code.id = mix(reader->code.id, reader->piece.words[index % (PIECE_BYTES / 8)]);
-    return 0;
+    struct code_piece *piece = &reader->piece;
+
+    piece->offset = index * PIECE_BYTES;
+    __u64 length = reader->part.bytes - piece->offset;
+    barrier_var(length);
+    if (length > PIECE_BYTES)
+        length = PIECE_BYTES;
+    piece->words[length / 8 % (PIECE_BYTES / 8)] = 0;
+    reader->failed =
+        bpf_probe_read_user(piece->words, length, (void *)(reader->part.address + piece->offset));
+    return length;
 }
 
-// Its length and its end are enough to tell a part from another. False if it cannot be read.
+static long hash_piece(__u32 index, struct code_reader **reading)
+{
+    struct code_reader *reader = *reading;
+    __u64 words = (read_piece(reader, index) + 7) / 8, hash = reader->code.id;
+
+    for (__u64 i = 0; i < words && i < PIECE_BYTES / 8; i++)
+        hash = mix(hash, reader->piece.words[i]);
+    reader->code.id = hash;
+    return reader->failed != 0;
+}
+
+// False if it cannot be read.
 __noinline int hash_part(struct code_reader *reader, const struct part *part)
 {
     if (!reader || !part)
         return false;
     struct code_reader *reading = reader;
-    __u64 length = part->bytes;
+    __u32 pieces = part->bytes / PIECE_BYTES + 1;
 
-    barrier_var(length);
-    if (length > PIECE_BYTES)
-        length = PIECE_BYTES;
-    reader->piece.words[length / 8 % (PIECE_BYTES / 8)] = 0;
-    if (bpf_probe_read_user(reader->piece.words, length,
-                            (void *)(part->address + part->bytes - length)))
-        return false;
+    reader->part = *part;
     reader->code.id = mix(reader->code.id, part->bytes);
-    bpf_loop((length + 7) / 8, hash_word, &reading, 0);
-    return true;
+    bpf_loop(pieces < MOST_HASHED_PIECES ? pieces : MOST_HASHED_PIECES, hash_piece, &reading, 0);
+    return !reader->failed;
 }
 
 static long send_piece(__u32 index, struct code_reader **reading)
 {
     struct code_reader *reader = *reading;
-    struct code_piece *piece = &reader->piece;
+    __u64 size = __builtin_offsetof(struct code_piece, words) + read_piece(reader, index);
 
-    piece->offset = index * PIECE_BYTES;
-    __u64 length = reader->sending.bytes - piece->offset;
-    barrier_var(length);
-    if (length > PIECE_BYTES)
-        length = PIECE_BYTES;
     reader->failed =
-        bpf_probe_read_user(piece->words, length,
-                            (void *)(reader->sending.address + piece->offset)) ||
-        !ring_send(&code_ring, piece, __builtin_offsetof(struct code_piece, words) + length,
-                   sizeof(*piece));
+        reader->failed || !ring_send(&code_ring, &reader->piece, size, sizeof(reader->piece));
     return reader->failed != 0;
 }
 
@@ -140,12 +147,12 @@ __noinline int send_part(struct code_reader *reader, __u64 part)
         return false;
     struct code_reader *reading = reader;
 
-    reader->sending = reader->parts[part];
+    reader->part = reader->parts[part];
     reader->piece.code = reader->code.id;
     reader->piece.part = part;
-    reader->piece.length = reader->sending.bytes;
-    reader->piece.format = reader->sending.format;
-    bpf_loop(reader->sending.bytes / PIECE_BYTES + 1, send_piece, &reading, 0);
+    reader->piece.length = reader->part.bytes;
+    reader->piece.format = reader->part.format;
+    bpf_loop(reader->part.bytes / PIECE_BYTES + 1, send_piece, &reading, 0);
     return !reader->failed;
 }
 

@@ -123,7 +123,8 @@ static __always_inline void walk_finish(struct walk *walk, struct process_state 
 
     walk->folded_flags = 0;
     if (python->runtime) {
-        if (!python->sees_deallocs)
+        // A sampler goes on while that probe is paused.
+        if (!python->sees_deallocs || state->mode == MODE_PAUSED)
             atomic_add(&state->code_epoch, 1);
         walk->python.epoch = mix(mix(walk->image, code_era), state->code_epoch);
         walk->folded_flags = settings.keeps_interpreter ? 0 : RULE_INTERPRETER;

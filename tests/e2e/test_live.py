@@ -84,11 +84,26 @@ def test_a_failure_leaves_only_the_old_block(host, method):
     assert (process["live_blocks"], process["live_bytes"]) == (20, 800)
 
 
+def test_a_handler_on_another_stack_may_map_memory(host):
+    process = play(host, "probes", f"signals {5 if IN_GUEST else 200}")
+    assert not any(s.get("live_bytes") for s in process["stacks"] if s["layer"] == "mmap")
+
+
 @every_method
-def test_mappings_are_followed_in_parts(host, method):
-    process = play(host, method, "mappings")
-    assert held(process, "map", layer="mmap") == (3, (3 + 4 + 2) * PAGE)
+@pytest.mark.parametrize("allocator", ["glibc"] if IN_GUEST else ["glibc", "musl"])
+def test_mappings_are_followed_in_parts(host, method, allocator):
+    process = play(host, method, "mappings", allocator=allocator)
+    assert held(process, "map", layer="mmap") == (4, (3 + 4 + 2 + 6) * PAGE)
     assert held(process, "mappings", layer="mmap") == (1, 40 * PAGE)
+
+
+def test_mappings_whose_results_cannot_be_seen_are_reported(host):
+    """tcmalloc has an mmap of its own, which makes no system call itself."""
+    puppet = start(host, "tcmalloc")
+    snoop = host.snoop("leaks", "--exact", "-p", puppet.pid)
+    puppet.do("mappings")
+    process = only(snoop.report())
+    assert (process["live_bytes"], process["lost"]) == (0, {"live_unfollowed": 8})
 
 
 @every_method

@@ -83,8 +83,8 @@ def test_bytes_by_line_agree_with_tracemalloc(host, python):
 
 @every_python
 def test_threads_callbacks_and_reused_addresses(host, python):
-    scenes = ["without_gil", "through_sqlite", "reused_addresses", "deep"]
-    process, _, _, addresses, _ = play(host, python, *scenes)
+    scenes = ["without_gil", "through_sqlite", "reused_addresses", "deep", "long_modules"]
+    process, _, _, addresses, _, _ = play(host, python, *scenes)
 
     unlocked = [s for s in process["stacks"] if s["bytes"] == 54321 * s["calls"]]
     assert sum(stack["calls"] for stack in unlocked) == 200
@@ -107,6 +107,14 @@ def test_threads_callbacks_and_reused_addresses(host, python):
     assert {
         (*(s["frames"][0][f] for f in ("function", "file", "line")), s["bytes"]) for s in made
     } == {(f"made_{i}", f"made_{i}.py", i % 7 + 1, 70000 + i + header) for i in range(100, 300)}
+
+    for line in (5, 11):
+        (stack,) = (
+            s
+            for s in stacks_near(process, 68000 + 100 * line)
+            if s["frames"][0]["file"] == "long.py"
+        )
+        assert stack["frames"][0]["line"] == line
 
     (whole,), (cut,) = stacks_near(process, 60000), stacks_near(process, 61000)
     assert whole["complete"] and python_names(whole) == ["descend"] * 200 + [

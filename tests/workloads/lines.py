@@ -131,6 +131,15 @@ def reused_addresses():
     return len(addresses)
 
 
+def long_modules():
+    """Two of one name and length, which differ only near their tops."""
+    for line in (5, 11):
+        source = (
+            "\n" * (line - 1) + f"BYTE * {68000 + 100 * line}\n" + "\n" * 9 + "pass; x = 1\n" * 900
+        )
+        exec(compile(source, "long.py", "exec"), {"BYTE": BYTE})
+
+
 def descend(depth, size):
     return descend(depth - 1, size) if depth > 1 else BYTE * size
 

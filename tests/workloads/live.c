@@ -4,6 +4,7 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -140,7 +141,7 @@ FRAME static char *map(void *place, long pages, int protection)
                      MAP_PRIVATE | MAP_ANONYMOUS | (place ? MAP_FIXED : 0), -1, 0));
 }
 
-// Leaves 3 + 4 pages of the first, nothing of the second, 2 of the third and 40 of the last.
+// Leaves 3 + 4 pages of the first, nothing of the second, then 2, 40, nothing and 6.
 FRAME static void mappings(void)
 {
     char *parted = map(NULL, 10, PROT_WRITE), *reserved = map(NULL, 100, PROT_NONE);
@@ -152,6 +153,43 @@ FRAME static void mappings(void)
     munmap(reserved, 100 * PAGE);
     keep(mremap(map(NULL, 8, PROT_WRITE), 8 * PAGE, 2 * PAGE, 0));
     keep(mremap(map(NULL, 5, PROT_WRITE), 5 * PAGE, 40 * PAGE, MREMAP_MAYMOVE));
+    char *home = map(NULL, 7, PROT_NONE);
+    munmap(
+        mremap(map(NULL, 7, PROT_WRITE), 7 * PAGE, 7 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, home),
+        7 * PAGE);
+    keep(mremap(map(NULL, 6, PROT_WRITE), 6 * PAGE, impossible * 3 / 2, 0));
+}
+
+static void map_in_handler(int signal)
+{
+    munmap(map(NULL, signal, PROT_WRITE), signal * PAGE);
+}
+
+static volatile int is_mapping;
+
+// Its signals come on a stack that lies above its own, mostly in the middle of a call of mmap.
+static void *map_under_signals(void *other_stack)
+{
+    sigaltstack(&(stack_t){other_stack, 0, 16 * PAGE}, NULL);
+    REPEAT(count)
+    munmap(mmap(NULL, 4 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
+           4 << 20);
+    is_mapping = 0;
+    return NULL;
+}
+
+static void signals(void)
+{
+    char other_stack[16 * PAGE];
+    pthread_t thread;
+
+    sigaction(SIGUSR1, &(struct sigaction){.sa_handler = map_in_handler, .sa_flags = SA_ONSTACK},
+              NULL);
+    is_mapping = 1;
+    pthread_create(&thread, NULL, map_under_signals, other_stack);
+    while (!usleep(5000) && is_mapping)
+        pthread_kill(thread, SIGUSR1);
+    pthread_join(thread, NULL);
 }
 
 FRAME static void *at_the_peak(size_t size)
@@ -197,6 +235,7 @@ int main(void)
                   {"free_early", free_early},
                   {"forked", forked},
                   {"mappings", mappings},
+                  {"signals", signals},
                   {"peak", peak},
                   {"many", many}};
     static char input[256], output[256];

@@ -270,7 +270,8 @@ static bool allocates(const struct entry *entry)
     return entry->function->role == ALLOCATES || entry->function->role == ALLOCATES_UNSEEN;
 }
 
-static void add_site(struct planner *planner, const struct entry *entry, uint32_t nesting)
+// False if it could not be placed.
+static bool add_site(struct planner *planner, const struct entry *entry, uint32_t nesting)
 {
     struct signature signature = entry->function->signature;
     struct site site;
@@ -288,12 +289,21 @@ static void add_site(struct planner *planner, const struct entry *entry, uint32_
     else
         site.flags |= nesting | (signature.is_followed ? 0 : SITE_UNFOLLOWED);
     site.layer = entry->layer;
-    planner_add_site(planner, address, entry->name, site);
+    return planner_add_site(planner, address, entry->name, site);
+}
+
+// With a way to free unseen, its blocks would seem to leak.
+static void follow_none(struct planner *planner)
+{
+    array_each(struct planned_site, planned, planner->plan->sites)
+        if (planned->site.flags & SITE_FOLLOWED)
+            planned->site.flags ^= SITE_FOLLOWED | SITE_UNFOLLOWED;
 }
 
 static void add_sites(struct planner *planner, const GArray *entries)
 {
     g_autoptr(GArray) probed = g_array_new(false, false, sizeof(uint64_t));
+    bool is_whole = true;
 
     array_each(struct entry, entry, entries)
         if (allocates(entry))
@@ -306,41 +316,10 @@ static void add_sites(struct planner *planner, const GArray *entries)
         uint32_t nesting = study_nesting(planner, entries, probed, entry);
         if (allocates(entry) ||
             (entry->function->role == FREES && planner->follows && entry->layer != LAYER_MALLOC))
-            add_site(planner, entry, nesting);
+            is_whole &= add_site(planner, entry, nesting);
     }
-}
-
-static void add_mapping_sites(struct planner *planner, bool is_libc)
-{
-    static const struct {
-        const char *name;
-        struct signature signature;
-        uint32_t flags;
-    } functions[] = {
-        {"mmap", {.size = 2, .count = 3, .block = 4, .extra = 1, .is_followed = true}, 0},
-        {"mremap", {.size = 3, .count = 2, .block = 1, .is_followed = true}, SITE_MREMAP},
-        {"munmap", {.size = 2, .block = 1}, SITE_MUNMAP},
-        {"brk", {.size = 1}, SITE_BRK},
-    };
-
-    // tcmalloc has these too, and makes the system calls itself. Others' would be wrappers.
-    if (!is_libc && (!(planner->plan->layers & LAYER_BIT(LAYER_TCMALLOC)) ||
-                     image_imports(planner->image, "dlsym")))
-        return;
-    for (size_t i = 0; i < G_N_ELEMENTS(functions); i++) {
-        const struct symbol *symbol = image_find(planner->image, functions[i].name);
-        struct site site;
-        struct signature signature = functions[i].signature;
-        if (!symbol || !symbol->is_function ||
-            (functions[i].flags == SITE_MUNMAP && !planner->follows))
-            continue;
-        signature.is_followed &= planner->follows;
-        uint64_t address =
-            entry_site(planner, entry_resolve(planner, symbol->address), signature, &site);
-        site.layer = LAYER_MMAP;
-        site.flags = (site.flags & SITE_FOLLOWED) | functions[i].flags;
-        planner_add_site(planner, address, functions[i].name, site);
-    }
+    if (!is_whole)
+        follow_none(planner);
 }
 
 // A malloc that can reach the C library's is taken for a wrapper, whose calls are counted there.
@@ -377,5 +356,5 @@ void plan_native_allocator(struct planner *planner)
     }
     add_sites(planner, entries);
     if (entries->len)
-        add_mapping_sites(planner, planner->plan->layers & LIBC_LAYERS);
+        plan_mappings(planner, planner->plan->layers & LIBC_LAYERS);
 }

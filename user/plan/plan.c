@@ -35,7 +35,7 @@ const GArray *planner_function(struct planner *planner, uint64_t address)
     return code;
 }
 
-void planner_add_site(struct planner *planner, uint64_t address, const char *function,
+bool planner_add_site(struct planner *planner, uint64_t address, const char *function,
                       struct site site)
 {
     struct planned_site planned = {site, g_intern_string(function), 0, 0};
@@ -50,16 +50,17 @@ void planner_add_site(struct planner *planner, uint64_t address, const char *fun
         !image_read(planner->image, address, &planned.first_byte, 1) ||
         planned.first_byte == BREAKPOINT_BYTE || planner->plan->sites->len >= MAX_SITES_PER_FILE) {
         planner->plan->gap = "an allocation function cannot be probed, so counts are short";
-        return;
+        return false;
     }
     array_each(struct planned_site, other, planner->plan->sites)
         if (other->site.place.at == offset)
-            return;
+            return true;
     planned.site.place.at = offset;
     planned.site.flags |= instruction.emulated || site.probe ? 0 : SITE_STEPPED;
     g_array_append_val(planner->plan->sites, planned);
     if (!site.probe)
         planner->plan->layers |= LAYER_BIT(site.layer) & ~LAYER_BIT(LAYER_MMAP);
+    return true;
 }
 
 void planner_add_inner_call(struct planner *planner, const struct instruction *call)

@@ -33,7 +33,8 @@ struct signature {
 // plan.c
 // The instructions of the function that holds `address`; NULL if they cannot be trusted.
 const GArray *planner_function(struct planner *planner, uint64_t address);
-void planner_add_site(struct planner *planner, uint64_t address, const char *function,
+// False, with a gap in the plan, if it cannot be probed.
+bool planner_add_site(struct planner *planner, uint64_t address, const char *function,
                       struct site site);
 void planner_add_inner_call(struct planner *planner, const struct instruction *call);
 
@@ -60,8 +61,9 @@ void hooks_add_function(struct planner *planner, const struct symbol *symbol, en
 void hooks_add_table_entry(struct planner *planner, uint64_t word, enum layer layer,
                            enum hook_shape shape, struct signature signature);
 
-// native.c, pymalloc.c, python.c, usdt.c
+// native.c, mappings.c, pymalloc.c, python.c, usdt.c
 void plan_native_allocator(struct planner *planner);
+void plan_mappings(struct planner *planner, bool is_libc);
 void plan_pymalloc(struct planner *planner);
 void plan_python_frames(struct planner *planner);
 void plan_usdt(struct planner *planner);

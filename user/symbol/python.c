@@ -4,7 +4,8 @@
 #include "base/text.h"
 #include "runtime/python_lines.h"
 
-#define MAX_CODE_BYTES (256 << 20) // in one generation
+#define MAX_CODE_BYTES (256 << 20) // in one generation; further codes have no names
+#define CODE_OVERHEAD 256
 
 struct code {
     uint64_t id;
@@ -74,10 +75,11 @@ void python_add_piece(PythonNames *names, const struct code_piece *piece, size_t
     struct code *code = g_hash_table_lookup(names->codes, &piece->code);
     size_t length = size - offsetof(struct code_piece, words);
 
-    if (names->bytes > MAX_CODE_BYTES && piece->part == PART_LINES)
+    if (names->bytes > MAX_CODE_BYTES)
         return;
     if (!code) {
         code = g_new0(struct code, 1);
+        names->bytes += CODE_OVERHEAD;
         code->id = piece->code;
         code->first_line = piece->first_line;
         g_hash_table_add(names->codes, code);

@@ -119,25 +119,47 @@ static void put_mapping(struct live_heap *heap, struct mapping mapping)
     g_tree_insert(heap->mappings, g_memdup2(&mapping, sizeof(mapping)), NULL);
 }
 
-void heap_add_mapping(struct live_heap *heap, const struct mapping_event *event)
+static uint64_t end_of(uint64_t start, uint64_t length)
 {
-    uint64_t page = getpagesize(), end = event->start + (event->length + page - 1) / page * page;
+    uint64_t page = getpagesize();
+    return start + (length + page - 1) / page * page;
+}
 
-    for (GTreeNode *node;
-         (node = g_tree_upper_bound(heap->mappings, &(struct mapping){.end = event->start}));) {
+// Gives the first mapping that it cut into, or one with no site.
+static struct mapping unmap(struct live_heap *heap, uint64_t start, uint64_t end)
+{
+    struct mapping first = {0};
+
+    for (GTreeNode *node; start < end && (node = g_tree_upper_bound(
+                                              heap->mappings, &(struct mapping){.end = start}));) {
         struct mapping old = *(struct mapping *)g_tree_node_key(node);
-        if (old.start >= end || end <= event->start)
+        if (old.start >= end)
             break;
+        first = first.site ? first : old;
         old.site->holder.bytes -= (int64_t)(old.end - old.start);
         g_tree_remove(heap->mappings, &old);
-        put_mapping(heap, (struct mapping){old.start, event->start, old.born, old.site});
+        put_mapping(heap, (struct mapping){old.start, start, old.born, old.site});
         put_mapping(heap, (struct mapping){end, old.end, old.born, old.site});
     }
-    if (!event->is_mapped || g_tree_nnodes(heap->mappings) >= MAX_MAPPINGS)
-        return;
-    struct site_level *site = site_of(heap->sites, event->stack, LAYER_MMAP);
-    site->holder.allocated += end - event->start;
-    put_mapping(heap, (struct mapping){event->start, end, (int64_t)event->time_ns, site});
+    return first;
+}
+
+void heap_add_mapping(struct live_heap *heap, const struct mapping_event *event)
+{
+    struct mapping mapping =
+        unmap(heap, event->old_start, end_of(event->old_start, event->old_length));
+
+    mapping.start = event->start;
+    mapping.end = end_of(event->start, event->length);
+    unmap(heap, mapping.start, mapping.end);
+    if (event->is_counted) {
+        mapping.born = (int64_t)event->time_ns;
+        mapping.site = site_of(heap->sites, event->stack, LAYER_MMAP);
+        mapping.site->holder.allocated += mapping.end - mapping.start;
+    }
+    if (mapping.site)
+        put_mapping(heap, mapping);
+    heap->has_too_many_mappings = g_tree_nnodes(heap->mappings) >= MAX_MAPPINGS;
 }
 
 static void keep_even_points(GArray *series)

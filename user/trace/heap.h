@@ -20,6 +20,7 @@ struct live_heap {
 
     GHashTable *sites, *sizes;
     GTree *mappings;
+    bool has_too_many_mappings;
     // A history has a point for every `stride` steps, and is thinned out when it is full.
     GArray *times, *rss;
     unsigned stride, steps;

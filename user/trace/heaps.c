@@ -89,8 +89,11 @@ void heaps_add_mapping(Heaps *heaps, const struct mapping_event *event)
 {
     LOCK(&heaps->mutex);
     struct live_heap *heap = find(heaps, event->process);
-    if (heap)
-        heap_add_mapping(heap, event);
+    if (!heap || heap->has_too_many_mappings)
+        return;
+    heap_add_mapping(heap, event);
+    if (heap->has_too_many_mappings)
+        kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
 }
 
 void heaps_add_lifetimes(Heaps *heaps, uint32_t process, unsigned row, struct amount calls)
