@@ -1,11 +1,13 @@
 """Drives the full screen in tmux."""
 
+import os
 import shlex
+import signal
 import subprocess
 
 import pytest
 
-from harness import HEAPSNOOP, wait_until
+from harness import HEAPSNOOP, SOURCES, WORKLOADS, wait_until
 
 pytestmark = pytest.mark.builder
 
@@ -108,3 +110,27 @@ def test_a_commands_output_is_not_lost(open_top, tmp_path):
     screen.shows("output: second", without="first")
     (tmp_path / "go").touch()
     screen.shows("first\nsecond", "status 5")
+
+
+def test_objects_of_the_selected_process(host, open_top):
+    puppet = host.puppet("/usr/bin/python3", SOURCES / "appender.py")
+    puppet.do("serve 200000")
+    wait_until(lambda: puppet.do("count") > 10)
+    screen = open_top("-p", puppet.pid)
+    screen.shows("python3", "o objects")
+    screen.press("o")
+    screen.shows("esc back", "bytes", without="CALLS/s")
+    wait_until(lambda: screen.press("j") or "__main__.ROWS (list" in screen.shows())
+    screen.press("Escape")
+    screen.shows("CALLS/s")
+    screen.press("o", "q")
+    screen.shows("status 0")
+
+
+def test_live_bytes_fit_a_narrow_screen(open_top):
+    screen = open_top("--", WORKLOADS / "puppet", "leak 100 1000", "rest 600000")
+    header, row = screen.shows("LIVE", "98K").splitlines()[1:3]
+    assert (
+        header.split()[1:] == "PROCESS / CONTAINER RSS LIVE GROWTH/min CALLS/s BYTES/s COST".split()
+    )
+    os.kill(int(row.split()[1]), signal.SIGKILL)
