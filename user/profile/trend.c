@@ -106,7 +106,7 @@ static bool piles_up(const struct holding *holding)
         }
     }
     if (rises < LEAST_RISES || last - first < QUARTER ||
-        LAST - last > fmax(QUARTER - 1, 2.0 * (last - first) / (rises - 1)))
+        (LAST - last >= QUARTER && (LAST - last) * (rises - 1) > 2 * (last - first)))
         return false;
     // A sawtooth's first tooth looks the same, but has come down before.
     for (int step = 0; step < QUARTER; step++)
@@ -211,7 +211,7 @@ static void find_survivors(const struct holding *holding, struct verdict *verdic
     // The level at half time lies between two readings, and no more can have gone than was freed.
     then = fmin(fmax(then, old), old + freed);
     double share = then ? old / then : 0, unsure = then ? fmin(freed / then, 1) : 0;
-    double between = fabs(holding->history[HALF] - holding->history[HALF - 2]) / 4;
+    double between = fabsf(holding->history[HALF] - holding->history[HALF - 2]) / 4;
     double margin = then ? fmin(unsure, between / then) * share : 0;
     verdict->has_surviving = true;
     verdict->surviving =

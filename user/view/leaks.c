@@ -36,7 +36,7 @@ static double notable_rss_growth(const struct process *process, const Profile *p
 {
     struct growth growth;
 
-    if (process_growth(process, profile, &growth))
+    if (process->heap && process_growth(process, profile, &growth))
         return amount_low(growth.rss) * process->heap->seconds / 120 >= NOTABLE_BYTES
                    ? growth.rss.value
                    : 0;
@@ -187,6 +187,9 @@ static void add_levels(GPtrArray *lines, const struct process *process, const Pr
                                words_time((double)profile->measures.older_ns / 1e9).text);
     g_string_append_printf(text, "; %s at the peak", words_bytes(total->peak_bytes).text);
     add_sentence(lines, "Live heap", text->str);
+    if ((double)profile->measures.older_ns / 1e9 > process->heap->seconds)
+        add_sentence(lines, "",
+                     "it has not been followed for that long, so no block can count yet");
 
     if (!process_residence(process, profile, &rss))
         return;
