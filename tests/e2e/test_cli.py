@@ -107,9 +107,9 @@ def test_no_allocator_found(host):
 
 
 def test_a_command_is_seen_from_its_first_allocation(host):
-    for options in ([], ["--exact"]):
+    for options, method in (([], "sampler"), (["--exact"], "exact")):
         process = only(host.profile("stacks", PUPPET, "alloc 1 12345", options=options))
-        assert (process["calls"], process["bytes"], process["method"]) == (1, 12345, "sampler")
+        assert (process["calls"], process["bytes"], process["method"]) == (1, 12345, method)
         assert not process["notices"]
 
 
