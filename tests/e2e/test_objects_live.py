@@ -1,5 +1,6 @@
 """`objects` as a command: its options, and targets that run on, lie or must not be disturbed."""
 
+import contextlib
 import csv
 import json
 import os
@@ -19,8 +20,11 @@ builder = pytest.mark.builder
 
 
 def states(pid):
-    stats = Path(f"/proc/{pid}/task").glob("*/stat")
-    return {path.read_text().rpartition(") ")[2][0] for path in stats}
+    found = set()
+    for thread in Path(f"/proc/{pid}/task").iterdir():
+        with contextlib.suppress(OSError):
+            found.add((thread / "stat").read_text().rpartition(") ")[2][0])
+    return found
 
 
 def between_censuses(host, heap, *options):
