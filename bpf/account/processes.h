@@ -60,9 +60,9 @@ static __always_inline bool process_identify(struct task_struct *task,
 }
 
 // Gives the task's process a record. A new child may have been enrolled a moment ago, so only an
-// exec `replaces` one that is there.
-static __always_inline struct process_state *process_create(struct task_struct *task,
-                                                            bool wants_stacks, bool replaces)
+// exec `replaces` one that is there. Its frame is large, so it shares none with its callers' work.
+static __noinline struct process_state *process_create(struct task_struct *task, bool wants_stacks,
+                                                       bool replaces)
 {
     struct process_state state = {
         .wants_stacks = wants_stacks,

@@ -5,8 +5,8 @@
 #include "bpf/account/budget.h"
 #include "bpf/account/threads.h"
 
-static __always_inline void process_end(struct process_state *state, struct task_struct *task,
-                                        enum event_type type)
+static __noinline void process_end(struct process_state *state, struct task_struct *task,
+                                   enum event_type type)
 {
     budget_set_mode(state, MODE_OFF);
     if (type == EVENT_EXIT)
@@ -14,7 +14,7 @@ static __always_inline void process_end(struct process_state *state, struct task
     process_announce(state, type, 0);
 }
 
-static __always_inline void announce_outsider(struct task_struct *task)
+static __noinline void announce_outsider(struct task_struct *task)
 {
     struct process_identity identity = {};
     if (!settings.report_outsiders || !process_identify(task, &identity))

@@ -6,7 +6,17 @@ import sys
 
 from bench import figures
 
-PARTS = ["per_call", "python_stacks", "naming", "budget", "scale", "detach", "live", "sampler"]
+PARTS = [
+    "per_call",
+    "python_stacks",
+    "naming",
+    "budget",
+    "scale",
+    "detach",
+    "sampler",
+    "objects",
+    "live",
+]
 
 print(f"Linux {platform.release()}")
 for part in sys.argv[1:] or PARTS:

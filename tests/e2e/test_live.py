@@ -129,6 +129,16 @@ def test_an_inherited_block_stays_its_parents(host, method):
     assert (child["live_blocks"], child["live_bytes"]) == held(child, "in_child") == (7, 210)
 
 
+def test_another_runs_sampler_is_not_counted_twice(host):
+    puppet = start(host)
+    first = host.snoop("leaks", *METHODS["sampler"], "-p", puppet.pid)
+    second = host.snoop("leaks", *METHODS["probes"], "-p", puppet.pid)
+    puppet.do("many 7")
+    for process in (only(second.report()), only(first.report())):
+        assert (process["calls"], process["live_bytes"]) == (7, 112)
+        assert sum(stack["calls"] for stack in process["stacks"]) == 7
+
+
 def test_an_exec_gives_everything_back(host):
     report = host.profile("leaks", WORKLOADS / "puppet", "leak 10 1000", "exec /bin/true")
     assert processes(report, comm="puppet") and not any(
@@ -136,7 +146,7 @@ def test_an_exec_gives_everything_back(host):
     )
 
 
-@pytest.mark.budgeted
+@pytest.mark.builder  # under emulation, the first few calls can use up the allowance
 def test_no_leak_is_guessed_past_the_budget(host):
     puppet = host.puppet()
     snoop = host.snoop("leaks", "-i", "200ms", "-p", puppet.pid)
@@ -201,6 +211,7 @@ def test_a_programs_own_probes_serve_with_no_injection(host):
     puppet = host.puppet(WORKLOADS / "own_sampler")
     snoop = host.snoop("leaks", "--budget", "100", "-p", puppet.pid)
     assert puppet.do("go") == 1
+    assert breakpoints(host.puppet(WORKLOADS / "own_sampler").pid) == 0
     process = only(snoop.report())
     assert (process["method"], notices(process)) == ("sampler", ["own_sampler"])
     assert (process["calls"], process["bytes"]) == (1000, 100000)

@@ -34,7 +34,7 @@ static struct file *study(int pid, const struct mapping *mapping)
     g_autoptr(Cfi) cfi = cfi_open(image);
     uint64_t code = g_array_index(image_code_ranges(image), struct range, 0).start;
     image_offset_of(image, code, &offset);
-    struct file file = {plan_hooks(image, plan_file(image, cfi, false)), code - offset,
+    struct file file = {plan_hooks(image, plan_file(image, cfi, 0)), code - offset,
                         strstr(path, "plugin")};
     g_hash_table_insert(files, GSIZE_TO_POINTER(mapping->inode), g_memdup2(&file, sizeof(file)));
     return g_hash_table_lookup(files, GSIZE_TO_POINTER(mapping->inode));

@@ -67,7 +67,7 @@ static void add_code_file(const char *path, struct vm_area_struct mapping)
     auto_fd fd = open(path, O_RDONLY);
     g_autoptr(Image) image = image_open(fd, NULL);
     g_autoptr(Cfi) cfi = cfi_open(image);
-    struct plan *plan = plan_file(image, cfi, false);
+    struct plan *plan = plan_file(image, cfi, 0);
     struct code_file *code = g_new(struct code_file, 1);
     uint64_t start = g_array_index(image_code_ranges(image), struct range, 0).start;
 

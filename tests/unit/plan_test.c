@@ -59,7 +59,7 @@ static unsigned read_everything(const char *bytes, size_t length)
         return 0;
 
     g_autoptr(Cfi) cfi = cfi_open(image);
-    struct plan *plan = plan_file(image, cfi, true);
+    struct plan *plan = plan_file(image, cfi, PLAN_FOLLOWS);
     g_autoptr(GArray) rows = unwind_table_build(image, cfi, plan->evaluators);
     unsigned sites = plan->sites->len;
     array_each(struct planned_site, planned, plan->sites)

@@ -7,7 +7,7 @@
 #include <sys/sdt.h>
 
 __attribute__((section(".probes"))) volatile unsigned short otel_memory_alloc_semaphore,
-    otel_memory_free_semaphore;
+    otel_memory_free_semaphore, heapsnoop_claim_semaphore;
 
 static volatile size_t size = 100;
 
@@ -31,6 +31,7 @@ int main(void)
 
     for (puts("ready 0"); !fflush(stdout) && fgets(line, sizeof(line), stdin);) {
         fill();
+        DTRACE_PROBE1(heapsnoop, claim, size); // which does not make it our sampler
         printf("%d\n", otel_memory_alloc_semaphore);
     }
     return 0;

@@ -17,6 +17,7 @@
 #define CODE_NAME "heapsnoop-sampler"
 #define COUNTS_NAME "heapsnoop-counts"
 #define MEMFD_PATH(name) "/memfd:" name " (deleted)"
+#define CODE_SEALS (F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
 #define GET_MDWE 66 // PR_GET_MDWE, from Linux 6.3
 
 #define SHARED_AT (SAMPLER_CODE_SIZE + offsetof(struct sampler_memory, shared))
@@ -37,6 +38,16 @@ static size_t code_size(void)
 static bool write_code(int fd)
 {
     return pwrite(fd, sampler_start, code_size(), 0) == (ssize_t)code_size();
+}
+
+bool implant_is_code(int file)
+{
+    int seals = fcntl(file, F_GET_SEALS);
+    if (seals < 0 || (seals & CODE_SEALS) != CODE_SEALS)
+        return false;
+    g_autofree char *found = g_malloc(code_size() + 1);
+    return pread(file, found, code_size() + 1, 0) == (ssize_t)code_size() &&
+           !memcmp(found, sampler_start, code_size());
 }
 
 static void *find_hooks(void *result)
@@ -135,8 +146,7 @@ static bool map_code(const struct job *job)
     if (theirs < 0)
         return false;
     bool done = filled(job, write_code(ours) && !fstat(ours, &status) &&
-                                !fcntl(ours, F_ADD_SEALS,
-                                       F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL));
+                                !fcntl(ours, F_ADD_SEALS, CODE_SEALS));
     implant->inode = status.st_ino;
     claim_take(job->claims, CLAIM_SAMPLER, implant->inode);
     done = done && map(job, implant->base, code_size(), PROT_READ | PROT_EXEC, MAP_PRIVATE, theirs);
@@ -205,13 +215,11 @@ static bool take_over(struct implant *implant, const struct borrow_request *requ
     auto_fd file = open_mapping(request->pid, code);
     auto_fd counts =
         open_mapping(request->pid, mapping_at(request->mappings, code->start + SHARED_AT));
-    g_autofree char *found = g_malloc(code_size() + 1);
     struct stat status;
 
     if (claim_held_by_other(claims, CLAIM_SAMPLER, code->inode))
         return fail(error, "another heapsnoop is using its sampler; end that one first");
-    if (pread(file, found, code_size() + 1, 0) != (ssize_t)code_size() ||
-        memcmp(found, sampler_start, code_size()) != 0)
+    if (!implant_is_code(file))
         return fail(error, "it has the sampler of another build of heapsnoop; restart it");
     implant->base = code->start;
     // A thread that is in a hook just now may yet write to its old slot.

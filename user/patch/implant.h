@@ -22,6 +22,8 @@ bool implant_create(struct implant *implant, struct borrow_request request, int 
                     GError **error);
 void implant_close(struct implant *implant, int claims);
 
+// Whether a file holds this build's sampler, and can never hold anything else.
+bool implant_is_code(int file);
 // Whether a process has all of it, which one that was forked meanwhile may not.
 bool implant_is_in(const struct implant *implant, int pid);
 

@@ -91,17 +91,18 @@ static void note_foreign_heap(Image *image, struct plan *plan)
     }
 }
 
-struct plan *plan_file(Image *image, Cfi *cfi, bool follows)
+struct plan *plan_file(Image *image, Cfi *cfi, unsigned flags)
 {
     g_autoptr(Decoder) decoder = decoder_open(image);
     struct plan *plan = g_new0(struct plan, 1);
     g_autoptr(GHashTable) functions = g_hash_table_new_full(NULL, NULL, NULL, free_code);
-    struct planner planner = {image, cfi, decoder, plan, functions, follows, 0, 0};
+    struct planner planner = {image, cfi, decoder, plan, functions, flags & PLAN_FOLLOWS, 0, 0};
 
     plan->sites = g_array_new(false, false, sizeof(struct planned_site));
     plan->inner_calls = g_array_new(false, false, sizeof(uint32_t));
     plan->evaluators = g_array_new(false, false, sizeof(struct range));
     plan->hook_targets = g_array_new(false, false, sizeof(struct hook_target));
+    plan->is_sampler = flags & PLAN_SAMPLER;
     note_foreign_heap(image, plan);
     plan_pymalloc(&planner);
     plan_python_frames(&planner);

@@ -28,6 +28,11 @@ struct plan {
     const char *frames_gap; // why its interpreter's frames cannot be read, or NULL
 };
 
-// With `follows`, it has what live blocks need too. The strings in a plan are interned.
-struct plan *plan_file(Image *image, Cfi *cfi, bool follows);
+enum plan_flag {
+    PLAN_FOLLOWS = 1 << 0, // it has what live blocks need too
+    PLAN_SAMPLER = 1 << 1, // the file is known to be our sampler, which any file can claim
+};
+
+// The strings in a plan are interned.
+struct plan *plan_file(Image *image, Cfi *cfi, unsigned flags);
 void plan_free(struct plan *plan);

@@ -165,7 +165,6 @@ void plan_python_frames(struct planner *planner)
         planner->plan->rule_flags |= RULE_COROUTINE;
     if (!python_version_of(planner->image, &version))
         return;
-    g_autofree char *name = g_strdup_printf("py%u.%u", version.major, version.minor);
-    planner->plan->runtime = g_intern_string(version.major ? name : "python");
+    planner->plan->runtime = python_version_name(version);
     planner->plan->frames_gap = plan_frames(planner, version);
 }

@@ -106,7 +106,7 @@ static bool add_probe(struct planner *planner, const struct probe *probe, const 
     return sites->len > count;
 }
 
-static GArray *read_notes(Image *image)
+static GArray *read_notes(Image *image, bool is_sampler)
 {
     GArray *notes = g_array_new(false, true, sizeof(struct note));
     GElf_Shdr header;
@@ -120,8 +120,8 @@ static GArray *read_notes(Image *image)
         struct note note = {0};
         // Three zeros stay, to end its strings.
         memcpy(&note, (char *)data->d_buf + body, MIN(entry.n_descsz, sizeof(note) - 3));
-        if (entry.n_type == NOTE_TYPE &&
-            (g_str_equal(note.text, OTEL_PROVIDER) || g_str_equal(note.text, SAMPLER_PROVIDER)))
+        if (entry.n_type == NOTE_TYPE && (g_str_equal(note.text, OTEL_PROVIDER) ||
+                                          (is_sampler && g_str_equal(note.text, SAMPLER_PROVIDER))))
             g_array_append_val(notes, note);
     }
     return notes;
@@ -129,13 +129,11 @@ static GArray *read_notes(Image *image)
 
 void plan_usdt(struct planner *planner)
 {
-    g_autoptr(GArray) notes = read_notes(planner->image);
+    g_autoptr(GArray) notes = read_notes(planner->image, planner->plan->is_sampler);
     struct plan *plan = planner->plan;
     unsigned first = plan->sites->len, seen = 0;
     bool is_whole = true;
 
-    array_each(struct note, note, notes)
-        plan->is_sampler |= g_str_equal(note->text, SAMPLER_PROVIDER);
     array_each(struct note, note, notes) {
         const char *name = note->text + strlen(note->text) + 1;
         for (const struct probe *probe = probes; probe < probes + G_N_ELEMENTS(probes); probe++) {

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "patch/implant.h"
 #include "proc/descriptor.h"
 #include "proc/process.h"
 #include "unwind/table.h"
@@ -140,7 +141,10 @@ static void study(Files *files, struct known_file *file)
         file->problem = g_strdup(error->message);
         file->has_table = true;
     } else {
-        file->plan = plan_file(image, cfi, kernel_settings(files->kernel)->follows_returns);
+        file->plan =
+            plan_file(image, cfi,
+                      (kernel_settings(files->kernel)->follows_returns ? PLAN_FOLLOWS : 0) |
+                          (implant_is_code(file->fd) ? PLAN_SAMPLER : 0));
         read_linkage(file, image);
         // A library that takes malloc's place is allocator through and through, but for tcmalloc,
         // through which the program's own sbrk passes too.

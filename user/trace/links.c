@@ -8,7 +8,7 @@
 bool watched_wants_site(const struct watched *watched, const struct site *site)
 {
     if (site->probe)
-        return (site->flags & SITE_OUR_SAMPLER) || watched->has_own_sampler;
+        return site->flags & SITE_OUR_SAMPLER ? watched->sampled != NULL : watched->has_own_sampler;
     return (site->flags & SITE_FREES_CODE) || !(watched->hooked_layers & LAYER_BIT(site->layer));
 }
 
