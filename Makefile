@@ -24,7 +24,7 @@ BPF_FLAGS = -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-u
 
 # The sampler runs in other programs, so it takes none of the builder's flags.
 SAMPLER_FLAGS = -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -ffreestanding -fPIE \
-	-mgeneral-regs-only -fno-stack-protector -fcf-protection=branch -fasynchronous-unwind-tables \
+	-mgeneral-regs-only -fno-stack-protector -fcf-protection=none -fasynchronous-unwind-tables \
 	-fomit-frame-pointer -falign-functions=64
 
 SAMPLER_SOURCES := $(wildcard user/sampler/*.[cS])

@@ -83,6 +83,8 @@ struct sampler_private {
     } blocks PAGE_ALIGNED;
     struct {
         struct sampler_thread threads[1 << THREAD_BITS];
+        // Their slots again, for the fast paths, but 0 while there is an `outer`
+        __u32 quick[1 << THREAD_BITS][BANK_COUNT];
         __u32 common[BANK_COUNT];
         __u32 refused_at; // the last `vacancies` at which there was no slot
     } own PAGE_ALIGNED;

@@ -111,7 +111,7 @@ def server_cost(start: Callable[[Host], Load]) -> float:
 def longest_stop_ms(watch: bool) -> float:
     """As a thread finds it that does nothing but read the clock."""
     with Host() as host:
-        target = host.puppet(*SERVER, WORKLOADS / "steadfast", "clock")
+        target = host.puppet(*SERVER, "nice", "-n", "-20", WORKLOADS / "steadfast", "clock")
         options = ["--inject"] if watch else []
         host.prefix = ["taskset", "-c", "1"]
         host.snoop("leaks", *options, "-p", target.pid).stop()

@@ -41,6 +41,13 @@ void hooks_add_function(struct planner *planner, const struct symbol *symbol, en
         g_array_append_val(planner->plan->hook_targets, target);
 }
 
+void hooks_make_plain(struct planner *planner, uint64_t function)
+{
+    array_each(struct hook_target, target, planner->plan->hook_targets)
+        if (target->link.real == function)
+            target->shape = SHAPE_PLAIN;
+}
+
 void hooks_add_table_entry(struct planner *planner, uint64_t word, enum layer layer,
                            enum hook_shape shape, struct signature signature)
 {

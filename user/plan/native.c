@@ -162,12 +162,6 @@ static const struct entry *entry_at(const GArray *entries, uint64_t address)
     return NULL;
 }
 
-// Any other function may jump on to an entry.
-static bool ends_the_line(const struct function *function, enum layer layer)
-{
-    return function == c_functions && layer != LAYER_MIMALLOC;
-}
-
 static bool may_throw(const struct function *function)
 {
     return strstr(function->name, "new_n") ||
@@ -180,7 +174,6 @@ static void add_hook(struct planner *planner, const struct symbol *symbol, enum 
     enum hook_shape shape = function->role == FREES            ? SHAPE_FREE
                             : function->role == OVERFLOWS_ONLY ? SHAPE_OVERFLOW
                             : may_throw(function)              ? SHAPE_NEW
-                            : ends_the_line(function, layer)   ? SHAPE_PLAIN
                                                                : SHAPE_GENERAL;
     uint8_t flags = (g_str_equal(function->name, "reallocf") ? LINK_ALWAYS_FREES : 0) |
                     (g_str_has_prefix(function->name, "heap_") ? LINK_NEEDS_NO_FREE : 0);
@@ -257,12 +250,21 @@ static uint32_t study_nesting(struct planner *planner, const GArray *entries, co
         flags |= SITE_FORWARDS | (inner.alignment || inner.page_aligned ? SITE_JUMPS_TO_ALIGNED
                                                                         : SITE_JUMPS_TO_PLAIN);
     }
-    array_each(struct instruction, call, calls)
+    bool calls_entry = false;
+    array_each(struct instruction, call, calls) {
         planner_add_inner_call(planner, call);
+        calls_entry |=
+            NULL !=
+            entry_at(entries, entry_resolve(planner, decode_target(planner->decoder, call)));
+    }
     // With no unwind tables, a mapping is known to be malloc's by its direct caller alone.
     if (entry->function == c_functions && !cfi_function_at(planner->cfi, entry->address))
         reach_add_inner_calls(planner, entry->address, 1);
-    return ends_the_line(entry->function, entry->layer) ? flags : flags | SITE_FORWARDS;
+    if (entry->function == c_functions && !flags && !calls_entry)
+        hooks_make_plain(planner, image_find(planner->image, entry->name)->address);
+    // Any callee may jump on to an entry. Only malloc itself is known to be the end of the line.
+    bool is_malloc = entry->function == c_functions && entry->layer != LAYER_MIMALLOC;
+    return is_malloc ? flags : flags | SITE_FORWARDS;
 }
 
 static bool allocates(const struct entry *entry)

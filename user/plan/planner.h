@@ -57,7 +57,9 @@ void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth
 // hooks.c: a function that the sampler can stand in for. `flags` are of enum link_flag.
 void hooks_add_function(struct planner *planner, const struct symbol *symbol, enum layer layer,
                         enum hook_shape shape, struct signature signature, uint8_t flags);
-// hooks.c: the same for one in Python's allocator table.
+// hooks.c: the function is malloc, and reaches no other entry point.
+void hooks_make_plain(struct planner *planner, uint64_t function);
+// hooks.c: a function in Python's allocator table.
 void hooks_add_table_entry(struct planner *planner, uint64_t word, enum layer layer,
                            enum hook_shape shape, struct signature signature);
 

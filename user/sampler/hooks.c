@@ -7,6 +7,7 @@
 // The sixth register is free to carry the link, which the real function then ignores.
 #define LINKED PARAMETERS, const struct hook_link *link
 #define JUMP(target) __attribute__((musttail)) return (target)(ARGUMENTS, link)
+#define SLOTS_AT __builtin_offsetof(struct sampler_memory, shared.slots)
 #define OUT_OF_LINE static __attribute__((noinline))
 
 typedef __u64 (*function)(LINKED);
@@ -25,18 +26,23 @@ INLINE __u64 size_of(const __u64 arguments[HOOK_ARGUMENTS], const struct hook_li
                : size;
 }
 
-// The common case of record_request().
+// The common case of record_request(), in as few instructions as will do.
 INLINE __u64 note(__u64 block, __u64 size, enum bank bank, __u64 flags)
 {
+    char *slots;
+    // Or the compiler keeps the address in a register that it has to save.
+    __asm__ volatile("lea memory+%c1(%%rip), %0" : "=r"(slots) : "i"(SLOTS_AT));
+    struct sampler_memory *base = (struct sampler_memory *)(slots - SLOTS_AT);
     __u64 pointer = thread_pointer();
-    const struct sampler_thread *thread = thread_home(pointer);
-    struct slot *slot = slot_at(thread->slots[bank]);
-    __u64 countdown = slot->countdown;
+    struct slot *slot =
+        (struct slot *)(slots + base->private.own.quick[thread_home(pointer)][bank]);
+    // And this gives its fields short offsets.
+    __asm__("" : "+r"(slot));
 
-    if (likely(slot->owner == pointer) && likely(!thread->outer) &&
-        likely(size <= EXACT_SIZE_LIMIT) && likely(size < countdown) &&
-        likely(!*filter_of(block))) {
-        slot->countdown = countdown - size;
+    if (likely(slot->owner == pointer) && likely(size <= EXACT_SIZE_LIMIT) &&
+        likely(size < slot->countdown) &&
+        likely(!base->private.blocks.filter[filter_index(block)])) {
+        slot->countdown -= size;
         slot->small[size]++;
         return block;
     }
@@ -48,7 +54,7 @@ INLINE __u64 note(__u64 block, __u64 size, enum bank bank, __u64 flags)
 INLINE struct sampler_thread *thread_to_mark(void)
 {
     __u64 pointer = thread_pointer();
-    struct sampler_thread *thread = thread_home(pointer);
+    struct sampler_thread *thread = &memory.private.own.threads[thread_home(pointer)];
     return likely(thread->pointer == pointer) ? thread : is_watched() ? slots_thread() : 0;
 }
 
@@ -60,11 +66,15 @@ INLINE bool is_nested(const struct sampler_thread *thread)
 // Calls a function that may reach further hooks, which then count nothing.
 INLINE __u64 call_marked(struct sampler_thread *thread, __u64 target, LINKED)
 {
-    if (thread)
+    if (thread) {
         thread->outer = (__u64)__builtin_frame_address(0);
+        __builtin_memset(quick_slots(thread), 0, sizeof(thread->slots));
+    }
     __u64 result = ((function)target)(ARGUMENTS, link);
-    if (thread)
+    if (thread) {
         thread->outer = 0;
+        __builtin_memcpy(quick_slots(thread), thread->slots, sizeof(thread->slots));
+    }
     return result;
 }
 
@@ -121,7 +131,9 @@ OUT_OF_LINE __u64 attempt_new(LINKED)
 // No unwinder knows of our frames, so none may be left when the real one throws.
 OUT_OF_LINE __u64 on_new(LINKED)
 {
-    __u64 block = attempt_new(ARGUMENTS, link);
+    bool is_plain = link->attempt == memory.private.links[FIRST_PLAIN].real && !link->count;
+    __u64 block = is_plain ? note(((__u64(*)(__u64))link->attempt)(a), a, BANK_MALLOC, 0)
+                           : attempt_new(ARGUMENTS, link);
     if (block)
         return block;
     JUMP((function)link->real);
@@ -145,14 +157,14 @@ OUT_OF_LINE __u64 tell_of_free(LINKED)
 
 INLINE __u64 on_free(LINKED)
 {
-    if (likely(!load(*filter_of(a))))
+    if (likely(!*filter_of(a)))
         return ((__u64(*)(PARAMETERS))link->real)(ARGUMENTS);
     return tell_of_free(ARGUMENTS, link);
 }
 
 INLINE __u64 on_py_free(LINKED)
 {
-    if (likely(!load(*filter_of(b))))
+    if (likely(!*filter_of(b)))
         return ((__u64(*)(PARAMETERS))link->real)(ARGUMENTS);
     return tell_of_free(ARGUMENTS, link);
 }

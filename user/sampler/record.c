@@ -87,7 +87,7 @@ static void report(__u64 block, __u64 size, __u64 weight, enum bank bank, __u64 
 static void retire(enum bank bank)
 {
     __u64 pointer = thread_pointer();
-    struct slot *slot = slot_at(load(thread_home(pointer)->slots[bank]));
+    struct slot *slot = slot_at(load(memory.private.own.threads[thread_home(pointer)].slots[bank]));
     if (load(slot->owner) == pointer)
         store(slot->owner, 0);
 }

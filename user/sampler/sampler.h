@@ -39,9 +39,14 @@ INLINE __u64 thread_pointer(void)
 }
 
 // Where the thread's entry is, unless another came first.
-INLINE struct sampler_thread *thread_home(__u64 pointer)
+INLINE __u32 thread_home(__u64 pointer)
 {
-    return &memory.private.own.threads[pointer * 0x9e3779b97f4a7c15ULL >> (64 - THREAD_BITS)];
+    return (__u32)pointer * 0x1e3779b1U >> (32 - THREAD_BITS);
+}
+
+INLINE __u32 *quick_slots(const struct sampler_thread *thread)
+{
+    return memory.private.own.quick[thread - memory.private.own.threads];
 }
 
 INLINE struct slot *slot_at(__u32 offset)
@@ -55,9 +60,14 @@ INLINE struct slot *leading_slot(void)
 }
 
 // Neighbours in the heap are neighbours here, so the filter is as warm as the blocks are.
+INLINE __u32 filter_index(__u64 block)
+{
+    return (__u32)block >> 4 & (FILTER_SIZE - 1);
+}
+
 INLINE __u8 *filter_of(__u64 block)
 {
-    return &memory.private.blocks.filter[(__u32)block >> 4 & (FILTER_SIZE - 1)];
+    return &memory.private.blocks.filter[filter_index(block)];
 }
 
 // slots.c

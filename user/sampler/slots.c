@@ -63,7 +63,7 @@ void slots_redraw(struct slot *slot)
 struct sampler_thread *slots_thread(void)
 {
     struct sampler_thread *threads = memory.private.own.threads;
-    __u64 pointer = thread_pointer(), home = thread_home(pointer) - threads;
+    __u64 pointer = thread_pointer(), home = thread_home(pointer);
 
     for (__u32 i = 0; i < THREAD_PROBES; i++) {
         struct sampler_thread *thread = &threads[(home + i) % (1 << THREAD_BITS)];
@@ -87,6 +87,7 @@ struct slot *slots_find(struct sampler_thread *thread, enum bank bank, bool *is_
         return 0;
 
     struct slot *slot = slot_at(offset);
+    quick_slots(thread)[bank] = offset;
     *is_own = offset != load(memory.private.own.common[bank]);
     if (*is_own && load(slot->owner) != thread->pointer) {
         // A full barrier: either we see a new interval, or heapsnoop clears this again.
