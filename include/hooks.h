@@ -72,14 +72,13 @@ struct sampler_thread {
 } __attribute__((aligned(64)));
 
 // Private to a process. A fork inherits all but `own`.
-struct sampler_private {
+struct sampler_private { // NOLINT(clang-analyzer-optin.performance.Padding): each part is mapped
     struct hook_link links[LINK_COUNT];
     struct {
+        __u8 filter[FILTER_SIZE]; // how many remembered blocks share these address bits
+        __u64 buckets[1 << BUCKET_BITS][BUCKET_SIZE];
         __u64 interval; // as last seen, for a fork to start from
         __u64 count;
-        __u8
-            filter[FILTER_SIZE] PAGE_ALIGNED; // how many remembered blocks share these address bits
-        __u64 buckets[1 << BUCKET_BITS][BUCKET_SIZE];
     } blocks PAGE_ALIGNED;
     struct {
         struct sampler_thread threads[1 << THREAD_BITS];

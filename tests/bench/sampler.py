@@ -48,8 +48,9 @@ def cpu_seconds(tool: Command, program: Command) -> float:
 
 def whole_run(name: str, program: Callable[[int], Command], size: int, most: float) -> None:
     tool = [HEAPSNOOP, "leaks", "--format", "json", "--"]
-    runs = [[cpu_seconds(t, [*SERVER, *program(size)]) for t in ([], tool)] for _ in range(ROUNDS)]
-    alone, watched = map(min, zip(*runs, strict=True))
+    command = [*SERVER, *program(size)]
+    runs = [(cpu_seconds([], command), cpu_seconds(tool, command)) for _ in range(ROUNDS)]
+    alone, watched = min(run[0] for run in runs), min(run[1] for run in runs)
     cost = watched / alone - 1
     row(name, f"{cost:+7.1%} of {alone:.1f} s", f"at most {most:.0%}", cost <= most)
 
@@ -70,15 +71,15 @@ def python(script: str) -> Callable[[int], Command]:
 
 
 def whole_runs(folder: Path) -> None:
-    whole_run("sqlite3", sqlite, 600_000, 0.02)
+    whole_run("sqlite3", sqlite, 400_000, 0.02)
     peer("heaptrack", sqlite(200_000), ["heaptrack", "-o", folder / "trace", *sqlite(200_000)])
     # memray brings its own interpreter, so that is the one to compare it with.
     memray = Path(shutil.which("memray") or "memray")
     interpreter = memray.with_name("python3") if memray.with_name("python3").exists() else PYTHON
     detail = ["run", "--native", "--trace-python-allocators", "-q", "-f", "-o", folder / "trace"]
-    for name, script, rounds in (("json", "json_loop.py", 2500), ("ast", "ast_loop.py", 70)):
+    for name, script, rounds in (("json", "json_loop.py", 6000), ("ast", "ast_loop.py", 160)):
         whole_run(f"Python, {name}", python(script), rounds, 0.08)
-        arguments = python(script)(rounds // 5)[1:]
+        arguments = python(script)(rounds // 10)[1:]
         peer("memray", [interpreter, *arguments], [memray, *detail, *arguments])
 
 
@@ -115,7 +116,8 @@ def longest_stop_ms(watch: bool) -> float:
         options = ["--inject"] if watch else []
         host.prefix = ["taskset", "-c", "1"]
         host.snoop("leaks", *options, "-p", target.pid).stop()
-        return int(target.process.communicate()[0].split()[1]) / 1e6
+        answer = target.process.communicate()[0]
+    return int(answer.split()[1]) / 1e6
 
 
 def run() -> None:

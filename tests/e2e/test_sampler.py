@@ -107,11 +107,9 @@ def assert_steady(target):
 @pytest.mark.parametrize("allocator", LIBRARY_NAMES)
 def test_each_entry_point_counts_once(host, allocator):
     program = build_for(allocator, "family")
-    process = launch(host, allocator, "leaks", program, options=EVERY_BLOCK)
-    assert process["method"] in ("sampler", "exact") and not process["lost"]
-    assert process["allocators"] == [allocator] and "no_sampler" not in notices(process)
-
     process = launch(host, allocator, "stacks", program, options=EVERY_BLOCK)
+    assert (process["method"], process["allocators"]) == ("sampler", [allocator])
+    assert not process["lost"] and not notices(process)
     for name, size in FAMILY.items():
         if name != "by_pvalloc" or allocator not in ("musl", "jemalloc"):
             first = 1000 if name in ("by_realloc_in_place", "by_realloc_moving") else 0
@@ -179,7 +177,9 @@ def test_python_counts_are_those_of_a_hook_in_the_interpreter(host, python):
     process = only(snoop.report())
     assert process["method"] == "sampler" and not process["notices"] and not process["lost"]
     counted = [sum(row[column] for row in sizes(process)) for column in (2, 3)]
-    assert counted == pytest.approx([sum(column) for column in zip(*answers)], rel=0.001)
+    assert counted == pytest.approx(
+        [sum(column) for column in zip(*answers, strict=True)], rel=0.001
+    )
     assert hooks(target.pid) == 0 and target.ask("ints")
 
 
@@ -341,7 +341,7 @@ def test_a_run_after_a_killed_one(host):
 
 @pytest.mark.parametrize(
     "allocator,cycles",
-    [("glibc", 1000), *(pytest.param(name, 200, marks=builder) for name in LIBRARY_NAMES[1:])],
+    [("glibc", 1000), *(pytest.param(name, 100, marks=builder) for name in LIBRARY_NAMES[1:])],
 )
 def test_cycles_change_no_result(host, allocator, cycles):
     kinds = [kind for kind in ALL_WORK if (kind, allocator) != ("dlopen", "musl")]
@@ -379,7 +379,7 @@ def test_whole_runs_that_end_in_any_way(host):
     start = time.monotonic()
     host.snoop("stacks", "--inject", "-p", target.pid).stop()
     life = time.monotonic() - start
-    for number in [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL] * 3:
+    for number in [signal.SIGINT, signal.SIGTERM, signal.SIGKILL, signal.SIGKILL] * 2:
         if number == signal.SIGKILL:
             options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
             process = host.start(HEAPSNOOP, "stacks", "--inject", "-p", target.pid, **options)

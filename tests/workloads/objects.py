@@ -4,6 +4,7 @@ With the path of count_hook.so as its argument, it also says what the hook count
 """
 
 import ctypes
+import gc
 import os
 import sys
 
@@ -46,6 +47,7 @@ def main():
         calls = ctypes.c_size_t.in_dll(hook, "hook_calls")
         size = ctypes.c_size_t.in_dll(hook, "hook_bytes")
     kept = []
+    gc.disable()  # a free-threaded build collects by its RSS, which differs between twins
     print("ready", os.getpid(), flush=True)
     # Unbuffered, so that the conversation itself allocates next to nothing
     while line := os.read(0, 32).decode():

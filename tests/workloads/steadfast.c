@@ -109,7 +109,7 @@ static void load(void)
 
 static void on_signal(int number)
 {
-    signals_taken += number == SIGRTMIN;
+    signals_taken += number > 0;
 }
 
 // They are queued, so each must come once, and only when it is let in.

@@ -24,7 +24,7 @@ struct harvest {
     struct pace_look *look;     // its sizes are added to
 };
 
-void reading_free(void *reading);
+void reading_free(void *data);
 void harvest_slot(struct harvest *harvest, struct reading *reading, const struct slot *slot);
 void harvest_add(struct harvest *harvest, enum count_kind kind, enum layer layer, uint64_t what,
                  struct count count);

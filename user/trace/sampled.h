@@ -38,9 +38,9 @@ void samplers_harvest(Samplers *samplers);
 // Harvests and steers, if that is due. Returns when it next is.
 int64_t samplers_step(Samplers *samplers);
 
-// Gives a process the sampler, ready to be hooked. It takes over `hooking->memory` if it succeeds.
+// Gives a process the sampler, ready to be hooked. It takes over `chosen->memory` if it succeeds.
 struct sampled *sampled_implant(Samplers *samplers, const struct process_identity *identity,
-                                const struct hooking *hooking, bool is_held, GError **error);
+                                const struct hooking *chosen, bool is_held, GError **error);
 struct sampled *sampled_fork(struct sampled *parent, const struct process_identity *identity);
 // Whether a doubtful fork has all of the sampler. If so, it is then ready to be hooked.
 bool sampled_confirm(struct sampled *sampled);
