@@ -109,6 +109,16 @@ static enum verdict settle(Hold *hold, int pid, struct held *held)
     return hold->settle(pid, HOLD_NEW_CODE, hold->context) ? KEEP : LET_GO;
 }
 
+// The program's own first calls may be just like a loader's, so this is not waited beyond.
+static enum verdict after_relocation(Hold *hold, int pid)
+{
+    bool keeps = hold->settle(pid, HOLD_RELOCATED, hold->context);
+
+    if (pid == hold->first)
+        reach_stage(hold, LOADED);
+    return keeps ? KEEP : LET_GO;
+}
+
 static enum verdict at_system_call(Hold *hold, int pid, struct held *held)
 {
     struct __ptrace_syscall_info call = {0};
@@ -117,7 +127,7 @@ static enum verdict at_system_call(Hold *hold, int pid, struct held *held)
     if (call.arch != AUDIT_ARCH_X86_64)
         return LET_GO;
     if (call.op != PTRACE_SYSCALL_INFO_ENTRY && held->ends_relocation)
-        return hold->settle(pid, HOLD_RELOCATED, hold->context) ? KEEP : LET_GO;
+        return after_relocation(hold, pid);
     if (call.op != PTRACE_SYSCALL_INFO_ENTRY)
         return held->maps_code ? settle(hold, pid, held) : KEEP;
 
