@@ -37,7 +37,8 @@ def first_view(python: str) -> float:
         start = time.monotonic()
         snoop = host.snoop("stacks", "-i", "100ms", "-p", target.pid)
         wait_until(lambda: '"descend"' in snoop.text())
-        return time.monotonic() - start
+        seconds = time.monotonic() - start
+    return seconds
 
 
 def run() -> None:

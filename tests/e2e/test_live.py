@@ -139,6 +139,20 @@ def test_another_runs_sampler_is_not_counted_twice(host):
         assert sum(stack["calls"] for stack in process["stacks"]) == 7
 
 
+@pytest.mark.builder
+def test_a_busy_writer_is_not_interrupted(host):
+    """A stop would cut a blocking write short."""
+    script = (
+        "import os, subprocess as s; data = bytes(1 << 22); print('ready 0', flush=True)\n"
+        "cat = s.Popen('cat', stdin=s.PIPE, stdout=s.DEVNULL)\n"
+        "while os.write(cat.stdin.fileno(), data) == len(data): pass"
+    )
+    puppet = host.puppet("/usr/bin/python3", "-c", script)
+    for _ in range(3):
+        host.run("hist", "--inject", "-d", "50ms", "-p", puppet.pid)
+        assert puppet.process.poll() is None
+
+
 def test_an_exec_gives_everything_back(host):
     report = host.profile("leaks", WORKLOADS / "puppet", "leak 10 1000", "exec /bin/true")
     assert processes(report, comm="puppet") and not any(

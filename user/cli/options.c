@@ -35,7 +35,7 @@ enum {
 static const char *const format_names[] = {"text", "json", "csv", NULL};
 
 static const struct argp_option common_options[] = {
-    {.doc = "Target (with none, every process; children are followed):", .group = 1},
+    {.doc = "Target (children are followed; tracing with none covers every process):", .group = 1},
     {"pid", 'p', "PID[,PID]", 0, "these processes", 0},
     {"comm", KEY_COMM, "NAME", 0, "processes with this name, now or later", 0},
     {"cgroup", KEY_CGROUP, "PATH", 0, "processes in this cgroup or below it", 0},

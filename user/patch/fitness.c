@@ -11,6 +11,8 @@
 #define MAX_TEXT 16384
 #define MOST_LOCKED_KB 1024
 #define MAX_THREADS_SEEN 256
+#define LOOKS_AT_RUNNING 100
+#define LOOK_PAUSE_US 20
 
 // The kernel resumes these as if nothing had happened.
 static const long resumed_calls[] = {
@@ -136,6 +138,17 @@ struct candidate fitness_of_thread(int pid, int tid)
     if (candidate.rank == RANK_UNFIT)
         candidate.exposure = EXPOSED_TO_HARM;
     return candidate;
+}
+
+bool fitness_may_be_writing(int tid)
+{
+    enum rank rank = rank_of(tid);
+
+    for (int i = 0; i < LOOKS_AT_RUNNING && rank == RANK_RUNNING; i++) {
+        g_usleep(LOOK_PAUSE_US);
+        rank = rank_of(tid);
+    }
+    return rank == RANK_UNFIT;
 }
 
 static int compare_candidates(const void *left, const void *right)

@@ -24,5 +24,8 @@ struct candidate {
 };
 
 struct candidate fitness_of_thread(int pid, int tid);
+// A thread in the middle of a long write shows as running while it copies. This watches it for a
+// while.
+bool fitness_may_be_writing(int tid);
 // As struct candidate. Those that a stop would disturb least come first.
 GArray *fitness_rank_threads(int pid);

@@ -47,5 +47,8 @@ void holding_thin(struct holding *holding, double interval)
     widen(&holding->blocks, excess / size);
     widen(&holding->bytes, excess);
     widen(&holding->peak_bytes, excess);
+    // The highest of many estimates is the one that happened to err the most.
+    holding->peak_bytes.under =
+        fmax(holding->peak_bytes.under, UNSEEN_SAMPLES * sqrt(holding->peak_bytes.variance));
     widen(&holding->allocated_bytes, excess);
 }

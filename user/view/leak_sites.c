@@ -127,7 +127,7 @@ static void add_peak(GPtrArray *lines, GArray *sites, const struct holding *tota
     const char *label = "At the peak";
 
     // Or else they are those above.
-    if (total->peak_bytes.value <= NOTABLE_PEAK * total->bytes.value)
+    if (amount_low(total->peak_bytes) <= NOTABLE_PEAK * total->bytes.value)
         return;
     g_array_sort(sites, compare_peaks);
     for (unsigned i = 0; i < MIN(sites->len, MOST_AT_PEAK); i++) {

@@ -185,7 +185,11 @@ static void add_levels(GPtrArray *lines, const struct process *process, const Pr
     if (profile->measures.older_ns)
         g_string_append_printf(text, " older than %s",
                                words_time((double)profile->measures.older_ns / 1e9).text);
-    g_string_append_printf(text, "; %s at the peak", words_bytes(total->peak_bytes).text);
+    g_string_append_printf(text, "; %s%s at the peak",
+                           total->peak_bytes.value && !amount_low(total->peak_bytes)
+                               ? "too few samples to tell, but up to "
+                               : "",
+                           words_bytes(total->peak_bytes).text);
     add_sentence(lines, "Live heap", text->str);
     if ((double)profile->measures.older_ns / 1e9 > process->heap->seconds)
         add_sentence(lines, "",
@@ -347,4 +351,11 @@ void leaks_report(GPtrArray *lines, const Profile *profile, const struct view *v
                   "For the details of the other %u, name them with -p, or use --format json.",
                   busy->len - in_full);
     lines_add(lines, "Not seen: blocks from before the attach, or inherited over a fork.");
+    bool has_sampler = false;
+    pointers_each(struct process, process, busy)
+        has_sampler |= process->about.has_sampler;
+    if (has_sampler)
+        lines_add(
+            lines,
+            "With --inject, nor are frees through a pointer to free that was copied before it.");
 }
