@@ -61,7 +61,13 @@ struct hook_link {
 #define THREAD_BITS 13
 #define FILTER_SIZE (1 << 19)
 #define FILTER_STUCK 0xff
-#define BUCKET_BITS 14
+// The buckets form tiers, and a block goes into the first that has room. So a few thousand blocks
+// touch few pages, wherever they lie.
+#define TIER_BITS                                                                                  \
+    {                                                                                              \
+        9, 11, 14                                                                                  \
+    }
+#define BUCKET_COUNT ((1 << 9) + (1 << 11) + (1 << 14))
 #define BUCKET_SIZE 16
 
 // Slots are given by their offsets, and 0 is one that nobody owns.
@@ -74,9 +80,10 @@ struct sampler_thread {
 // Private to a process. A fork inherits all but `own`.
 struct sampler_private { // NOLINT(clang-analyzer-optin.performance.Padding): each part is mapped
     struct hook_link links[LINK_COUNT];
+    __u64 keeps_hooks; // for this and later runs of heapsnoop: it was hooked from birth
     struct {
         __u8 filter[FILTER_SIZE]; // how many remembered blocks share these address bits
-        __u64 buckets[1 << BUCKET_BITS][BUCKET_SIZE];
+        __u64 buckets[BUCKET_COUNT][BUCKET_SIZE];
         __u64 interval; // as last seen, for a fork to start from
         __u64 count;
     } blocks PAGE_ALIGNED;
@@ -85,6 +92,7 @@ struct sampler_private { // NOLINT(clang-analyzer-optin.performance.Padding): ea
         // Their slots again, for the fast paths, but 0 while there is an `outer`
         __u32 quick[1 << THREAD_BITS][BANK_COUNT];
         __u32 common[BANK_COUNT];
+        __u32 leader;     // the first slot that the process got
         __u32 refused_at; // the last `vacancies` at which there was no slot
     } own PAGE_ALIGNED;
 };
@@ -92,6 +100,8 @@ struct sampler_private { // NOLINT(clang-analyzer-optin.performance.Padding): ea
 #define FIRST_LARGE_BIT 10
 #define LARGE_ROWS 37
 #define LARGE_COLUMNS 129 // size_key() tells 8 by 16 sizes apart, and the power of two
+#define STRIP_COLUMNS 16
+#define ROW_STRIPS (LARGE_COLUMNS / STRIP_COLUMNS)
 #define LEAST_INTERVAL 16
 #define MOST_INTERVAL (1ULL << 32)
 #define BRAKE_GRANT 32
@@ -104,30 +114,33 @@ struct slot {
     __u64 drawn_for; // the interval
     __u64 random;
     __u64 oversize;
-    __u64 rows_used; // a bit for each
     __u32 bank;
-    __u32 leads; // it is the common slot of BANK_MALLOC, which has the next three for the process
+    __u32 leads;    // it is its process's first, and has the next three for all threads
     __u64 interval; // the mean bytes between samples; 0 takes every block
     __s64 grant;    // samples until the sampler doubles the interval by itself
     __u64 remembered;
     __u64 small[EXACT_SIZE_LIMIT + 1];
-    struct count large[LARGE_ROWS][LARGE_COLUMNS];
+    struct count powers[LARGE_ROWS];      // the last column
+    __u16 strips[LARGE_ROWS][ROW_STRIPS]; // where the others are in the pool; 0 until they are used
 } PAGE_ALIGNED;
 
 #define MAX_SLOTS 2048
+#define MAX_STRIPS 40960
 
-// Shared by heapsnoop, a process and its forks. The file ends after `slot_limit` slots.
+// Shared by heapsnoop, a process and its forks. Any of them can write anything here, so an index
+// is read once, and checked against a constant.
 struct sampler_shared {
     __u64 min_size, max_size;
     __u64 seed;
-    __u64 uncounted; // calls in processes that found no slot
+    __u64 uncounted; // calls in processes that found no slot, or no strip
     __s64 first_grant;
-    __u32 slot_limit;
     __u32 vacancies; // changes when slots become free
     __u8 layers[BANK_COUNT];
     __u8 is_exact; // every block and every free is reported, and none is remembered
     __u8 taken[MAX_SLOTS];
+    __u64 strips_taken[MAX_STRIPS / 64]; // a bit for each
     struct slot slots[MAX_SLOTS];
+    struct count strips[MAX_STRIPS][STRIP_COLUMNS];
 };
 
 // The code comes first, and the two parts follow it.
@@ -136,6 +149,16 @@ struct sampler_memory {
     struct sampler_private private;
     struct sampler_shared shared;
 };
+
+static inline _Bool is_strip(__u32 index)
+{
+    return index && index < MAX_STRIPS;
+}
+
+static inline void strip_release(struct sampler_shared *shared, __u32 index)
+{
+    __atomic_and_fetch(&shared->strips_taken[index / 64], ~(1ULL << index % 64), __ATOMIC_RELEASE);
+}
 
 static inline __u32 large_column(__u64 size, __u32 top_bit)
 {
@@ -152,5 +175,6 @@ static inline __u64 large_key(__u32 top_bit, __u32 column)
     return ((8ULL + (column >> 4)) << (top_bit - 3) | (column & 15)) + 1;
 }
 
+_Static_assert(sizeof(struct sampler_memory) < 40000000, "it counts against a later `ulimit -v`");
 _Static_assert(1ULL << (FIRST_LARGE_BIT + LARGE_ROWS) == IMPOSSIBLE_SIZE, "a row for each size");
 _Static_assert(EXACT_SIZE_LIMIT >> FIRST_LARGE_BIT == 1, "the first row follows the exact sizes");

@@ -20,7 +20,7 @@ WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-stat
 	idle-32 \
 	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain \
 	python-host python-host-static live live-musl own_sampler \
-	steadfast steadfast-musl switching.so cgo injector)
+	steadfast steadfast-musl switching.so cgo injector wary wary-locking wary-indirect wary-fixed)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
 define workload
@@ -59,6 +59,12 @@ $(eval $(call workload,count_hook.so,count_hook.c,$(CC),-shared -fPIC))
 $(eval $(call workload,steadfast,steadfast.c,$(CC)))
 $(eval $(call workload,steadfast-musl,steadfast.c,$(MUSL_CC)))
 $(eval $(call workload,switching.so,switching.c,$(CC),-shared -fPIC))
+$(eval $(call workload,wary,wary.c,$(CC)))
+$(eval $(call workload,wary-locking,wary.c,$(CC),-DLOCKS))
+$(eval $(call workload,plugin_jemalloc.so,plugin.c,$(CC),-shared -fPIC -DNAME=own $(KEEP_NEEDED) -l:libjemalloc.so.2))
+$(eval $(call workload,wary-indirect,wary.c,$(CC),$(KEEP_NEEDED) $(abspath $(W))/plugin_jemalloc.so))
+$(eval $(call workload,wary-fixed,wary.c,$(CC),-fno-PIE -no-pie $(KEEP_NEEDED) $(abspath $(W))/plugin_jemalloc.so))
+$(W)/wary-indirect $(W)/wary-fixed: $(W)/plugin_jemalloc.so
 $(eval $(call workload,private_stack,private_stack.c,$(CC),-lbpf))
 $(eval $(call workload,python-plain,python_main.c,$(CC),$$$$(pkg-config --libs python3-embed)))
 $(eval $(call workload,python-host,python_host.c,$(CC),$$$$(pkg-config --cflags --libs python3-embed)))

@@ -23,6 +23,7 @@ from harness import (
     WORKLOADS,
     breakpoints,
     calls_of_size,
+    children_of,
     notices,
     only,
     processes,
@@ -456,3 +457,79 @@ def test_go_with_cgo(host):
     while injector.poll() is None:
         assert target.do("go") == 1000
     assert injector.returncode == 0
+
+
+@builder
+def test_a_fork_that_overwrites_the_counts_harms_nobody(host):
+    target = host.puppet(HEAPSNOOP, "hist", "-o", "/dev/null", "--", WORKLOADS / "wary")
+    ((start, end),) = (m[:2] for m in mappings(target.pid) if "heapsnoop-counts" in m[4])
+    assert os.stat(f"/proc/{target.pid}/map_files/{start:x}-{end:x}").st_size == end - start
+    assert [target.do(letter) for letter in "asafa"] == [1] * 5
+    target.process.communicate(timeout=PATIENCE)
+    assert target.process.returncode == 0
+
+
+@builder
+def test_limits_that_are_set_after_launch(host):
+    limit = "import resource as r; r.setrlimit(r.RLIMIT_AS, (200 << 20,) * 2); bytearray(50 << 20)"
+    for program in (
+        ("bash", "-c", "ulimit -v 150000; x=$(seq 200000)"),
+        ("/usr/bin/python3", "-c", limit),
+    ):
+        assert host.profile("hist", *program, options=())["processes"][0]["method"] == "sampler"
+    assert "mlockall" in refusal(launch(host, "glibc", "hist", WORKLOADS / "wary-locking", "a"))
+
+
+@builder
+def test_a_thousand_processes_at_once_are_exact(host):
+    code = """if True:
+        import os
+        gate, opener = os.pipe()
+        for _ in range(1000):
+            done, teller = os.pipe()
+            if not os.fork():
+                os.close(opener), bytes(70000), bytes(50), os.write(teller, b"x"), os.read(gate, 1)
+                os._exit(0)
+            os.read(done, 1), os.close(done), os.close(teller)
+        os.close(opener)
+        for _ in range(1000):
+            os.wait()"""
+    options = ("--min-size=70033", "--max-size=70033")
+    report = host.profile("hist", "/usr/bin/python3", "-S", "-c", code, options=options)
+    assert sum(process["calls"] for process in report["processes"]) == 1000
+    assert "sampler_full" not in notices(report)
+
+
+@builder
+def test_hooks_from_birth_outlast_ctrl_z(host):
+    target = host.puppet(HEAPSNOOP, "hist", "-o", "/dev/null", "--", WORKLOADS / "wary")
+    first = target.process.pid
+    os.kill(first, signal.SIGTSTP)
+    wait_until(lambda: ") T " in Path(f"/proc/{first}/stat").read_text(), "heapsnoop to stop")
+    assert breakpoints(target.pid) == 0 and target.do("a")
+    os.kill(first, signal.SIGCONT)
+    wait_until(lambda: breakpoints(target.pid), "the probes to come back")
+    assert target.do("a")
+
+
+@builder
+def test_hooks_from_birth_outlast_every_run(host):
+    program = ("-d", "500ms", "-o", "/dev/null", "--", WORKLOADS / "wary")
+    target = host.puppet(HEAPSNOOP, "hist", *program)
+    assert target.do("f")
+    (child,) = children_of(target.pid)
+    wait_until(lambda: target.process.poll() is not None, "heapsnoop to end")
+    assert target.do("a")
+    snoop = host.snoop("hist", "--inject", "-p", child)
+    assert target.do("a")
+    process = only(snoop.report())
+    assert (process["method"], process["calls"]) == ("sampler", 100) and target.do("a")
+
+
+@builder
+@pytest.mark.parametrize("program", ["wary-indirect", "wary-fixed"])
+@pytest.mark.parametrize("allocator", ["glibc", "jemalloc"])
+def test_the_allocator_that_malloc_is_bound_to(host, program, allocator):
+    process = launch(host, allocator, "stacks", WORKLOADS / program, "a", options=EVERY_BLOCK)
+    assert process["method"] == "sampler" and process["live_bytes"] >= 1000000
+    assert under(process, "main", allocator) == (100, 1000000)

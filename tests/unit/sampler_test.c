@@ -51,16 +51,20 @@ void probe_claim(__u64 slot)
 {
 }
 
+// Of the first `slots`, all but slot 0 are free. Unless that is 0, so is the last, for common use.
 static void start(__u64 seed, __u64 interval, __s64 grant, __u32 slots)
 {
     memset(&memory.private.own, 0, sizeof(memory.private.own));
     memset(&memory.shared, 0, offsetof(struct sampler_shared, slots[4]));
+    memset(memory.shared.strips, 0, 64 * sizeof(*memory.shared.strips));
+    memset(&memory.shared.slots[MAX_SLOTS - 1], 0, sizeof(struct slot));
     memset(&books, 0, sizeof(books));
     memory.private.blocks.interval = interval;
     memory.shared.seed = seed;
     memory.shared.max_size = UINT64_MAX;
     memory.shared.first_grant = grant;
-    memory.shared.slot_limit = slots;
+    memset(memory.shared.taken + slots, 1, MAX_SLOTS - slots);
+    memory.shared.taken[MAX_SLOTS - 1] = !slots;
     memory.shared.vacancies = 1;
 }
 
@@ -83,7 +87,7 @@ static void assert_unbiased(const double *ratios)
     assert_true(error < 0.01 && fabs(mean - 1) <= 4 * error);
 }
 
-// With 2 slots, the thread has to make do with the common one.
+// With 1 slot, the thread has to make do with the common one.
 static void check_estimates(__u32 slots, __u64 interval, __s64 grant)
 {
     double tiny[SEEDS], huge[SEEDS];
@@ -97,13 +101,14 @@ static void check_estimates(__u32 slots, __u64 interval, __s64 grant)
             // As heapsnoop does when it steers
             if (round % 7 == 6) {
                 leading_slot()->interval = round == 6 ? 4 * interval : interval / 2;
-                memory.shared.slots[2].owner = 0;
+                memory.shared.slots[1].owner = 0;
             }
         }
         tiny[seed] = books.tiny_bytes / (20 * 1000 * TINY);
         huge[seed] = books.huge_bytes / (10.0 * (HUGE_BLOCK + 5000));
         assert_int_equal(books.frees, books.allocs);
-        assert_int_equal(memory.shared.slots[slots == 2 ? 1 : 2].small[TINY], 20 * 1000);
+        assert_int_equal(memory.shared.slots[slots == 1 ? MAX_SLOTS - 1 : 1].small[TINY],
+                         20 * 1000);
     }
     assert_unbiased(tiny);
     assert_unbiased(huge);
@@ -116,7 +121,7 @@ static void estimates_are_unbiased(void **state)
 
 static void so_are_those_of_a_common_slot(void **state)
 {
-    check_estimates(2, 2048, INT64_MAX);
+    check_estimates(1, 2048, INT64_MAX);
 }
 
 static void and_those_under_the_brake(void **state)
@@ -151,7 +156,7 @@ static void large_sizes_keep_their_keys(void **state)
 
 static void every_remembered_block_is_freed_once(void **state)
 {
-    const unsigned blocks = 300000; // more than there is room for
+    const unsigned blocks = 400000; // more than there is room for
 
     start(1, 0, INT64_MAX, 4);
     for (__u64 i = 1; i <= blocks; i++)
@@ -172,13 +177,49 @@ static void every_remembered_block_is_freed_once(void **state)
 
 static void calls_without_a_slot_are_owned_up_to(void **state)
 {
-    start(1, 0, INT64_MAX, 1);
+    start(1, 0, INT64_MAX, 0);
     request_and_free(TINY);
     assert_true(memory.shared.uncounted == 1 && !books.allocs);
-    memory.shared.slot_limit = 4;
+    memory.shared.taken[1] = 0;
     memory.shared.vacancies++;
     request_and_free(TINY);
     assert_true(memory.shared.uncounted == 1 && books.allocs == 1);
+}
+
+static void strips_run_out_and_are_not_trusted(void **state)
+{
+    struct slot *own = &memory.shared.slots[1], *common = &memory.shared.slots[2];
+
+    start(1, 0, INT64_MAX, 4);
+    memset(memory.shared.strips_taken, 0xff, MAX_STRIPS / 8 - 8);
+    request_and_free(5000);
+    assert_true(own->leads && !common->leads && !memory.shared.uncounted);
+    assert_int_equal(memory.shared.strips[MAX_STRIPS - 64][4999 % 16].bytes, 5000);
+
+    memset(memory.shared.strips_taken, 0xff, MAX_STRIPS / 8);
+    request_and_free(50000);
+    assert_int_equal(memory.shared.uncounted, 1);
+    memset(own->strips, 0xff, sizeof(own->strips));
+    memset(common->strips, 0xff, sizeof(common->strips));
+    request_and_free(5000);
+    assert_int_equal(memory.shared.uncounted, 2);
+}
+
+static void a_few_thousand_blocks_touch_few_pages(void **state)
+{
+    const __u64 *entries = (void *)memory.private.blocks.buckets;
+    size_t per_page = SAMPLER_PAGE / sizeof(*entries), pages = 0;
+
+    memset(&memory.private.blocks, 0, sizeof(memory.private.blocks));
+    for (__u64 i = 1; i <= 4000; i++)
+        assert_true(blocks_remember(draw_scramble(i) << 4));
+    for (size_t at = 0; at < (size_t)BUCKET_COUNT * BUCKET_SIZE; at += per_page) {
+        __u64 any = 0;
+        for (size_t i = 0; i < per_page; i++)
+            any |= entries[at + i];
+        pages += any != 0;
+    }
+    assert_in_range(pages, 1, 24);
 }
 
 static struct pace_order step(struct pace *pace, __u64 calls, __u64 interval, __u64 remembered)
@@ -207,4 +248,6 @@ UNIT_MAIN(cmocka_unit_test(estimates_are_unbiased), cmocka_unit_test(so_are_thos
           cmocka_unit_test(large_sizes_keep_their_keys),
           cmocka_unit_test(every_remembered_block_is_freed_once),
           cmocka_unit_test(calls_without_a_slot_are_owned_up_to),
+          cmocka_unit_test(strips_run_out_and_are_not_trusted),
+          cmocka_unit_test(a_few_thousand_blocks_touch_few_pages),
           cmocka_unit_test(the_pace_follows_the_load_both_ways))

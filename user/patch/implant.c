@@ -154,8 +154,7 @@ static bool map_code(const struct job *job)
     return done;
 }
 
-// The file cannot shrink, which would fault both sides. It is short at first, since an mlockall()
-// would fill all of it.
+// The file is as long as the mapping and cannot shrink, so no access to it faults.
 static bool map_counts(const struct job *job)
 {
     struct implant *implant = job->implant;
@@ -164,7 +163,7 @@ static bool map_counts(const struct job *job)
     if (theirs < 0)
         return false;
     bool done = filled(job, !fcntl(implant->counts, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_SEAL) &&
-                                !ftruncate(implant->counts, slot_offset(implant->slot_limit))) &&
+                                !ftruncate(implant->counts, sizeof(struct sampler_shared))) &&
                 map(job, implant->base + SHARED_AT, sizeof(struct sampler_shared),
                     PROT_READ | PROT_WRITE, MAP_SHARED, theirs);
     BORROWED_CALL(job->thread, SYS_close, theirs);
@@ -196,8 +195,12 @@ static bool install(Borrowed *thread, void *context, GError **error)
         (is_new || map(job, implant_private(implant->base, blocks),
                        SHARED_AT - implant_private(0, blocks), writable, anonymous, -1)) &&
         advise(job, implant_private(implant->base, own), PRIVATE_SIZE(own), MADV_WIPEONFORK) &&
-        map_counts(job))
+        map_counts(job)) {
+        // A huge page would make all the buckets resident. A kernel that has none refuses this.
+        BORROWED_CALL(thread, SYS_madvise, implant_private(implant->base, blocks),
+                      PRIVATE_SIZE(blocks), MADV_NOHUGEPAGE);
         return true;
+    }
     if (is_new)
         BORROWED_CALL(thread, SYS_munmap, implant->base, WHOLE_SIZE);
     return false;
@@ -213,19 +216,12 @@ static bool take_over(struct implant *implant, const struct borrow_request *requ
                       const struct mapping *code, int claims, GError **error)
 {
     auto_fd file = open_mapping(request->pid, code);
-    auto_fd counts =
-        open_mapping(request->pid, mapping_at(request->mappings, code->start + SHARED_AT));
-    struct stat status;
 
     if (claim_held_by_other(claims, CLAIM_SAMPLER, code->inode))
         return fail(error, "another heapsnoop is using its sampler; end that one first");
     if (!implant_is_code(file))
         return fail(error, "it has the sampler of another build of heapsnoop; restart it");
     implant->base = code->start;
-    // A thread that is in a hook just now may yet write to its old slot.
-    while (!fstat(counts, &status) && implant->slot_limit < MAX_SLOTS &&
-           slot_offset(implant->slot_limit) < status.st_size)
-        implant->slot_limit *= 2;
     return true;
 }
 
@@ -252,7 +248,6 @@ static bool create(struct implant *implant, struct borrow_request request, int c
     if (shared == MAP_FAILED)
         return fail(error, "cannot map the sampler's counts: %s", g_strerror(errno));
     implant->shared = shared;
-    implant->shared->slot_limit = implant->slot_limit;
     implant->shared->vacancies = 1;
     return true;
 }
@@ -260,7 +255,7 @@ static bool create(struct implant *implant, struct borrow_request request, int c
 bool implant_create(struct implant *implant, struct borrow_request request, int claims,
                     GError **error)
 {
-    *implant = (struct implant){.counts = -1, .slot_limit = FIRST_SLOT_LIMIT};
+    *implant = (struct implant){.counts = -1};
     if (!claim_take(claims, CLAIM_IMPLANTING, request.pid))
         return fail(error, "another heapsnoop is giving it the sampler; end that one first");
     bool done = create(implant, request, claims, error);
@@ -289,25 +284,23 @@ bool implant_is_in(const struct implant *implant, int pid)
     return counts && !fstat(implant->counts, &status) && counts->inode == status.st_ino;
 }
 
-static void announce_vacancy(struct implant *implant)
-{
-    __atomic_add_fetch(&implant->shared->vacancies, 1, __ATOMIC_SEQ_CST);
-}
-
-void implant_grow(struct implant *implant)
-{
-    if (implant->slot_limit >= MAX_SLOTS ||
-        ftruncate(implant->counts, slot_offset(2 * implant->slot_limit)))
-        return;
-    implant->shared->slot_limit = implant->slot_limit *= 2;
-    announce_vacancy(implant);
-}
-
 void implant_vacate(struct implant *implant, uint32_t slot)
 {
+    struct sampler_shared *shared = implant->shared;
+
+    for (int row = 0; row < LARGE_ROWS; row++) {
+        for (int i = 0; i < ROW_STRIPS; i++) {
+            uint32_t index =
+                __atomic_exchange_n(&shared->slots[slot].strips[row][i], 0, __ATOMIC_RELAXED);
+            if (!is_strip(index))
+                continue;
+            memset(shared->strips[index], 0, sizeof(shared->strips[index]));
+            strip_release(shared, index);
+        }
+    }
     if (fallocate(implant->counts, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, slot_offset(slot),
                   sizeof(struct slot)))
         return;
-    implant->shared->taken[slot] = 0;
-    announce_vacancy(implant);
+    shared->taken[slot] = 0;
+    __atomic_add_fetch(&shared->vacancies, 1, __ATOMIC_SEQ_CST);
 }

@@ -4,15 +4,12 @@
 #include "include/hooks.h"
 #include "patch/borrow.h"
 
-#define FIRST_SLOT_LIMIT 128
-
 // Our side of what a process has been given. Its forks have the same.
 struct implant {
     uint64_t base;  // of its code
     uint64_t inode; // of its code, as stat() gives it
     int counts;     // the file behind `shared`
     struct sampler_shared *shared;
-    uint32_t slot_limit; // the copy that the process cannot change
 };
 
 // A sampler from an earlier run is replaced where it lies, and starts afresh. The request's job and
@@ -27,9 +24,7 @@ bool implant_is_code(int file);
 // Whether a process has all of it, which one that was forked meanwhile may not.
 bool implant_is_in(const struct implant *implant, int pid);
 
-// Doubles the slots that can be claimed, up to MAX_SLOTS.
-void implant_grow(struct implant *implant);
-// Empties a slot whose process has gone, and lets it be claimed again.
+// Empties a slot whose process has gone, and lets it and its strips be claimed again.
 void implant_vacate(struct implant *implant, uint32_t slot);
 
 // The address of a part of the sampler's private memory.

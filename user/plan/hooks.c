@@ -136,6 +136,7 @@ struct hook_plan *plan_hooks(Image *image, const struct plan *plan)
     hooks->is_dynamic = needed->len;
     hooks->debug_slot = image_dynamic_slot(image, DT_DEBUG);
     hooks->exports_malloc = plain && plain->exported && !hooks->is_loader;
+    hooks->exported_malloc = hooks->exports_malloc ? plain->address : 0;
     find_pointers(hooks, image);
     array_each(struct symbol, symbol, image_symbols(image))
         if (symbol->value_at && symbol->is_function && symbol->defined && hooks->exports_malloc &&
@@ -149,6 +150,9 @@ struct hook_plan *plan_hooks(Image *image, const struct plan *plan)
     if (image_find(image, "_ZN11MallocBlock10alloc_map_E"))
         hooks->obstacle = "the debugging tcmalloc checks which function each block came from; use "
                           "the ordinary one";
+    if (image_imports(image, "mlockall"))
+        hooks->obstacle = "it may call mlockall, and the sampler's tables would count against its "
+                          "limit on locked memory; --no-inject skips the attempt";
     return hooks;
 }
 

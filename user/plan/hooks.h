@@ -23,6 +23,7 @@ struct hook_plan {
     GArray *pointers; // uint64_t: words that may hold the address of an allocator's function
     GArray *exports;  // uint64_t: the values of dynamic symbols, which lack the load bias
     bool exports_malloc;
+    uint64_t exported_malloc; // its address, if so
     bool is_loader, is_dynamic;
     uint64_t debug_slot;
     const char *obstacle;             // why its allocator cannot be hooked, or NULL

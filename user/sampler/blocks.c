@@ -3,9 +3,22 @@
 #include "sampler/draw.h"
 #include "sampler/sampler.h"
 
-static __u64 *bucket_of(__u64 block)
+static const __u8 tier_bits[] = TIER_BITS;
+
+// Changes one entry in the block's buckets. False if none holds `old`.
+static bool replace(__u64 block, __u64 old, __u64 new)
 {
-    return memory.private.blocks.buckets[block * RANDOM_STEP >> (64 - BUCKET_BITS)];
+    __u64 first = 0;
+
+    for (__u32 tier = 0; tier < sizeof(tier_bits); tier++) {
+        __u64 index = first + (block * RANDOM_STEP >> (64 - tier_bits[tier]));
+        __u64 *bucket = memory.private.blocks.buckets[index];
+        for (int i = 0; i < BUCKET_SIZE; i++)
+            if (load(bucket[i]) == old && exchange(bucket[i], old, new))
+                return true;
+        first += 1ULL << tier_bits[tier];
+    }
+    return false;
 }
 
 // A counter that has once been full no longer knows its count, and stays as it is.
@@ -20,30 +33,21 @@ static void change_filter(__u64 block, int change)
 
 bool blocks_remember(__u64 block)
 {
-    __u64 *bucket = bucket_of(block);
-
     // The filter first, so that a fork in between has nothing that its filter hides.
     change_filter(block, 1);
-    for (int i = 0; i < BUCKET_SIZE; i++) {
-        if (!load(bucket[i]) && exchange(bucket[i], 0, block)) {
-            add(memory.private.blocks.count, 1);
-            return true;
-        }
+    if (!replace(block, 0, block)) {
+        change_filter(block, -1);
+        return false;
     }
-    change_filter(block, -1);
-    return false;
+    add(memory.private.blocks.count, 1);
+    return true;
 }
 
 bool blocks_forget(__u64 block)
 {
-    __u64 *bucket = bucket_of(block);
-
-    for (int i = 0; i < BUCKET_SIZE; i++) {
-        if (load(bucket[i]) == block && exchange(bucket[i], block, 0)) {
-            add(memory.private.blocks.count, -1);
-            change_filter(block, -1);
-            return true;
-        }
-    }
-    return false;
+    if (!replace(block, block, 0))
+        return false;
+    add(memory.private.blocks.count, -1);
+    change_filter(block, -1);
+    return true;
 }

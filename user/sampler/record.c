@@ -26,17 +26,18 @@ static void increase(__u64 *counter, __u64 amount, bool is_own)
 }
 
 // heapsnoop leaves out the exact sizes that are not wanted, so that the fast paths need not.
-static void count(struct slot *slot, __u64 size, bool is_own)
+static void count(struct slot *slot, enum bank bank, __u64 size, bool is_own)
 {
     if (size <= EXACT_SIZE_LIMIT) {
         increase(&slot->small[size], 1, is_own);
     } else if (size >= IMPOSSIBLE_SIZE) {
         increase(&slot->oversize, 1, is_own);
     } else if (is_wanted(size)) {
-        __u32 top_bit = 63 - __builtin_clzll(size - 1), row = top_bit - FIRST_LARGE_BIT;
-        struct count *sum = &slot->large[row][large_column(size, top_bit)];
-        if (!(load(slot->rows_used) >> row & 1))
-            __atomic_or_fetch(&slot->rows_used, 1ULL << row, __ATOMIC_RELAXED);
+        struct count *sum = slots_large(slot, bank, size, &is_own);
+        if (!sum) {
+            add(memory.shared.uncounted, 1);
+            return;
+        }
         increase(&sum->bytes, size, is_own);
         increase(&sum->calls, 1, is_own);
     }
@@ -111,7 +112,7 @@ __u64 record_request(__u64 block, __u64 size, enum bank bank, __u64 flags)
         add(memory.shared.uncounted, 1);
         return block;
     }
-    count(slot, size, is_own);
+    count(slot, bank, size, is_own);
     if (size < IMPOSSIBLE_SIZE && is_chosen(slot, size, is_own, &interval) && is_wanted(size))
         report(block, size, draw_weight(interval, slots_random(slot), size), bank, flags);
     return block;
@@ -119,10 +120,11 @@ __u64 record_request(__u64 block, __u64 size, enum bank bank, __u64 flags)
 
 bool record_free(__u64 block)
 {
-    if (!block || (memory.shared.is_exact ? !is_watched() : !blocks_forget(block)))
+    // During a Ctrl-Z the block stays, to be reported as missed when its address is reused.
+    if (!block || !is_watched() || (!memory.shared.is_exact && !blocks_forget(block)))
         return false;
     // A fork that has only freed so far has no slot to say this in.
-    if (load(memory.private.own.common[BANK_MALLOC]))
+    if (load(memory.private.own.leader))
         store(leading_slot()->remembered, load(memory.private.blocks.count));
     probe_free(block);
     return true;

@@ -56,7 +56,7 @@ INLINE struct slot *slot_at(__u32 offset)
 
 INLINE struct slot *leading_slot(void)
 {
-    return slot_at(load(memory.private.own.common[BANK_MALLOC]));
+    return slot_at(load(memory.private.own.leader));
 }
 
 // Neighbours in the heap are neighbours here, so the filter is as warm as the blocks are.
@@ -75,6 +75,9 @@ INLINE __u8 *filter_of(__u64 block)
 struct sampler_thread *slots_thread(void);
 // The thread's own slot, or else a common one. NULL if there is no room even for that.
 struct slot *slots_find(struct sampler_thread *thread, enum bank bank, bool *is_own);
+// Where a slot counts a large size. An own slot may be given its process's common counter, and
+// `is_own` then says so. NULL if there is no room.
+struct count *slots_large(struct slot *slot, enum bank bank, __u64 size, bool *is_own);
 // Starts an own slot's countdown, for the interval that its process has now.
 void slots_redraw(struct slot *slot);
 __u64 slots_random(struct slot *slot);

@@ -12,10 +12,7 @@ __u64 slots_random(struct slot *slot)
 // Threads leave the last quarter, so that new processes find a common slot. 0 if there is none.
 static __u32 claim(enum bank bank, bool is_common)
 {
-    __u32 limit = load(memory.shared.slot_limit);
-
-    limit = limit < MAX_SLOTS ? limit : MAX_SLOTS;
-    for (__u32 index = 1; index < (is_common ? limit : limit / 4 * 3); index++) {
+    for (__u32 index = 1; index < (is_common ? MAX_SLOTS : MAX_SLOTS / 4 * 3); index++) {
         if (load(memory.shared.taken[index]) || !exchange(memory.shared.taken[index], 0, 1))
             continue;
         struct slot *slot = &memory.shared.slots[index];
@@ -23,6 +20,8 @@ static __u32 claim(enum bank bank, bool is_common)
         slot->random = draw_scramble(add(memory.shared.seed, RANDOM_STEP));
         slot->interval = load(memory.private.blocks.interval);
         slot->grant = load(memory.shared.first_grant);
+        if (exchange(memory.private.own.leader, 0, index * sizeof(*slot)))
+            store(slot->leads, 1);
         probe_claim(index);
         return index * sizeof(*slot);
     }
@@ -40,9 +39,54 @@ static __u32 common_offset(enum bank bank)
     __u32 offset = claim(bank, true);
     if (!offset)
         store(memory.private.own.refused_at, vacancies);
-    else if (exchange(*common, 0, offset))
-        store(slot_at(offset)->leads, bank == BANK_MALLOC);
+    else
+        exchange(*common, 0, offset);
     return load(*common);
+}
+
+// As with slots, the last quarter is for the common ones. 0 if there is none.
+static __u32 claim_strip(bool is_common)
+{
+    for (__u32 word = 0; word < (is_common ? MAX_STRIPS : MAX_STRIPS / 4 * 3) / 64; word++) {
+        __u64 *place = &memory.shared.strips_taken[word];
+        // Few tries, since another process could keep us here.
+        for (int tries = 0; tries < 64; tries++) {
+            __u64 taken = load(*place), vacant = ~(taken | !word);
+            if (!vacant)
+                break;
+            if (exchange(*place, taken, taken | (vacant & -vacant)))
+                return word * 64 + __builtin_ctzll(vacant);
+        }
+    }
+    return 0;
+}
+
+static struct count *find_large(struct slot *slot, __u64 size, bool is_common)
+{
+    __u32 top_bit = 63 - __builtin_clzll(size - 1), row = top_bit - FIRST_LARGE_BIT;
+    __u32 column = large_column(size, top_bit);
+
+    if (column == LARGE_COLUMNS - 1)
+        return &slot->powers[row];
+    __u16 *place = &slot->strips[row][column / STRIP_COLUMNS];
+    if (!load(*place)) {
+        __u32 claimed = claim_strip(is_common);
+        if (claimed && !exchange(*place, 0, claimed))
+            strip_release(&memory.shared, claimed);
+    }
+    __u32 index = load(*place);
+    return is_strip(index) ? &memory.shared.strips[index][column % STRIP_COLUMNS] : 0;
+}
+
+struct count *slots_large(struct slot *slot, enum bank bank, __u64 size, bool *is_own)
+{
+    struct count *sum = find_large(slot, size, !*is_own);
+
+    if (sum || !*is_own)
+        return sum;
+    *is_own = false;
+    __u32 common = common_offset(bank);
+    return common ? find_large(slot_at(common), size, true) : 0;
 }
 
 __u64 slots_interval(void)
@@ -76,10 +120,11 @@ struct sampler_thread *slots_thread(void)
 
 struct slot *slots_find(struct sampler_thread *thread, enum bank bank, bool *is_own)
 {
-    if (!thread || !common_offset(BANK_MALLOC))
+    if (!thread)
         return 0;
     if (!thread->slots[bank]) {
-        __u32 own = claim(bank, false);
+        bool is_full = load(memory.private.own.refused_at) == load(memory.shared.vacancies);
+        __u32 own = is_full ? 0 : claim(bank, false);
         store(thread->slots[bank], own ? own : common_offset(bank));
     }
     __u32 offset = load(thread->slots[bank]);

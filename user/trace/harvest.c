@@ -41,24 +41,24 @@ static void add_size(struct harvest *harvest, enum bank bank, uint64_t key, stru
     harvest_add(harvest, COUNT_SIZE, harvest->layers[bank], key, count);
 }
 
-static void take_row(struct harvest *harvest, enum bank bank, const struct count *row,
-                     struct count *last, uint32_t top_bit)
+static void take_large(struct harvest *harvest, enum bank bank, const struct count *sum,
+                       struct count *last, uint64_t key)
 {
-    for (uint32_t column = 0; column < LARGE_COLUMNS; column++) {
-        uint64_t calls = last[column].calls, bytes = last[column].bytes;
-        struct count growth = {take_growth(&row[column].calls, &calls), 0};
-        if (!growth.calls)
-            continue;
-        growth.bytes = take_growth(&row[column].bytes, &bytes);
-        last[column] = (struct count){calls, bytes};
-        add_size(harvest, bank, large_key(top_bit, column), growth);
-    }
+    uint64_t calls = last->calls, bytes = last->bytes;
+    struct count growth = {take_growth(&sum->calls, &calls), 0};
+
+    if (!growth.calls)
+        return;
+    growth.bytes = take_growth(&sum->bytes, &bytes);
+    *last = (struct count){calls, bytes};
+    add_size(harvest, bank, key, growth);
 }
 
-void harvest_slot(struct harvest *harvest, struct reading *reading, const struct slot *slot)
+void harvest_slot(struct harvest *harvest, struct reading *reading,
+                  const struct sampler_shared *shared)
 {
+    const struct slot *slot = &shared->slots[reading->index];
     enum bank bank = read_once(slot->bank) % BANK_COUNT;
-    uint64_t rows_used = read_once(slot->rows_used);
     uint64_t oversize = take_growth(&slot->oversize, &reading->oversize);
 
     if (oversize)
@@ -68,12 +68,19 @@ void harvest_slot(struct harvest *harvest, struct reading *reading, const struct
         if (calls)
             add_size(harvest, bank, size, (struct count){calls, calls * size});
     }
-    // Merely reading a page of the file would allocate it.
     for (uint32_t row = 0; row < LARGE_ROWS; row++) {
-        if (!(rows_used >> row & 1))
-            continue;
-        if (!reading->large[row])
-            reading->large[row] = g_new0(struct count, LARGE_COLUMNS);
-        take_row(harvest, bank, slot->large[row], reading->large[row], FIRST_LARGE_BIT + row);
+        uint32_t top_bit = FIRST_LARGE_BIT + row;
+        for (uint32_t strip = 0; strip < ROW_STRIPS; strip++) {
+            uint32_t index = read_once(slot->strips[row][strip]), first = strip * STRIP_COLUMNS;
+            if (!is_strip(index))
+                continue;
+            if (!reading->large[row])
+                reading->large[row] = g_new0(struct count, LARGE_COLUMNS);
+            for (uint32_t i = 0; i < STRIP_COLUMNS; i++)
+                take_large(harvest, bank, &shared->strips[index][i],
+                           &reading->large[row][first + i], large_key(top_bit, first + i));
+        }
+        take_large(harvest, bank, &slot->powers[row], &reading->powers[row],
+                   large_key(top_bit, LARGE_COLUMNS - 1));
     }
 }

@@ -1,5 +1,5 @@
-// Reads the counts of a sampler's slots. The process can write anything there, so nothing that is
-// read decides where to read next.
+// Reads the counts of a sampler's slots. The process can write anything there, so an index that
+// is read is checked.
 #pragma once
 
 #include "budget/pace.h"
@@ -12,7 +12,8 @@ struct reading {
     uint32_t index;
     uint64_t oversize;
     uint64_t small[EXACT_SIZE_LIMIT + 1];
-    struct count *large[LARGE_ROWS]; // NULL for a row that has not been used
+    struct count powers[LARGE_ROWS];
+    struct count *large[LARGE_ROWS]; // NULL for a row that has no strip
 };
 
 struct harvest {
@@ -25,6 +26,7 @@ struct harvest {
 };
 
 void reading_free(void *data);
-void harvest_slot(struct harvest *harvest, struct reading *reading, const struct slot *slot);
+void harvest_slot(struct harvest *harvest, struct reading *reading,
+                  const struct sampler_shared *shared);
 void harvest_add(struct harvest *harvest, enum count_kind kind, enum layer layer, uint64_t what,
                  struct count count);

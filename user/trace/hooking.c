@@ -7,6 +7,8 @@
 #include <link.h>
 #include <string.h>
 
+#define MAX_LISTED 4096
+
 #define SHAPE_RANGE(constant, name, count) {FIRST_##constant, LAST_##constant},
 static const struct {
     unsigned first, last;
@@ -62,10 +64,50 @@ bool hooking_can_start(int memory, const GArray *loaded, bool is_held)
     return is_held || space_word(memory, debug + offsetof(struct r_debug, r_map));
 }
 
-// The file whose malloc the program's calls are bound to.
-static const struct loaded *find_allocator(const GArray *loaded, GError **error)
+static const struct loaded *find_exporter(const GArray *loaded, uint64_t function)
 {
-    const struct loaded *program = find_program(loaded), *libc = find_libc(loaded), *found = libc;
+    array_each(struct loaded, object, loaded)
+        if (object->hooks->exports_malloc &&
+            object->bias + object->hooks->exported_malloc == function)
+            return object;
+    return NULL;
+}
+
+// The loader lists files in the order in which it searches them.
+static const struct loaded *find_first_exporter(int memory, const GArray *loaded)
+{
+    uint64_t debug = find_debug(memory, find_program(loaded));
+    uint64_t entry = space_word(memory, debug + offsetof(struct r_debug, r_map));
+
+    for (int seen = 0; entry && seen < MAX_LISTED; seen++) {
+        uint64_t bias = space_word(memory, entry + offsetof(struct link_map, l_addr));
+        array_each(struct loaded, object, loaded)
+            if (object->hooks->exports_malloc && object->bias == bias)
+                return object;
+        entry = space_word(memory, entry + offsetof(struct link_map, l_next));
+    }
+    return NULL;
+}
+
+// The file whose malloc the program's calls are bound to, or NULL.
+static const struct loaded *find_bound(int memory, const GArray *loaded, const struct loaded *libc)
+{
+    uint64_t function = space_word(memory, libc->bias + libc->hooks->own_malloc.address);
+    const struct loaded *found = find_exporter(loaded, function);
+
+    // An earlier run's hook is known by where in its page it starts.
+    for (unsigned i = FIRST_PLAIN; !found && i <= LAST_GENERAL; i++) {
+        uint64_t base = function - implant_hook_offset(i);
+        if (base % SAMPLER_PAGE == 0)
+            found = find_exporter(loaded, space_word(memory, implant_private(base, links[i].real)));
+    }
+    // Else it is a PLT entry, as of a non-PIE program, and that may not have been bound yet.
+    return found ? found : find_first_exporter(memory, loaded);
+}
+
+static const struct loaded *find_allocator(int memory, const GArray *loaded, GError **error)
+{
+    const struct loaded *program = find_program(loaded), *libc = find_libc(loaded);
     const char *problem = NULL;
 
     if (!program || !libc || libc == program || !program->hooks->is_dynamic ||
@@ -73,16 +115,20 @@ static const struct loaded *find_allocator(const GArray *loaded, GError **error)
         return (void)fail(error, "its allocator is linked in, and reached by direct calls; link "
                                  "it dynamically"),
                NULL;
+    const struct loaded *found = find_bound(memory, loaded, libc);
+    bool is_known =
+        found == libc || (found && found->is_permanent && found->hooks->plan->interposes &&
+                          !(found->hooks->plan->layers & LAYER_BIT(LAYER_MALLOC)));
     array_each(struct loaded, object, loaded) {
         problem = problem ? problem : object->hooks->obstacle;
-        if (!object->hooks->exports_malloc || !object->is_permanent || is_libc(object))
-            continue;
-        if (found != libc || !object->hooks->plan->interposes ||
-            (object->hooks->plan->layers & LAYER_BIT(LAYER_MALLOC)))
-            problem = "its malloc is wrapped, or is not one that heapsnoop knows; run it without "
-                      "that library";
-        found = object;
+        // One that stands in front of the C library might pass calls on to another.
+        if (found != libc && object != found && object->hooks->exports_malloc &&
+            object->is_permanent && !is_libc(object))
+            is_known = false;
     }
+    if (!is_known)
+        problem = "its malloc is wrapped, or is not one that heapsnoop knows; run it without that "
+                  "library";
     if (!libc->hooks->own_malloc.address || !libc->hooks->call || !libc->hooks->sigreturn)
         problem = "its C library calls malloc directly, or is an unusual build; use a current one";
     return problem ? (void)fail(error, "%s", problem), NULL : found;
@@ -144,7 +190,8 @@ static bool has_default_table(const struct hooking *hooking, const struct loaded
 
 bool hooking_choose(struct hooking *hooking, const GArray *loaded, bool with_python, GError **error)
 {
-    const struct loaded *allocator = find_allocator(loaded, error), *libc = find_libc(loaded);
+    const struct loaded *allocator = find_allocator(hooking->memory, loaded, error);
+    const struct loaded *libc = find_libc(loaded);
     const struct loaded *python = with_python ? find_python(loaded) : NULL;
 
     if (!allocator)
@@ -241,8 +288,16 @@ bool hooking_set(const struct hooking *hooking, const GArray *loaded)
     return !python || is_relocated(hooking->memory, python, python->hooks->python_malloc);
 }
 
+void hooking_keep(const struct hooking *hooking)
+{
+    space_write(hooking->memory, implant_private(hooking->base, keeps_hooks), &(uint64_t){1},
+                sizeof(uint64_t));
+}
+
 void hooking_clear(const struct hooking *hooking, const GArray *loaded)
 {
+    if (space_word(hooking->memory, implant_private(hooking->base, keeps_hooks)))
+        return;
     make_pass((struct pass){hooking, false, false}, loaded);
     make_pass((struct pass){hooking, false, true}, loaded);
 }

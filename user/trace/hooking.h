@@ -38,6 +38,8 @@ bool hooking_prepare(const struct hooking *hooking, bool is_exact, GError **erro
 // Both can be repeated. The first is false while Python's table has yet to be relocated.
 bool hooking_set(const struct hooking *hooking, const GArray *loaded);
 void hooking_clear(const struct hooking *hooking, const GArray *loaded);
+// Makes hooking_clear() do nothing to the process and its forks, in this run and in later ones.
+void hooking_keep(const struct hooking *hooking);
 
 // Whether Python's table leads straight to the sampler, where it is meant to.
 bool hooking_has_python(const struct hooking *hooking);

@@ -210,6 +210,9 @@ void watched_hook(struct watch *watch, struct watched *watched)
         sampled->hooked_at = clock_now();
         sampled_announce(sampled);
     }
+    // Every pointer to free that it ever copies is a hook's, and must go on comparing equal.
+    if (watched->is_starting)
+        hooking_keep(&sampled->hooking);
     bool is_relocated = hooking_set(&sampled->hooking, loaded);
     bool is_last = watched->is_starting || clock_now() >= sampled->hooked_at + SECOND_PASS_AFTER;
     sampled->hooks = is_relocated && is_last ? HOOKS_WHOLE : HOOKS_BEGUN;

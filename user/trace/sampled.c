@@ -13,7 +13,6 @@
 struct family {
     struct implant implant;
     unsigned members;
-    uint32_t slots_owned;
     bool is_owned[MAX_SLOTS];
     unsigned steps_with_strays;
 };
@@ -83,7 +82,7 @@ static void harvest(struct sampled *sampled)
                            .look = &sampled->look};
 
     pointers_each(struct reading, reading, sampled->readings)
-        harvest_slot(&crop, reading, slot_of(sampled, reading));
+        harvest_slot(&crop, reading, sampled->family->implant.shared);
     uint64_t calls = crop.calls[BANK_MALLOC] + crop.calls[BANK_PYTHON];
     if (calls)
         harvest_add(&crop, COUNT_COST, 0, 0, (struct count){0, calls * HOOK_NS});
@@ -154,7 +153,7 @@ static void look_for_strays(struct family *family)
 {
     bool has_strays = false;
 
-    for (uint32_t i = 0; i < family->implant.slot_limit; i++)
+    for (uint32_t i = 0; i < MAX_SLOTS; i++)
         has_strays |= family->implant.shared->taken[i] && !family->is_owned[i];
     family->steps_with_strays = has_strays ? family->steps_with_strays + 1 : 0;
 }
@@ -261,7 +260,6 @@ void sampled_release(struct sampled *sampled)
                             (double)MIN(leader->interval, MOST_INTERVAL));
     pointers_each(struct reading, reading, sampled->readings) {
         family->is_owned[reading->index] = false;
-        family->slots_owned--;
         implant_vacate(&family->implant, reading->index);
     }
     if (!--family->members) {
@@ -280,15 +278,13 @@ void sampled_add_slot(struct sampled *sampled, uint32_t index)
 {
     struct family *family = sampled->family;
 
-    if (index >= family->implant.slot_limit || family->is_owned[index])
+    if (index >= MAX_SLOTS || family->is_owned[index])
         return;
     struct reading *reading = g_new0(struct reading, 1);
     reading->index = index;
     g_ptr_array_add(sampled->readings, reading);
     family->is_owned[index] = true;
     family->steps_with_strays = 0;
-    if (++family->slots_owned > family->implant.slot_limit / 4)
-        implant_grow(&family->implant);
 }
 
 void sampled_announce(const struct sampled *sampled)
