@@ -140,13 +140,21 @@ struct candidate fitness_of_thread(int pid, int tid)
     return candidate;
 }
 
+// One that waits for a CPU shows as running too, but its kernel stack can be read.
+static bool is_preempted_in_write(int tid)
+{
+    g_autofree char *stack = read_file(tid, "stack");
+    return strstr(stack, "sys_write") || strstr(stack, "sys_send") || strstr(stack, "_writev") ||
+           strstr(stack, "sys_splice");
+}
+
 bool fitness_may_be_writing(int tid)
 {
     enum rank rank = rank_of(tid);
 
     for (int i = 0; i < LOOKS_AT_RUNNING && rank == RANK_RUNNING; i++) {
         g_usleep(LOOK_PAUSE_US);
-        rank = rank_of(tid);
+        rank = is_preempted_in_write(tid) ? RANK_UNFIT : rank_of(tid);
     }
     return rank == RANK_UNFIT;
 }

@@ -15,4 +15,4 @@ size_t python_code_count(PythonNames *names);
 void python_age_codes(PythonNames *names);
 
 // It lives as long as `names`.
-const struct frame *python_name(PythonNames *names, uint64_t frame);
+const struct frame *python_name(PythonNames *names, uint64_t key);

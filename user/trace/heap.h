@@ -27,7 +27,7 @@ struct live_heap {
 };
 
 struct live_heap *heap_new(const struct process_identity *identity);
-void heap_free(void *heap);
+void heap_free(void *data);
 // Whether no free of the blocks in this layer, with or without FROM_SAMPLER, can have been missed.
 bool heap_trusts(const struct live_heap *heap, uint32_t layer);
 

@@ -1,46 +1,14 @@
-#include "trace/ledger.h"
+#include "trace/entries.h"
 
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
-#include "budget/estimate.h"
 #include "proc/process.h"
 #include "profile/thinning.h"
 
 #include <math.h>
 
-#define MAX_STACK_ROWS (2 << 20)
-#define OTEL_INTERVAL (512 << 10) // the usual one; a program's own sampler does not tell us
 #define NOTABLE_UNSPOKEN_NS MILLISECOND
-
-struct entry {
-    struct process_identity identity; // id alone until the process is opened
-    struct process *process;
-    Estimator *estimator;
-    double unspoken_ns;
-    double interval, coarsest_interval; // of its sampler: now, and in this period
-    int statm;
-    bool omitted;
-    bool replaced; // by an exec
-    bool end_reported;
-    int64_t since, until; // the part of this period in which it was watched
-    int64_t rss_time;
-    uint64_t dropped[DROP_LIMIT]; // as reported so far
-};
-
-struct ledger {
-    Kernel *kernel;
-    Namer *namer;
-    Heaps *heaps;
-    struct measures measures;
-
-    GMutex mutex;
-    GHashTable *entries;
-    GArray *notices;
-    int64_t since;
-    size_t stack_rows;
-    uint64_t host_losses[LOSS_COUNT]; // as reported so far
-};
 
 static void free_entry(void *data)
 {
@@ -79,8 +47,7 @@ Heaps *ledger_heaps(const Ledger *ledger)
     return ledger->heaps;
 }
 
-// Counts can arrive before word of the process does.
-static struct entry *entry_of(Ledger *ledger, uint32_t id)
+struct entry *ledger_entry(Ledger *ledger, uint32_t id)
 {
     struct entry *entry = g_hash_table_lookup(ledger->entries, GUINT_TO_POINTER(id));
     if (!entry) {
@@ -117,7 +84,7 @@ void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_
 {
     int statm = proc_open((int)identity->pid, "statm");
     LOCK(&ledger->mutex);
-    struct entry *entry = entry_of(ledger, identity->id);
+    struct entry *entry = ledger_entry(ledger, identity->id);
     struct about *about = &entry->process->about;
 
     entry->identity = *identity;
@@ -143,7 +110,7 @@ void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *
 {
     heaps_close(ledger->heaps, process, last);
     LOCK(&ledger->mutex);
-    struct entry *entry = entry_of(ledger, process);
+    struct entry *entry = ledger_entry(ledger, process);
     struct about *about = &entry->process->about;
 
     entry->until = last ? (int64_t)last->time_ns : clock_now();
@@ -161,13 +128,13 @@ void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *
 void ledger_omit(Ledger *ledger, uint32_t process)
 {
     LOCK(&ledger->mutex);
-    entry_of(ledger, process)->omitted = true;
+    ledger_entry(ledger, process)->omitted = true;
 }
 
 void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, const char *runtime)
 {
     LOCK(&ledger->mutex);
-    struct about *about = &entry_of(ledger, process)->process->about;
+    struct about *about = &ledger_entry(ledger, process)->process->about;
     about->layers |= layers;
     about->runtime = about->runtime ? about->runtime : runtime;
 }
@@ -175,7 +142,7 @@ void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, co
 void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval)
 {
     g_mutex_lock(&ledger->mutex);
-    struct entry *entry = entry_of(ledger, process);
+    struct entry *entry = ledger_entry(ledger, process);
     struct process_identity identity = entry->identity;
     bool is_live = identity.id && !entry->process->about.ended;
     entry->process->about.has_sampler = true;
@@ -192,7 +159,7 @@ void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const 
                       uint64_t limit)
 {
     LOCK(&ledger->mutex);
-    struct about *about = &entry_of(ledger, process)->process->about;
+    struct about *about = &ledger_entry(ledger, process)->process->about;
     about->comm = text_name(comm);
     about->container = container;
     about->memory_limit = limit;
@@ -201,14 +168,14 @@ void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const 
 void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent)
 {
     LOCK(&ledger->mutex);
-    struct about *about = &entry_of(ledger, process)->process->about;
-    about->container = entry_of(ledger, parent)->process->about.container;
-    about->memory_limit = entry_of(ledger, parent)->process->about.memory_limit;
+    struct about *about = &ledger_entry(ledger, process)->process->about;
+    about->container = ledger_entry(ledger, parent)->process->about.container;
+    about->memory_limit = ledger_entry(ledger, parent)->process->about.memory_limit;
 }
 
 static GArray *notices_of(Ledger *ledger, uint32_t process)
 {
-    return process ? entry_of(ledger, process)->process->notices : ledger->notices;
+    return process ? ledger_entry(ledger, process)->process->notices : ledger->notices;
 }
 
 void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const char *format, ...)
@@ -229,141 +196,6 @@ void ledger_retract(Ledger *ledger, uint32_t process, const char *code)
     for (unsigned i = notices->len; i--;)
         if (g_str_equal(g_array_index(notices, struct notice, i).code, code))
             g_array_remove_index(notices, i);
-}
-
-struct booking {
-    Ledger *ledger;
-    struct process *process;
-};
-
-static void book_stack(struct booking *booking, const struct count_key *key,
-                       const struct tally *tally)
-{
-    struct process *process = booking->process;
-    struct row wanted = {.layer = key->layer, .key = key->what};
-    struct row *row = g_hash_table_lookup(process->stacks, &wanted);
-
-    if (!row && booking->ledger->stack_rows < MAX_STACK_ROWS) {
-        booking->ledger->stack_rows++;
-        row = rows_get(process->stacks, key->layer, key->what);
-    }
-    if (row)
-        tally_add(&row->tally, tally);
-    else
-        amount_add(&process->lost[LOSS_STACK_TABLE_FULL], tally->calls);
-}
-
-static void book(const struct count_key *key, const struct tally *tally, void *context)
-{
-    struct booking *booking = context;
-    struct process *process = booking->process;
-
-    if (key->kind == COUNT_SIZE) {
-        struct row *row = rows_get(process->sizes, key->layer, key->what);
-        row->max = size_row_of(booking->ledger->measures.by_class, key->layer, key->what).max;
-        tally_add(&row->tally, tally);
-        process->about.layers |= LAYER_BIT(key->layer) & ~LAYER_BIT(LAYER_MMAP);
-    } else if (key->kind == COUNT_STACK) {
-        book_stack(booking, key, tally);
-    } else if (key->kind == COUNT_TOTAL) {
-        tally_add(&process->total, tally);
-    } else if (key->kind == COUNT_OVERSIZE) {
-        amount_add(&process->oversize_calls, tally->calls);
-    }
-}
-
-static void add_sample(Ledger *ledger, struct entry *entry, const struct sample *sample)
-{
-    if (sample->key.window) {
-        entry->estimator = entry->estimator ? entry->estimator : estimator_new();
-        estimator_add(entry->estimator, sample);
-        return;
-    }
-    struct tally tally = {amount_exact((double)sample->count.calls),
-                          amount_exact((double)sample->count.bytes),
-                          {.value = (double)sample->usable,
-                           .over = (double)sample->slack,
-                           .estimated = sample->slack}};
-    book(&sample->key, &tally, &(struct booking){ledger, entry->process});
-}
-
-// Sums and their variances come in entries of their own.
-static struct amount weighted(uint64_t figure, double unit, bool is_spread)
-{
-    return is_spread ? (struct amount){0, ldexp((double)figure, SPREAD_SHIFT) / unit / unit,
-                                       .estimated = figure}
-                     : amount_exact((double)figure / unit);
-}
-
-static void add_weighted(Ledger *ledger, struct entry *entry, struct count_key key,
-                         struct count count)
-{
-    bool is_spread = key.layer & COUNT_SPREAD;
-    struct tally tally = {.calls = weighted(count.calls, CALL_UNITS, is_spread),
-                          .bytes = weighted(count.bytes, 1, is_spread)};
-    struct booking booking = {ledger, entry->process};
-
-    key.layer &= ~(COUNT_WEIGHTED | COUNT_SPREAD);
-    if (key.kind == COUNT_SIZE) {
-        key.what = size_row_of(ledger->measures.by_class, key.layer, key.what).min;
-        book(&(struct count_key){.kind = COUNT_TOTAL}, &tally, &booking);
-    }
-    book(&key, &tally, &booking);
-}
-
-static void tell_heaps(Ledger *ledger, struct count_batch batch)
-{
-    for (unsigned i = 0; i < batch.length; i++) {
-        if (batch.keys[i].kind == COUNT_SIZE && (batch.keys[i].layer & COUNT_SPREAD))
-            ledger_set_sampling(ledger, batch.keys[i].process, OTEL_INTERVAL);
-        if (batch.keys[i].kind != COUNT_LIFETIME)
-            continue;
-        struct amount calls = weighted(batch.counts[i].calls, CALL_UNITS, false);
-        amount_add(&calls, weighted(batch.counts[i].bytes, CALL_UNITS, true));
-        heaps_add_lifetimes(ledger->heaps, batch.keys[i].process, batch.keys[i].what, calls);
-    }
-}
-
-void ledger_add_counts(Ledger *ledger, struct count_batch batch)
-{
-    tell_heaps(ledger, batch);
-    LOCK(&ledger->mutex);
-    for (unsigned i = 0; i < batch.length; i++) {
-        struct sample sample = {batch.keys[i], batch.counts[i], 0, 0};
-        struct entry *entry = entry_of(ledger, sample.key.process);
-        uint64_t calls = sample.count.calls, size = sample.key.what;
-
-        if (entry->omitted)
-            continue;
-        if (sample.key.layer & (COUNT_WEIGHTED | COUNT_SPREAD)) {
-            add_weighted(ledger, entry, sample.key, sample.count);
-            continue;
-        }
-        if (sample.key.kind == COUNT_COST)
-            entry->process->cost_ns += (double)sample.count.bytes;
-        if (sample.key.kind == COUNT_SIZE) {
-            struct size_class class =
-                size_row_of(ledger->measures.by_class, sample.key.layer, size);
-            bool is_one_class = class.usable == class.max;
-            sample.usable = is_one_class ? calls * class.usable
-                                         : sample.count.bytes + calls * (class.usable - size);
-            sample.slack = calls * class.slack;
-            sample.key.what = class.min;
-            add_sample(ledger, entry, &sample);
-            sample.key.kind = COUNT_TOTAL;
-            sample.key.layer = sample.key.what = 0;
-        }
-        add_sample(ledger, entry, &sample);
-    }
-}
-
-void ledger_settle(Ledger *ledger, double trap_ns)
-{
-    LOCK(&ledger->mutex);
-    table_each(struct entry, entry, ledger->entries)
-        if (entry->estimator)
-            entry->unspoken_ns = estimator_settle(entry->estimator, trap_ns, book,
-                                                  &(struct booking){ledger, entry->process});
 }
 
 static struct process *copy_description(const struct process *process)
