@@ -52,7 +52,7 @@ FRAME static void resized(void)
         keep(realloc(first_home(100), 99));
         keep(realloc(first_home(100), 5000));
         keep(realloc(first_home(200000), 400000));
-        free(keep(realloc(first_home(100), 0)));
+        free(keep(realloc(first_home(100), 0))); // NOLINT: that is what is being tried
     }
 }
 
