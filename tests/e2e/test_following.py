@@ -108,12 +108,14 @@ def test_everything_in_order_and_without_heapsnoop(world):
     for puppet, count in ((early, 300), (late, 100), (idle[0], 200)):
         puppet.do(f"leak {count} 100000")
     report = snoop.report()
-    assert [(p["pid"], p["bytes"] // 100000) for p in report["processes"][:3]] == [
+    # On a whole host this test is seen too, as it reads the breakpoints.
+    first = [p for p in report["processes"] if p["comm"].startswith("puppet")][:3]
+    assert [(p["pid"], p["bytes"] // 100000) for p in first] == [
         (early.pid, 300),
         (idle[0].pid, 200),
         (late.pid, 100),
     ]
-    assert under(report["processes"][0], "leak") == (300, 300 * 100000)
+    assert under(first[0], "leak") == (300, 300 * 100000)
     assert not processes(report, comm="heapsnoop") and len(processes(report, comm="puppet")) == 11
 
 
