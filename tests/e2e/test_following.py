@@ -168,6 +168,15 @@ def test_comm_takes_later_starts_and_no_others(world, tmp_path):
     assert total(snoop, 3000) == 30
 
 
+def test_mappings_are_listed_while_they_change(host):
+    puppet = host.puppet()
+    for _ in range(3):
+        puppet.do("remap")
+    for _ in range(4 if IN_GUEST else 20):
+        plan = only(json.loads(host.run("doctor", "--format", "json", "-p", puppet.pid)[0]))
+        assert sum("libc.so" in file["path"] for file in plan["files"]) == 1
+
+
 def test_workers_merged_and_apart(host):
     workers = [host.puppet() for _ in range(4)]
     pids = ",".join(str(worker.pid) for worker in workers)

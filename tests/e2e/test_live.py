@@ -72,8 +72,9 @@ def test_every_way_to_get_and_give_back_a_block(host, method, allocator):
     assert held(process, "resized") == (30, 10 * (99 + 5000 + 400000))
     assert held(process, "first_home") == held(process, "trade") == (0, 0)
     # A stack can be cut at its first frame while another thread has the mappings locked.
-    hoarded = [sum(pair) for pair in zip(held(process, "hoard"), held(process, None), strict=True)]
-    assert hoarded == [4 * (COUNT + 1), 4 * (24 * COUNT + (64 << 20))]
+    short = 4 * (24 * COUNT + (64 << 20)) - held(process, "hoard")[1]
+    assert 0 <= short <= (held(process, None)[1] if process["lost"] else 0)
+    assert short or held(process, "hoard")[0] == 4 * (COUNT + 1)
     assert process["live_bytes"] == sum(stack.get("live_bytes", 0) for stack in process["stacks"])
 
 

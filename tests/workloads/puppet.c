@@ -111,6 +111,19 @@ static long start(void *(*body)(void *), void *argument)
     return pthread_create(&background[background_count++], NULL, body, argument);
 }
 
+// Keeps the lock on its mappings contended.
+static void *remap(void *unused)
+{
+    while (!stopping)
+        munmap(mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+    return unused;
+}
+
+static long start_remap(void)
+{
+    return start(remap, NULL);
+}
+
 static long start_churn(void)
 {
     return start(churn, (void *)first);
@@ -375,6 +388,7 @@ static const struct {
     {"leak", leak},         // COUNT SIZE
     {"churn", start_churn}, // STEPS
     {"spin", start_spin},
+    {"remap", start_remap},
     {"storm", start_storm}, // LIBRARY
     {"pace", start_pace},   // RATE SIZE
     {"time-forks", start_timing_forks},

@@ -6,41 +6,45 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#define MOST_EMPTY_READS 4 // each has passed over a million objects
+#define MAPPINGS_AT_ONCE 128
 
-// Runs an iterator over one process, and gives the records that it writes.
-static GArray *iterate(const struct bpf_program *program, union bpf_iter_link_info task,
-                       size_t size)
+// A descriptor that gives the records of an iterator over one process, or -1.
+static int iterate(const struct bpf_program *program, int pid)
 {
+    union bpf_iter_link_info task = {.task.tid = pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &task, .iter_info_len = sizeof(task));
     auto_fd link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &options);
-    auto_fd reader = link < 0 ? -1 : bpf_iter_create(link);
-    g_autoptr(GByteArray) bytes = g_byte_array_new();
-    uint8_t buffer[4096];
-    int empty_reads = 0;
-
-    for (ssize_t got; reader >= 0 && (got = read(reader, buffer, sizeof(buffer)));) {
-        if (got > 0)
-            g_byte_array_append(bytes, buffer, got);
-        else if (errno != EINTR && (errno != EAGAIN || ++empty_reads == MOST_EMPTY_READS))
-            break;
-    }
-    return g_array_append_vals(g_array_new(false, false, size), bytes->data, bytes->len / size);
+    return link < 0 ? -1 : bpf_iter_create(link);
 }
 
 bool kernel_enrol(Kernel *kernel, int pid, struct process_identity *identity)
 {
-    g_autoptr(GArray) found = iterate(
-        kernel->bpf->progs.enrol, (union bpf_iter_link_info){.task.tid = pid}, sizeof(*identity));
-    if (found->len)
-        *identity = g_array_index(found, struct process_identity, 0);
-    return found->len;
+    auto_fd reader = iterate(kernel->bpf->progs.enrol, pid);
+    return reader >= 0 &&
+           TEMP_FAILURE_RETRY(read(reader, identity, sizeof(*identity))) == sizeof(*identity);
 }
 
+// Once it has had to wait for the mappings' lock, the iterator never says that it has ended: each
+// further read starts again from where it waited. So the end is a read that brings nothing new.
 GArray *kernel_list_code(Kernel *kernel, int pid)
 {
-    return iterate(kernel->bpf->progs.list_code, (union bpf_iter_link_info){.task.tid = pid},
-                   sizeof(struct code_mapping));
+    GArray *mappings = g_array_new(false, false, sizeof(struct code_mapping));
+    auto_fd reader = iterate(kernel->bpf->progs.list_code, pid);
+    struct code_mapping batch[MAPPINGS_AT_ONCE];
+    uint64_t reached = 0;
+
+    for (bool has_new = reader >= 0; has_new;) {
+        ssize_t got = TEMP_FAILURE_RETRY(read(reader, batch, sizeof(batch)));
+        has_new = false;
+        for (ssize_t i = 0; i < got / (ssize_t)sizeof(*batch); i++) {
+            if (batch[i].end > reached) {
+                g_array_append_val(mappings, batch[i]);
+                reached = batch[i].end;
+                has_new = true;
+            }
+        }
+    }
+    return mappings;
 }
 
 uint64_t kernel_inode_of(Kernel *kernel, int fd)
