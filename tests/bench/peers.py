@@ -1,6 +1,5 @@
 """The tools that heapsnoop is measured against."""
 
-import signal
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from harness import Host, read_line
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
-    process.send_signal(signal.SIGINT)
+    process.terminate()  # SIGINT is ignored under a shell's &
     process.communicate()
 
 
