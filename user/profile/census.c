@@ -7,6 +7,7 @@
 const char *const census_table_names[TABLE_COUNT] = {
     [TABLE_TOTALS] = "totals",
     [TABLE_TYPES] = "types",
+    [TABLE_INTERNAL_TYPES] = "internal_types",
     [TABLE_HOLDERS] = "holders",
     [TABLE_WASTE] = "waste",
     [TABLE_STRINGS] = "strings",

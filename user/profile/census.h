@@ -9,6 +9,7 @@
 enum census_table {
     TABLE_TOTALS, // these add up to the anonymous RSS
     TABLE_TYPES,
+    TABLE_INTERNAL_TYPES, // the same objects, by how their runtime lays them out
     TABLE_HOLDERS,
     TABLE_WASTE,
     TABLE_STRINGS,
@@ -17,7 +18,8 @@ enum census_table {
     TABLE_COUNT,
 };
 
-// With their names in JSON and CSV, where docs/objects.md says what they mean in each table.
+// With their names in JSON and CSV, where docs/objects.md says what they mean in each table. A new
+// one goes last, so that CSV's columns keep their places.
 #define CENSUS_FIGURES(X)                                                                          \
     X(COUNT, "count")                                                                              \
     X(BYTES, "bytes")                                                                              \
@@ -40,7 +42,11 @@ enum census_table {
     X(EMPTY_POOLS, "empty_pools")                                                                  \
     X(COUNT_GROWTH, "count_growth")                                                                \
     X(BYTES_GROWTH, "bytes_growth")                                                                \
-    X(ENTRIES_GROWTH, "entries_growth")
+    X(ENTRIES_GROWTH, "entries_growth")                                                            \
+    X(SLOT, "slot_bytes")                                                                          \
+    X(MALLOC, "malloc_bytes")                                                                      \
+    X(EMBEDDED, "embedded")                                                                        \
+    X(SPILLED, "spilled")
 
 enum census_figure {
 #define X(constant, name) OF_##constant,

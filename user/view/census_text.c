@@ -10,7 +10,6 @@
 #define WIDTH 100
 #define DEFAULT_TOP 10
 #define LEAST_NAME_WIDTH 24
-#define MAX_COLUMNS 10
 
 enum style {
     AS_BYTES,
@@ -25,56 +24,81 @@ struct column {
     enum style style;
 };
 
-#define GROWTH_COLUMN                                                                              \
-    {                                                                                              \
-        "GROWTH", OF_BYTES_GROWTH, AS_BYTES                                                        \
-    }
+static const struct column total_columns[] = {
+    {"GROWTH", OF_BYTES_GROWTH, AS_BYTES},
+    {"BYTES", OF_BYTES, AS_BYTES},
+    {"SHARE", OF_BYTES, AS_SHARE},
+    {0},
+};
+
+static const struct column type_columns[] = {
+    {"GROWTH", OF_BYTES_GROWTH, AS_BYTES}, {"+COUNT", OF_COUNT_GROWTH, AS_COUNT},
+    {"BYTES", OF_BYTES, AS_BYTES},         {"COUNT", OF_COUNT, AS_COUNT},
+    {"SIZEOF", OF_SIZEOF, AS_BYTES},       {"PAYLOAD", OF_PAYLOAD, AS_BYTES},
+    {"HEADERS", OF_HEADER, AS_BYTES},      {"SPARE", OF_SPARE, AS_BYTES},
+    {"SLOTS", OF_SLOT, AS_BYTES},          {"MALLOC", OF_MALLOC, AS_BYTES},
+    {"ROUNDING", OF_ROUNDING, AS_BYTES},   {"SPILLED", OF_SPILLED, AS_COUNT},
+    {"EMBEDDED", OF_EMBEDDED, AS_COUNT},   {0},
+};
+
+static const struct column holder_columns[] = {
+    {"GROWTH", OF_BYTES_GROWTH, AS_BYTES},
+    {"BYTES", OF_BYTES, AS_BYTES},
+    {"OBJECTS", OF_COUNT, AS_COUNT},
+    {0},
+};
+
+static const struct column waste_columns[] = {
+    {"SAVING", OF_BYTES, AS_BYTES},
+    {"COUNT", OF_COUNT, AS_COUNT},
+    {0},
+};
+
+static const struct column string_columns[] = {
+    {"BYTES", OF_BYTES, AS_BYTES},
+    {"COUNT", OF_COUNT, AS_COUNT},
+    {"PAYLOAD", OF_PAYLOAD, AS_BYTES},
+    {0},
+};
+
+static const struct column heap_columns[] = {
+    {"IN USE", OF_BYTES, AS_BYTES},
+    {"BLOCKS", OF_COUNT, AS_COUNT},
+    {"OVERHEAD", OF_OVERHEAD, AS_BYTES},
+    {"FREE", OF_FREE, AS_BYTES},
+    {"FREE RSS", OF_FREE_RESIDENT, AS_BYTES},
+    {"ARENAS", OF_ARENAS, AS_WHOLE},
+    {0},
+};
+
+static const struct column size_class_columns[] = {
+    {"IN USE", OF_BYTES, AS_BYTES},
+    {"BLOCKS", OF_COUNT, AS_COUNT},
+    {"FREE", OF_FREE_BLOCKS, AS_COUNT},
+    {"USED", OF_USED_POOLS, AS_WHOLE},
+    {"FULL", OF_FULL_POOLS, AS_WHOLE},
+    {"EMPTY", OF_EMPTY_POOLS, AS_WHOLE},
+    {0},
+};
 
 // A column in which nothing was measured is left out, and so are the last if there is no room.
 static const struct layout {
     const char *heading;
-    struct column columns[MAX_COLUMNS];
+    const struct column *columns;
 } layouts[TABLE_COUNT] = {
-    [TABLE_TOTALS] = {"ANONYMOUS RSS",
-                      {GROWTH_COLUMN,
-                       {"BYTES", OF_BYTES, AS_BYTES},
-                       {"SHARE", OF_BYTES, AS_SHARE}}},
-    [TABLE_TYPES] = {"TYPE",
-                     {GROWTH_COLUMN,
-                      {"+COUNT", OF_COUNT_GROWTH, AS_COUNT},
-                      {"BYTES", OF_BYTES, AS_BYTES},
-                      {"COUNT", OF_COUNT, AS_COUNT},
-                      {"SIZEOF", OF_SIZEOF, AS_BYTES},
-                      {"PAYLOAD", OF_PAYLOAD, AS_BYTES},
-                      {"HEADERS", OF_HEADER, AS_BYTES},
-                      {"SPARE", OF_SPARE, AS_BYTES},
-                      {"ROUNDING", OF_ROUNDING, AS_BYTES}}},
-    [TABLE_HOLDERS] =
-        {"HOLDER", {GROWTH_COLUMN, {"BYTES", OF_BYTES, AS_BYTES}, {"OBJECTS", OF_COUNT, AS_COUNT}}},
-    [TABLE_WASTE] = {"WASTE", {{"SAVING", OF_BYTES, AS_BYTES}, {"COUNT", OF_COUNT, AS_COUNT}}},
-    [TABLE_STRINGS] = {"STRINGS, BY CHARACTER",
-                       {{"BYTES", OF_BYTES, AS_BYTES},
-                        {"COUNT", OF_COUNT, AS_COUNT},
-                        {"PAYLOAD", OF_PAYLOAD, AS_BYTES}}},
-    [TABLE_HEAPS] = {"ALLOCATOR",
-                     {{"IN USE", OF_BYTES, AS_BYTES},
-                      {"BLOCKS", OF_COUNT, AS_COUNT},
-                      {"OVERHEAD", OF_OVERHEAD, AS_BYTES},
-                      {"FREE", OF_FREE, AS_BYTES},
-                      {"FREE RSS", OF_FREE_RESIDENT, AS_BYTES},
-                      {"ARENAS", OF_ARENAS, AS_WHOLE}}},
-    [TABLE_SIZE_CLASSES] = {"POOLS, BY BLOCK SIZE",
-                            {{"IN USE", OF_BYTES, AS_BYTES},
-                             {"BLOCKS", OF_COUNT, AS_COUNT},
-                             {"FREE", OF_FREE_BLOCKS, AS_COUNT},
-                             {"USED", OF_USED_POOLS, AS_WHOLE},
-                             {"FULL", OF_FULL_POOLS, AS_WHOLE},
-                             {"EMPTY", OF_EMPTY_POOLS, AS_WHOLE}}},
+    [TABLE_TOTALS] = {"ANONYMOUS RSS", total_columns},
+    [TABLE_TYPES] = {"TYPE", type_columns},
+    [TABLE_INTERNAL_TYPES] = {"INTERNAL TYPE", type_columns},
+    [TABLE_HOLDERS] = {"HOLDER", holder_columns},
+    [TABLE_WASTE] = {"WASTE", waste_columns},
+    [TABLE_STRINGS] = {"STRINGS, BY CHARACTER", string_columns},
+    [TABLE_HEAPS] = {"ALLOCATOR", heap_columns},
+    [TABLE_SIZE_CLASSES] = {"POOLS OR PAGES, BY BLOCK SIZE", size_class_columns},
 };
 
 static bool is_growth(enum census_figure figure)
 {
-    return figure >= OF_COUNT_GROWTH;
+    return figure >= OF_COUNT_GROWTH && figure <= OF_ENTRIES_GROWTH;
 }
 
 static struct figure cell(const Census *census, const struct column *column, int64_t value)
@@ -181,7 +205,7 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
     if (!all || !all->len)
         return;
 
-    bool is_ranked = table == TABLE_TYPES || table == TABLE_HOLDERS;
+    bool is_ranked = table >= TABLE_TYPES && table <= TABLE_HOLDERS;
     bool shows_growth = is_ranked && census->growth_seconds;
     g_autoptr(GPtrArray) rows =
         shows_growth ? census_grown(census, table) : g_ptr_array_copy((GPtrArray *)all, NULL, NULL);
