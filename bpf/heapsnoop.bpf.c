@@ -2,6 +2,7 @@
 // One object, so that the programs share their maps and every helper can be inlined.
 #include "bpf/probes/allocators.h"
 #include "bpf/probes/control.h"
+#include "bpf/probes/faults.h"
 #include "bpf/probes/lifecycle.h"
 
 char licence[] SEC("license") = "Dual BSD/GPL";

@@ -49,9 +49,10 @@ struct process_state {
     __u32 rescan_asked;
     __u32 links; // that each of its traps has to walk
     __u32 alerted;
-    __u32 is_dormant; // it has no probes, and is to be reported when it next runs
-    __u32 padding;
-    __s64 credit_ns; // the token bucket
+    __u32 is_dormant;    // it has no probes, and is to be reported when it next runs
+    __u32 touch_shift;   // one page in 2^this is sampled
+    __u64 touch_paid_ns; // when those samples will have been paid for
+    __s64 credit_ns;     // the token bucket
     __s64 alert_below_ns;
     __u64 refilled_ns;
     __u64 spent_ns;
@@ -132,6 +133,12 @@ struct command {
     __u64 cpu_ns;
 };
 
+enum touches {
+    TOUCHES_NONE,
+    TOUCHES_BESIDE_CALLS,
+    TOUCHES_ALONE, // with no probes
+};
+
 // Fixed for a run.
 struct settings {
     __u64 min_size;
@@ -148,7 +155,9 @@ struct settings {
     __u8 keeps_interpreter; // its own C frames
     __u8 follows_blocks;    // those that samplers tell of
     __u8 follows_returns;   // and all others, with return probes
-    __u8 padding[6];
+    __u8 touches;           // enum touches
+    __u8 thins_touches;
+    __u8 padding[4];
 };
 
 // What a trap costs outside our program, as measured on this machine.

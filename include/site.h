@@ -19,6 +19,7 @@ enum layer {
     LAYER_MALLOC, // some other implementation of malloc
     LAYER_PYMALLOC,
     LAYER_MMAP,
+    LAYER_TOUCH, // no requests, but the memory that page faults brought in
     LAYER_COUNT,
 };
 

@@ -17,7 +17,7 @@ W := $(BUILD)/workloads
 WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -Wextra -pthread
 WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-static chains \
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
-	idle-32 \
+	idle-32 toucher \
 	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain \
 	python-host python-host-static live live-musl own_sampler \
 	steadfast steadfast-musl switching.so cgo injector wary wary-locking wary-indirect wary-fixed)
@@ -44,6 +44,7 @@ $(eval $(call workload,objects,objects.cc,$(CXX),-std=c++17))
 $(eval $(call workload,prefixed,prefixed.c,$(CC),$(W)/libprefixed.a -lm))
 $(eval $(call workload,live,live.c,$(CC)))
 $(eval $(call workload,live-musl,live.c,$(MUSL_CC)))
+$(eval $(call workload,toucher,toucher.c,$(CC)))
 $(eval $(call workload,own_sampler,own_sampler.c,$(CC)))
 $(eval $(call workload,puppet,puppet.c,$(CC)))
 $(eval $(call workload,puppet-stripped,puppet.c,$(MUSL_CC),-static -s))

@@ -12,8 +12,16 @@ typedef struct {
     int counter;
 } atomic_t;
 
-struct inode;
+struct page;
 struct seq_file;
+
+struct super_block {
+    unsigned long s_magic;
+};
+
+struct inode {
+    struct super_block *i_sb;
+};
 
 struct file {
     struct inode *f_inode;
@@ -106,6 +114,8 @@ struct bpf_iter__task_vma {
 #define VM_READ 0x00000001
 #define VM_EXEC 0x00000004
 #define VM_SHARED 0x00000008
+#define GFP_MOVABLE 0x08
+#define TMPFS_MAGIC 0x01021994
 #define PAGE_SHIFT 12
 #define PAGE_SIZE (1UL << PAGE_SHIFT)
 #define MAX_PID_NS_LEVEL 32

@@ -113,9 +113,14 @@ static __always_inline void process_ask_rescan(struct process_state *state)
         process_announce(state, EVENT_CODE_CHANGED, 0);
 }
 
-// Forgets the rules cached for the process: another library may now lie where one was.
-static __always_inline void process_code_changed(struct process_state *state)
+// After a change, forgets the rules cached for the process: another library may lie where one was.
+static __always_inline void process_check_code(struct process_state *state)
 {
+    __u64 code_pages = bpf_get_current_task_btf()->mm->exec_vm;
+
+    if (code_pages == state->code_pages)
+        return;
+    state->code_pages = code_pages;
     state->image = mix(state->image, 1);
     process_ask_rescan(state);
 }

@@ -31,12 +31,7 @@ static __always_inline bool visit_start(struct visit *visit, struct process_stat
     __u32 mode = state->mode;
     visit->window = mode == MODE_WINDOW ? state->window : 0;
     visit->counts = mode == MODE_EXACT || mode == MODE_WINDOW;
-
-    __u64 code_pages = bpf_get_current_task_btf()->mm->exec_vm;
-    if (code_pages != state->code_pages) {
-        state->code_pages = code_pages;
-        process_code_changed(state);
-    }
+    process_check_code(state);
     return true;
 }
 

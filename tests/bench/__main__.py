@@ -16,6 +16,7 @@ PARTS = [
     "sampler",
     "objects",
     "live",
+    "touches",
 ]
 
 print(f"Linux {platform.release()}")

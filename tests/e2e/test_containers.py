@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import uuid
@@ -235,3 +236,25 @@ def test_the_sampler_never_pushes_a_cgroup_over_its_limit(host, cgroup):
     set_limit(tight, 4 << 20)
     process = only(host.snoop("hist", "--inject", "-p", puppet.pid).report())
     assert notices(process) == ["no_sampler"] and "6M" in process["notices"][0]["message"]
+
+
+@pytest.mark.builder
+def test_top_shows_a_containers_limit_and_the_time_left(host, cgroup):
+    group = cgroup(limit=1 << 30)
+    puppet = host.puppet(WORKLOADS / "toucher")
+    (group / "cgroup.procs").write_text(str(puppet.pid))
+    options = ("top", "--group", "container", "--cgroup", group, "-i", "100ms")
+    data, text = host.snoop(*options), host.snoop(*options, "--format", "text")
+
+    def period_of_growth():
+        puppet.do("small 16")
+        rows = [only(period) for period in data.periods()]
+        return next((row for row in rows if "time_to_limit_s" in row), None)
+
+    row = wait_until(period_of_growth)
+    seconds = (1 << 30) / row["rss_growth_bytes_per_min"] * 60
+    assert row["time_to_limit_s"] == pytest.approx(seconds, rel=0.1)
+    wait_until(
+        lambda: puppet.do("small 16") and re.search(r"1\.0G +\+\S+ +[\d.]+ (s|min|h) ", text.text())
+    )
+    assert "FULL IN" in text.stop()

@@ -134,3 +134,14 @@ def test_live_bytes_fit_a_narrow_screen(open_top):
         header.split()[1:] == "PROCESS / CONTAINER RSS LIVE GROWTH/min CALLS/s BYTES/s COST".split()
     )
     os.kill(int(row.split()[1]), signal.SIGKILL)
+
+
+def test_a_process_that_is_not_covered_opens_on_its_first_touches(host, open_top):
+    puppet = host.puppet(WORKLOADS / "idle-go")
+    screen = open_top("-p", puppet.pid)
+    screen.shows("!")
+    screen.press("Enter")
+    screen.shows("First touched", "t calls")
+    wait_until(lambda: puppet.do("grow") and "main.grow" in screen.shows())
+    screen.press("t")
+    screen.shows("t first touched", without="main.grow")

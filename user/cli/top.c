@@ -116,7 +116,10 @@ static enum happening interact(Run *run, struct top *top, struct capture *captur
         update_objects(objects, top, run);
         g_autoptr(GArray) focus = top_focus(top);
         session_focus(run->session, focus);
-        top->status = capture_last_line(capture);
+        g_autoptr(GError) error = NULL;
+        top->status = session_watch_touches(run->session, top->shows_touches, &error)
+                          ? capture_last_line(capture)
+                          : error->message;
         terminal_draw(top);
 
         enum happening happening = run_wait(run, STDIN_FILENO);
@@ -161,6 +164,7 @@ static int run_full_screen(struct options *options)
     g_auto(Run) run = {0};
     struct capture capture = {.fd = -1};
 
+    options->session.offers_touches = true;
     if ((options->session.target.command && !capture_start(&capture, &options->session, &error)) ||
         !run_start(&run, options, &error)) {
         complain("%s", error->message);

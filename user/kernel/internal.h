@@ -8,6 +8,7 @@
 struct kernel {
     struct heapsnoop_bpf *bpf;
     Uprobes *uprobes;
+    struct bpf_link *faults[2];
     struct process_identity self;
 
     const volatile struct site *sites;

@@ -24,6 +24,9 @@ enum ring {
 Kernel *kernel_open(struct settings settings, GError **error);
 void kernel_free(Kernel *kernel);
 
+// Starts or stops counting first touches, if the settings allow for them.
+bool kernel_watch_faults(Kernel *kernel, bool watches, GError **error);
+
 const struct settings *kernel_settings(const Kernel *kernel);
 Uprobes *kernel_uprobes(const Kernel *kernel);
 const struct process_identity *kernel_self(const Kernel *kernel);

@@ -27,6 +27,9 @@ static void join(struct process *group, const struct about *member)
     }
     about->container = about->container == member->container ? about->container : NULL;
     about->memory_limit = about->memory_limit == member->memory_limit ? about->memory_limit : 0;
+    if (member->has_room && (!about->has_room || member->memory_room < about->memory_room))
+        about->memory_room = member->memory_room;
+    about->has_room |= member->has_room;
     if (member->seconds_to_limit.value &&
         (!about->seconds_to_limit.value ||
          member->seconds_to_limit.value < about->seconds_to_limit.value))
@@ -125,6 +128,9 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
     pointers_each(struct process, sum, arranged->processes)
         if (sum->members && profile->measures.live)
             process_judge(sum);
+    pointers_each(struct process, sum, arranged->processes)
+        if (group == GROUP_CONTAINER && !profile->measures.live && sum->about.memory_limit)
+            process_foresee(sum, arranged);
     arranged->group = group;
     g_ptr_array_sort_with_data(arranged->processes, compare_processes, &sort);
     return arranged;

@@ -81,6 +81,7 @@ static const struct {
     [LAYER_JEMALLOC] = {"jemalloc", quartered},      [LAYER_TCMALLOC] = {"tcmalloc", NULL},
     [LAYER_MIMALLOC] = {"mimalloc", mimalloc_class}, [LAYER_MALLOC] = {"malloc", NULL},
     [LAYER_PYMALLOC] = {"pymalloc", pymalloc_class}, [LAYER_MMAP] = {"mmap", NULL},
+    [LAYER_TOUCH] = {"first_touched", NULL},
 };
 
 const char *layer_name(enum layer layer)

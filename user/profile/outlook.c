@@ -75,10 +75,13 @@ static struct amount resident_growth(const struct process *process)
 }
 
 // The processes under one limit use up its room together.
-static void foresee(const Profile *profile, struct about *about)
+void process_foresee(struct process *process, const Profile *profile)
 {
+    struct about *about = &process->about;
     struct amount rate = {0};
 
+    if (!about->has_room || resident_growth(process).value <= 0)
+        return;
     pointers_each(struct process, other, profile->processes)
         if (other->about.container == about->container &&
             other->about.memory_limit == about->memory_limit)
@@ -94,8 +97,7 @@ void profile_judge(Profile *profile)
 {
     pointers_each(struct process, process, profile->processes) {
         process_judge(process);
-        if (process->about.has_room && resident_growth(process).value > 0)
-            foresee(profile, &process->about);
+        process_foresee(process, profile);
     }
 }
 

@@ -9,7 +9,9 @@ const char *process_live_caveat(const struct process *process);
 
 // Gives a verdict to its stacks and its total. It grows if any stack does.
 void process_judge(struct process *process);
-// The same for each, and the time to its limit.
+// Sets the time to its limit, if it is on its way there.
+void process_foresee(struct process *process, const Profile *profile);
+// Both, for each.
 void profile_judge(Profile *profile);
 
 // In bytes a minute: rss = growing + others + unexplained.

@@ -192,10 +192,22 @@ bool process_is_measured(const struct process *process)
            process->left_out.calls.value > 0;
 }
 
+bool process_counts_touches(const struct process *process)
+{
+    return process->about.layers & LAYER_BIT(LAYER_TOUCH);
+}
+
+static bool is_sampled(const struct process *process)
+{
+    return process->about.has_sampler || process_counts_touches(process);
+}
+
 const char *process_method(const struct process *process)
 {
     if (process->about.has_sampler)
         return "sampler";
+    if (process_counts_touches(process))
+        return "page_faults";
     return process->total.calls.estimated ? "windows" : "exact";
 }
 
@@ -206,13 +218,13 @@ double process_overhead_pct(const struct process *process)
 
 void process_join(const struct process *process, struct tally *sum, const struct tally *part)
 {
-    (process->about.has_sampler ? tally_add : tally_join)(sum, part);
+    (is_sampled(process) ? tally_add : tally_join)(sum, part);
 }
 
 void process_narrow(const struct process *process, const struct tally *all, struct tally *part)
 {
     // Calls that lost their stacks make the total a measure of something else.
-    if (!process->about.has_sampler && !process->lost[LOSS_STACK_TABLE_FULL].value)
+    if (!is_sampled(process) && !process->lost[LOSS_STACK_TABLE_FULL].value)
         tally_narrow(part, all, &process->total);
 }
 

@@ -66,7 +66,6 @@ struct about {
     double rss_growth;                // bytes a minute, or NAN
     int64_t recent_rss[TREND_POINTS]; // oldest first; kept by the live view alone
     uint64_t memory_limit;            // 0 if there is none
-    // For `leaks` alone
     bool has_room;
     uint64_t memory_room;           // below that limit
     struct amount seconds_to_limit; // 0 if it is not on its way there
@@ -98,7 +97,8 @@ enum group {
 struct measures {
     bool by_class;
     bool stacks;
-    bool live; // blocks are followed by any means, and not only where a sampler makes it free
+    bool touches; // from page faults, by stack; calls are then counted only with INJECT_ALWAYS
+    bool live;    // blocks are followed by any means, and not only where a sampler makes it free
     int64_t older_ns; // younger blocks are left out of the live figures
     bool native;      // an interpreter's own C frames, and wrappers, are kept
     bool filtered;    // totals are of the stacks that a filter keeps, and there are no sizes
@@ -132,6 +132,8 @@ void process_add(struct process *sum, const struct process *part);
 void process_drop_levels(struct process *process);
 // Whether any call was counted, or could have been.
 bool process_is_measured(const struct process *process);
+// Whether its totals are of page faults and the memory that they brought in, and not of requests.
+bool process_counts_touches(const struct process *process);
 const char *process_method(const struct process *process);
 // The share of one CPU that its probes took.
 double process_overhead_pct(const struct process *process);

@@ -173,8 +173,11 @@ void profile_sift(Profile *profile, const struct filter *filter, bool with_offse
 
         process->stacks = rows_new();
         sieve.kept = (struct holding){0};
-        table_each(struct row, row, walked)
-            process_join(process, add_stack(&sieve, process, row) ? &kept : &left_out, &row->tally);
+        table_each(struct row, row, walked) {
+            bool is_kept = add_stack(&sieve, process, row);
+            if (row->layer != LAYER_TOUCH || process_counts_touches(process))
+                process_join(process, is_kept ? &kept : &left_out, &row->tally);
+        }
         if (profile->measures.filtered)
             narrow_to_filter(process, kept, left_out);
         if (profile->measures.filtered && process->heap)

@@ -91,7 +91,8 @@ static void add_weighted(Ledger *ledger, struct entry *entry, struct count_key k
 static void tell_heaps(Ledger *ledger, struct count_batch batch)
 {
     for (unsigned i = 0; i < batch.length; i++) {
-        if (batch.keys[i].kind == COUNT_SIZE && (batch.keys[i].layer & COUNT_SPREAD))
+        if (batch.keys[i].kind == COUNT_SIZE && (batch.keys[i].layer & COUNT_SPREAD) &&
+            batch.keys[i].layer != (LAYER_TOUCH | COUNT_SPREAD))
             ledger_set_sampling(ledger, batch.keys[i].process, OTEL_INTERVAL);
         if (batch.keys[i].kind != COUNT_LIFETIME)
             continue;

@@ -156,13 +156,15 @@ void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval)
 }
 
 void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
-                      uint64_t limit)
+                      struct cgroup_memory memory)
 {
     LOCK(&ledger->mutex);
     struct about *about = &ledger_entry(ledger, process)->process->about;
     about->comm = text_name(comm);
     about->container = container;
-    about->memory_limit = limit;
+    about->memory_limit = memory.limit;
+    about->has_room = memory.limit;
+    about->memory_room = memory.room;
 }
 
 void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent)
@@ -219,7 +221,7 @@ static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t
     process->seconds = (double)MAX(MIN(entry->until, now) - entry->since, 0) / SECOND;
     entry->since = now;
     table_each(struct row, row, process->stacks)
-        if (entry->coarsest_interval && row->layer != LAYER_MMAP)
+        if (entry->coarsest_interval && row->layer < LAYER_MMAP)
             tally_thin(&row->tally, entry->coarsest_interval);
     entry->coarsest_interval = entry->interval;
     entry->process = copy_description(process);
@@ -259,7 +261,8 @@ static Profile *take_all(Ledger *ledger)
             continue;
         // An ended process stays for one more period, since its last counts can follow word of its
         // end.
-        bool has_calls = entry->process->total.calls.value > 0;
+        bool has_calls =
+            entry->process->total.calls.value > 0 || g_hash_table_size(entry->process->stacks);
         if (!entry->omitted && (has_calls || !(entry->replaced || entry->end_reported)))
             g_ptr_array_add(profile->processes, take_results(ledger, entry, now, has_drops));
         if (entry->end_reported)

@@ -1,6 +1,7 @@
 // The results since the last snapshot, as the threads of a run add to them. Safe for any thread.
 #pragma once
 
+#include "proc/cgroup.h"
 #include "trace/heaps.h"
 
 typedef struct ledger Ledger;
@@ -23,7 +24,7 @@ void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, co
 // The process has our sampler, which now takes one block in about `interval` bytes, or all for 0.
 void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval);
 void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
-                      uint64_t limit);
+                      struct cgroup_memory memory);
 void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent);
 // For process 0, the notice is about the run. It stands in every later snapshot.
 void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const char *format, ...)

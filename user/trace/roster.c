@@ -36,7 +36,7 @@ static void look_up_place(struct roster *roster, struct watched *watched)
     watched->lost_main_thread = stat.is_zombie;
     ledger_set_names(roster->watch->ledger, watched->identity.id, stat.comm,
                      container_of(roster->containers, cgroup).name,
-                     cgroup_memory_of(roster->watch->cgroups, pid).limit);
+                     cgroup_memory_of(roster->watch->cgroups, pid));
 }
 
 static void show_to_names(struct roster *roster, const struct watched *watched,
@@ -115,7 +115,9 @@ static void note_unseen(struct roster *roster, const struct watched *watched)
     pointers_each(struct use, use, watched->uses)
         was_probed |= use->placed;
     bool was_scanned = watched->uses->len && !watched->needs_scan;
-    if (!watched->blind_since || was_probed || (was_scanned && !watched->awaits_links))
+    if (!watched->blind_since || was_probed ||
+        kernel_settings(roster->watch->kernel)->touches == TOUCHES_ALONE ||
+        (was_scanned && !watched->awaits_links))
         return;
     ledger_retract(roster->watch->ledger, watched->identity.id, "no_allocator");
     ledger_notice(roster->watch->ledger, watched->identity.id, "unwatched_gap",

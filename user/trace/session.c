@@ -50,7 +50,16 @@ static bool injects(const struct session_options *options)
 {
     if (options->injection != INJECT_IF_LAUNCHED)
         return options->injection == INJECT_ALWAYS;
-    return options->target.command && (options->budget_pct || options->measures.live);
+    return options->target.command && !options->measures.touches &&
+           (options->budget_pct || options->measures.live);
+}
+
+static enum touches touches_of(const struct session_options *options)
+{
+    if (options->measures.touches && !injects(options))
+        return TOUCHES_ALONE;
+    return options->measures.touches || options->offers_touches ? TOUCHES_BESIDE_CALLS
+                                                                : TOUCHES_NONE;
 }
 
 static bool start_command(Session *session, GError **error)
@@ -68,7 +77,8 @@ static bool start(Session *session, GError **error)
 {
     const struct session_options *options = session->options;
     const struct target *target = &options->target;
-    double budget = options->budget_pct / 100 * METERED_SHARE;
+    enum touches touches = touches_of(options);
+    double budget = touches == TOUCHES_ALONE ? 0 : options->budget_pct / 100 * METERED_SHARE;
     struct settings settings = {
         .min_size = options->min_size,
         .max_size = options->max_size,
@@ -76,11 +86,14 @@ static bool start(Session *session, GError **error)
         .most_blocks = !options->measures.live ? BLOCKS_OF_SAMPLERS
                        : budget                ? BLOCKS_UNDER_BUDGET
                                                : BLOCKS_WHEN_EXACT,
-        .follows_blocks = options->measures.live || !target_is_everything(target),
+        .follows_blocks =
+            touches != TOUCHES_ALONE && (options->measures.live || !target_is_everything(target)),
         .watch_all = target_is_everything(target),
         .report_outsiders = target_is_open(target),
         .wants_stacks = options->measures.stacks,
         .keeps_interpreter = options->measures.native,
+        .touches = touches,
+        .thins_touches = options->budget_pct > 0,
     };
 
     if (!features_require(error) || !proc_own_namespace(&settings.pid_namespace, error) ||
@@ -116,7 +129,8 @@ static bool start(Session *session, GError **error)
                                        injects(options)};
     session->tracker =
         tracker_start(session->kernel, session->ledger, session->native, tracking, error);
-    return session->tracker && (!target->command || start_command(session, error));
+    return session->tracker && session_watch_touches(session, options->measures.touches, error) &&
+           (!target->command || start_command(session, error));
 }
 
 Session *session_start(const struct session_options *options, GError **error)
@@ -135,6 +149,8 @@ static void let_go(Session *session)
 
 void session_stop(Session *session)
 {
+    if (session->kernel)
+        session_watch_touches(session, false, NULL);
     tracker_stop(session->tracker);
     let_go(session);
     collector_stop(g_steal_pointer(&session->collector));
@@ -190,6 +206,11 @@ int session_finished_fd(const Session *session)
 void session_focus(Session *session, const GArray *pids)
 {
     tracker_focus(session->tracker, pids);
+}
+
+bool session_watch_touches(Session *session, bool watches, GError **error)
+{
+    return kernel_watch_faults(session->kernel, watches, error);
 }
 
 void session_suspend(Session *session, bool suspended)

@@ -16,8 +16,9 @@ struct session_options {
     struct measures measures;
     double budget_pct; // 0 counts every call, whatever it costs
     uint64_t min_size, max_size;
-    bool debuginfod; // may ask the servers in DEBUGINFOD_URLS for debug files
-    int streams[3];  // for a launched command; -1 keeps ours
+    bool offers_touches; // through session_watch_touches()
+    bool debuginfod;     // may ask the servers in DEBUGINFOD_URLS for debug files
+    int streams[3];      // for a launched command; -1 keeps ours
 };
 
 typedef struct session Session;
@@ -39,6 +40,8 @@ Profile *session_peek(Session *session);
 int session_finished_fd(const Session *session);
 // Walks stacks for these pids (ints) alone, in a run that does not measure them for all.
 void session_focus(Session *session, const GArray *pids);
+// Starts or stops counting first touches in the processes whose stacks are walked.
+bool session_watch_touches(Session *session, bool watches, GError **error);
 // Leaves every target at full speed while heapsnoop is stopped.
 void session_suspend(Session *session, bool suspended);
 // After session_stop(): how a launched command ended, as a shell would put it; -1 if it has not.

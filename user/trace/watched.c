@@ -346,6 +346,10 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
     watched->rescan_at = NEVER;
     if (!watched_prepare(watch, watched))
         return watched->awaits_links = false;
+    if (kernel_settings(watch->kernel)->touches == TOUCHES_ALONE) {
+        ledger_add_allocators(watch->ledger, watched->identity.id, LAYER_BIT(LAYER_TOUCH), NULL);
+        return false;
+    }
     watched_find_startup_files(watched);
     watched_find_own_sampler(watch, watched);
     if (!watched_offer_sampler(watch, watched, may_link))

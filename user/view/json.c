@@ -273,8 +273,6 @@ static void put_outlook(json_t *object, const struct process *process, const Pro
     struct residence residence;
     struct growth growth;
 
-    if (process->about.seconds_to_limit.value)
-        put_amount(object, "time_to_limit_s", process->about.seconds_to_limit);
     if (process->holders)
         put_holders(object, process->holders);
     if (!heap)
@@ -340,6 +338,8 @@ static json_t *describe(const struct process *process, const Profile *profile)
             put(object, "sizes", sizes(process, profile->measures.by_class));
         }
     }
+    if (process->about.seconds_to_limit.value)
+        put_amount(object, "time_to_limit_s", process->about.seconds_to_limit);
     if (profile->measures.live)
         put_outlook(object, process, profile);
     return object;

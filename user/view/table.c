@@ -9,6 +9,8 @@
 
 #define NAME_WIDTH_MOST 48
 #define LIVE_WIDTH 6
+#define NOWHERE G_MAXINT
+#define FORESIGHT_S (30 * 86400.0)
 #define TREND_FLOOR (256 << 10) // smaller changes in RSS are noise
 
 struct cell {
@@ -53,6 +55,12 @@ static char *limit_cell(struct cell cell)
 {
     uint64_t limit = cell.process->about.memory_limit;
     return g_strdup(limit ? format_bytes((double)limit).text : "-");
+}
+
+static char *left_cell(struct cell cell)
+{
+    double seconds = cell.process->about.seconds_to_limit.value;
+    return g_strdup(seconds && seconds < FORESIGHT_S ? words_time(seconds).text : "-");
 }
 
 static char *growth_cell(struct cell cell)
@@ -113,33 +121,36 @@ static char *cost_cell(struct cell cell)
 static const struct column {
     const char *heading;
     int width; // negative for one that is set to the right; 0 takes what is left
-    int needs; // the least width of the screen at which it is shown
+    // The least width of the screen at which it is shown: for processes, and for containers
+    int needs[2];
     char *(*cell)(struct cell cell);
 } columns[] = {
-    {"PID", -7, 0, pid_cell},
-    {"PROCESS / CONTAINER", 0, 0, name_cell},
-    {"RUNTIME", 11, 76, runtime_cell},
-    {"RSS", -5, 0, rss_cell},
-    {"LIVE", -LIVE_WIDTH, 70, live_cell},
-    {"LIMIT", -5, 92, limit_cell},
-    {"GROWTH/min", -10, 62, growth_cell},
-    {"TREND", TREND_POINTS, 100, trend_cell},
-    {"CALLS/s", -7, 0, calls_cell},
-    {"CALLS/s (90%)", -13, 113, interval_cell},
-    {"BYTES/s", -7, 0, bytes_cell},
-    {"COST", -5, 0, cost_cell},
+    {"PID", -7, {0, NOWHERE}, pid_cell},
+    {"PROCESS / CONTAINER", 0, {0, 0}, name_cell},
+    {"RUNTIME", 11, {76, 92}, runtime_cell},
+    {"RSS", -5, {0, 0}, rss_cell},
+    {"LIVE", -LIVE_WIDTH, {70, 70}, live_cell},
+    {"LIMIT", -5, {92, 0}, limit_cell},
+    {"GROWTH/min", -10, {62, 68}, growth_cell},
+    {"FULL IN", -7, {NOWHERE, 0}, left_cell},
+    {"TREND", TREND_POINTS, {100, 100}, trend_cell},
+    {"CALLS/s", -7, {0, 0}, calls_cell},
+    {"CALLS/s (90%)", -13, {113, 113}, interval_cell},
+    {"BYTES/s", -7, {0, 0}, bytes_cell},
+    {"COST", -5, {0, 0}, cost_cell},
 };
 
 // LIVE is there only if it has something to show, and the other columns then need that much more.
 static bool is_shown(const struct column *column, const Profile *profile, int width)
 {
+    int needs = column->needs[profile->group == GROUP_CONTAINER];
     bool has_live = false;
 
     for (unsigned i = 0; !has_live && i < profile->processes->len; i++)
         has_live = ((struct process *)profile->processes->pdata[i])->heap;
     if (column->cell == live_cell)
-        return has_live && column->needs <= width;
-    return column->needs <= width - (has_live && column->needs ? LIVE_WIDTH + 1 : 0);
+        return has_live && needs <= width;
+    return needs <= width - (has_live && needs ? LIVE_WIDTH + 1 : 0);
 }
 
 // With no process, the heading.

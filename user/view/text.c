@@ -14,16 +14,22 @@
 #define LOCATION_COLUMNS "  %7s %6s %10s"
 #define INTERVAL_COLUMN " %12s"
 
+static const char *unit_of(const struct process *process)
+{
+    return process_counts_touches(process) ? "faults" : "calls";
+}
+
 static void add_heading(GPtrArray *lines, const struct process *process, const Profile *profile)
 {
     const struct tally *total = &process->total;
     g_autoptr(GString) line = g_string_new(NULL);
 
     lines_heading(lines, process, profile->group);
-    g_string_printf(line, "  %s calls", words_calls(total->calls).text);
+    g_string_printf(line, "  %s %s", words_calls(total->calls).text, unit_of(process));
     if (total->calls.estimated)
         g_string_append_printf(line, " (90%%: %s)", words_interval(total->calls).text);
-    g_string_append_printf(line, ", %s requested", words_bytes(total->bytes).text);
+    g_string_append_printf(line, ", %s %s", words_bytes(total->bytes).text,
+                           process_counts_touches(process) ? "first touched" : "requested");
     if (process->oversize_calls.value > 0)
         g_string_append_printf(line, ", %s impossible sizes",
                                words_calls(process->oversize_calls).text);
@@ -45,11 +51,10 @@ static void add_stack(GPtrArray *lines, const struct process *process, const str
     struct figure interval = words_interval(tally->calls);
 
     lines_add(lines, "%s", "");
-    lines_add(lines, "  #%u  %s (%.1f%%) in %s calls%s%s%s, %s", rank,
-              words_bytes(tally->bytes).text,
+    lines_add(lines, "  #%u  %s (%.1f%%) in %s %s%s%s%s, %s", rank, words_bytes(tally->bytes).text,
               100 * tally->bytes.value / MAX(process->total.bytes.value, 1),
-              words_calls(tally->calls).text, *interval.text ? " (90%: " : "", interval.text,
-              *interval.text ? ")" : "", layer_name(row->layer));
+              words_calls(tally->calls).text, unit_of(process), *interval.text ? " (90%: " : "",
+              interval.text, *interval.text ? ")" : "", layer_name(row->layer));
     for (unsigned i = 0, alike; i < backtrace->depth; i += alike) {
         g_autofree char *frame = frame_in_full(backtrace->frames[i]);
         alike = frames_alike(backtrace, i);
@@ -79,8 +84,8 @@ static void add_stacks(GPtrArray *lines, const struct process *process, const st
     }
     if (shown < rows->len) {
         lines_add(lines, "%s", "");
-        lines_add(lines, "  %u more stacks: %s in %s calls (-n shows more)", rows->len - shown,
-                  words_bytes(rest.bytes).text, words_calls(rest.calls).text);
+        lines_add(lines, "  %u more stacks: %s in %s %s (-n shows more)", rows->len - shown,
+                  words_bytes(rest.bytes).text, words_calls(rest.calls).text, unit_of(process));
     }
 }
 
@@ -94,9 +99,11 @@ static void add_locations(GPtrArray *lines, const struct process *process, const
     const struct tally *total = &process->total;
     struct tally rest = {0};
 
-    g_string_printf(line, LOCATION_COLUMNS, "BYTES", "SHARE", "CALLS");
+    g_string_printf(line, LOCATION_COLUMNS, "BYTES", "SHARE",
+                    process_counts_touches(process) ? "FAULTS" : "CALLS");
     if (total->calls.estimated)
-        g_string_append_printf(line, INTERVAL_COLUMN, "CALLS (90%)");
+        g_string_append_printf(line, INTERVAL_COLUMN,
+                               process_counts_touches(process) ? "FAULTS (90%)" : "CALLS (90%)");
     lines_add(lines, "%s", "");
     lines_add(lines, "%s  %s%s", line->str, heading,
               view->cumulative ? ", with all that it calls" : "");
@@ -119,8 +126,8 @@ static void add_locations(GPtrArray *lines, const struct process *process, const
     if (shown < locations->len && view->cumulative)
         lines_add(lines, "  %u more (-n shows more)", locations->len - shown);
     else if (shown < locations->len)
-        lines_add(lines, "  %u more: %s in %s calls (-n shows more)", locations->len - shown,
-                  words_bytes(rest.bytes).text, words_calls(rest.calls).text);
+        lines_add(lines, "  %u more: %s in %s %s (-n shows more)", locations->len - shown,
+                  words_bytes(rest.bytes).text, words_calls(rest.calls).text, unit_of(process));
 }
 
 static void add_reports(GPtrArray *lines, const Profile *profile, const struct view *view)

@@ -52,6 +52,9 @@ static void refresh_opened(struct top *top)
     if (total) {
         process_free(top->opened);
         top->opened = total;
+        table_each(struct row, row, total->stacks)
+            if ((row->layer == LAYER_TOUCH) != top->shows_touches)
+                g_hash_table_iter_remove(&row_at);
     }
 }
 
@@ -102,6 +105,7 @@ static void move(struct top *top, int lines)
 static void close_opened(struct top *top)
 {
     process_free(g_steal_pointer(&top->opened));
+    top->shows_touches = false;
     top->scroll = 0;
 }
 
@@ -158,12 +162,25 @@ static void open_objects(struct top *top)
     top->scroll = 0;
 }
 
+static bool is_covered(const struct process *process)
+{
+    array_each(struct notice, notice, process->notices)
+        if (g_str_equal(notice->code, "not_covered") || g_str_equal(notice->code, "no_allocator"))
+            return false;
+    return true;
+}
+
 static void command(struct top *top, int key)
 {
     if (top->opened && (key == TOP_KEY_ENTER || key == TOP_KEY_ESCAPE)) {
         close_opened(top);
     } else if (key == TOP_KEY_ENTER && top->rows->processes->len) {
         move(top, 0);
+        top->shows_touches = !is_covered(top->rows->processes->pdata[top_selected_index(top)]);
+        refresh_opened(top);
+    } else if (key == 't' && top->opened) {
+        top->shows_touches = !top->shows_touches;
+        top->scroll = 0;
         refresh_opened(top);
     } else if (key == TOP_KEY_ESCAPE) {
         g_string_truncate(top->filter, 0);

@@ -47,6 +47,7 @@ struct top {
     uint64_t selected;  // a group key
     bool has_selection; // until the user chooses, the first row is selected
     int first_row, scroll, page;
+    bool shows_touches; // in the place of the opened row's calls
     bool is_paused, is_filtering, shows_help;
 };
 

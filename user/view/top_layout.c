@@ -21,6 +21,7 @@ static const char *const help[] = {
     "  o        read what its heap holds, by type and by holder, as `objects` does",
     "  s, S     sort by the next or the previous key",
     "  b        in an open row: go by stack, line, function, file or module",
+    "  t        in an open row: the memory first touched, from page faults, or the calls",
     "  g        group by process, name or container",
     "  /        filter by pid, name, container or runtime; esc clears",
     "  space    pause the screen; counting goes on",
@@ -29,6 +30,7 @@ static const char *const help[] = {
     "Columns",
     "  LIVE         allocated since the start and not freed, where a sampler tells",
     "  GROWTH/min   the change in RSS, averaged over some 10 s",
+    "  FULL IN      when a container reaches its limit, if that growth goes on",
     "  CALLS/s      requests to the allocators; BYTES/s is what they asked for",
     "  COST         the share of one CPU that the probes take from the process",
     "  ~            an estimate from short windows or samples, which keep to the budget",
@@ -102,13 +104,17 @@ static void add_code(GPtrArray *lines, const struct top *top, int width)
 
     table_each(struct row, row, process->stacks)
         tally_add(&all, &row->tally);
-    lines_add(lines, "  %5s %6s %6s  %sS by %s, since %s", "SHARE", "BYTES", "CALLS", heading,
-              top->sort == SORT_CALLS ? "calls" : "bytes",
-              top->period->measures.stacks ? "the start" : "first opened");
+    lines_add(lines, "  %5s %6s %6s  %sS by %s, since %s", "SHARE", "BYTES",
+              top->shows_touches ? "FAULTS" : "CALLS", heading,
+              top->sort != SORT_CALLS ? "bytes"
+              : top->shows_touches    ? "faults"
+                                      : "calls",
+              top->period->measures.stacks && !top->shows_touches ? "the start" : "first opened");
     if (!g_hash_table_size(process->stacks))
         lines_add(lines, "  %s",
                   process->left_out.calls.value > 0 ? "none passes the filter"
                   : process->about.ended            ? "none: it has ended"
+                  : top->shows_touches              ? "waiting for it to touch new memory"
                                                     : "waiting for its next calls");
     else if (top->by == BY_STACK)
         add_stacks(lines, top, &all, room);
@@ -135,7 +141,10 @@ static void put_opened(struct screen *screen, struct top *top)
 
     put(screen, STYLE_HEADING, title);
     lines_notices(lines, process->notices, "  note: ", screen->width);
-    if (top->period->measures.filtered) {
+    if (top->shows_touches) {
+        lines_add(lines, "  First touched, which need not be who holds it now:");
+        add_code(lines, top, screen->width);
+    } else if (top->period->measures.filtered) {
         lines_left_out(lines, process);
         lines_add(lines, "  sizes are not known under a filter");
         add_code(lines, top, screen->width);
@@ -196,9 +205,8 @@ static char *footer(const struct top *top)
     if (top->objects_pid)
         return g_strdup("esc back  up, down scroll  q quit");
     if (top->opened)
-        return g_strdup_printf(
-            "esc back  b by:%s  s bytes/calls  o objects  space pause  ? help  q quit",
-            by_names[top->by]);
+        return g_strdup_printf("esc back  b by:%s  s sort  t %s  o objects  ? help  q quit",
+                               by_names[top->by], top->shows_touches ? "calls" : "first touched");
     return g_strdup_printf("enter open  o objects  g group  s sort:%s  /%s%s  ? help  q quit",
                            sort_names[top->sort], top->filter->len ? "" : " filter",
                            top->filter->str);

@@ -96,6 +96,8 @@ const char *words_source(const struct process *process)
 {
     if (process->about.has_sampler)
         return "by the sampler";
+    if (process_counts_touches(process))
+        return process->total.calls.estimated ? "from a sample of faults" : "exact";
     return process->total.calls.estimated ? "estimated from windows" : "exact";
 }
 
