@@ -14,7 +14,7 @@ MAKEFLAGS += --no-builtin-rules
 .PHONY: all deps demo test test-programs test-sanitized test-vm bench bench-programs bench-vm lint format install uninstall clean
 
 # Expanded late, so that `make deps demo` asks pkg-config only once it is installed.
-LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw
+LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw libprotobuf-c zlib
 LIBRARY_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES)))
 USER_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I. -Iuser \
 	-isystem $(BUILD) $(LIBRARY_FLAGS)
@@ -30,7 +30,8 @@ SAMPLER_FLAGS = -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -f
 SAMPLER_SOURCES := $(wildcard user/sampler/*.[cS])
 SAMPLER := $(BUILD)/heapsnoop-sampler
 SOURCES := $(filter-out $(SAMPLER_SOURCES),$(wildcard user/*/*.c))
-OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o)
+PROTOBUF := $(patsubst %.proto,$(BUILD)/%.pb-c,$(wildcard user/*/*.proto))
+OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(PROTOBUF:=.o)
 SKELETON := $(BUILD)/heapsnoop.skel.h
 # What is built waits for `deps` when both are asked for, even under -j.
 AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
@@ -48,6 +49,17 @@ $(SKELETON): $(BUILD)/bpf/heapsnoop.bpf.o
 	$(Q)$(BPFTOOL) gen skeleton $< name heapsnoop_bpf > $@
 
 $(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
+
+$(BUILD)/%.pb-c.c $(BUILD)/%.pb-c.h: %.proto | $(AFTER_DEPS)
+	$(call say,PROTO)
+	$(Q)mkdir -p $(@D)
+	$(Q)protoc-c --c_out=$(BUILD) $<
+
+$(BUILD)/%.pb-c.o: $(BUILD)/%.pb-c.c
+	$(call say,CC)
+	$(Q)$(CC) -I$(BUILD) $(LIBRARY_FLAGS) $(CPPFLAGS) $(CFLAGS) -c $< -o $@
+
+$(filter $(BUILD)/user/pprof/%,$(OBJECTS)): $(PROTOBUF:=.h)
 
 $(BUILD)/%.sampler.o: % | $(AFTER_DEPS)
 	$(call say,CC)

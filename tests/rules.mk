@@ -139,7 +139,7 @@ format:
 	clang-format -i $(C_FILES)
 	$(RUFF) format --no-cache tests
 
-lint: $(SKELETON)
+lint: $(SKELETON) $(PROTOBUF:=.h)
 	clang-format --dry-run --Werror $(C_FILES)
 	scripts/check-layers
 	shellcheck .ci/run $(filter-out %.c %.h,$(wildcard scripts/*)) tests/vm/run tests/vm/init
