@@ -8,6 +8,7 @@
 
 #define FIRST_BYTE (0x68656170LL << 24) // "heap"
 #define BYTES_FOR_EACH_CLAIM (1LL << 32)
+#define YIELDING_WEIGHT (1.0 / 7)
 
 static struct flock byte_for(enum claim claim, uint32_t tgid, short type)
 {
@@ -50,4 +51,17 @@ bool claim_any_by_other(int claims, enum claim claim)
     struct flock lock = byte_for(claim, 0, F_WRLCK);
     lock.l_len = BYTES_FOR_EACH_CLAIM;
     return is_locked(claims, lock);
+}
+
+bool claims_demand_pause(int claims, enum claim own, uint32_t tgid)
+{
+    return claim_held_by_other(claims, CLAIM_HOT, tgid) ||
+           (own == CLAIM_HOT_YIELDING && claim_held_by_other(claims, own, tgid));
+}
+
+double claims_share(int claims, enum claim own, uint32_t tgid)
+{
+    double weight = own == CLAIM_HOT ? 1 : YIELDING_WEIGHT;
+    return weight / (weight + claim_held_by_other(claims, CLAIM_HOT, tgid) +
+                     claim_held_by_other(claims, CLAIM_HOT_YIELDING, tgid) * YIELDING_WEIGHT);
 }
