@@ -37,6 +37,7 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
     switch (key) {
     case ARGP_KEY_INIT:
         options->view.sort = SORT_GROWTH;
+        options->view.weight = WEIGHT_LIVE;
         break;
     case KEY_OLDER:
         if (!parse_duration(text, &measures->older_ns, &error))

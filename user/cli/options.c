@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 
 #include <string.h>
+#include <unistd.h>
 
 #define DEFAULT_BUDGET_PCT 2
 #define LEAST_BUDGET_PCT 0.1
@@ -30,19 +31,42 @@ enum {
     KEY_DEBUGINFOD,
     KEY_ROWS,
     KEY_CUMULATIVE,
+    KEY_WEIGHT,
 };
 
-static const char *const format_names[] = {"text", "json", "csv", NULL};
+static const char *const format_names[] = {"text", "json", "csv", "folded", "pprof", NULL};
+static const struct {
+    const char *ending;
+    enum format format;
+} extensions[] = {
+    {".json", FORMAT_JSON},        {".csv", FORMAT_CSV},     {".folded", FORMAT_FOLDED},
+    {".collapsed", FORMAT_FOLDED}, {".pb.gz", FORMAT_PPROF}, {".pprof", FORMAT_PPROF},
+    {".pprof.gz", FORMAT_PPROF},   {".prof", FORMAT_PPROF},  {".pb", FORMAT_PPROF},
+};
 
-static const struct argp_option common_options[] = {
+static const struct argp_option target_options[] = {
     {.doc = "Target (children are followed; tracing with none covers every process):", .group = 1},
     {"pid", 'p', "PID[,PID]", 0, "these processes", 0},
     {"comm", KEY_COMM, "NAME", 0, "processes with this name, now or later", 0},
     {"cgroup", KEY_CGROUP, "PATH", 0, "processes in this cgroup or below it", 0},
     {"container", KEY_CONTAINER, "ID|NAME", 0, "a container, pod or systemd service", 0},
+    {0},
+};
+
+static const struct argp_option choice_options[] = {
+    {"pid", 'p', "PID[,PID]", 0, "only these processes", 3},
+    {"comm", KEY_COMM, "NAME", 0, "only processes with this name", 3},
+    {"container", KEY_CONTAINER, "NAME", 0, "only processes in the container of this name", 3},
+    {0},
+};
+
+static const struct argp_option output_options[] = {
     {.doc = "Output:", .group = 5},
-    {"format", KEY_FORMAT, "FORMAT", 0, "text, json or csv", 0},
-    {"output", 'o', "FILE", 0, "write to FILE, in the format that its extension names", 0},
+    {"format", KEY_FORMAT, "FORMAT", 0, "text, json, csv, folded, pprof or html", 0},
+    {"output", 'o', "FILE", 0,
+     "write to FILE, in the format that its extension names; .pb.gz saves all for `heapsnoop "
+     "report`",
+     0},
     {NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0},
     {0},
 };
@@ -56,9 +80,13 @@ static const struct argp_option tracing_options[] = {
     {"no-inject", KEY_NO_INJECT, NULL, 0, "keep the sampler out of the PROGRAM after --", 0},
     {"duration", 'd', "TIME", 0, "stop after this long, such as 10s or 1.5m", 0},
     {"interval", 'i', "TIME", 0, "report this often", 0},
+    {"min-size", KEY_MIN_SIZE, "SIZE", 0, "only requests of at least SIZE, such as 4K", 3},
+    {"max-size", KEY_MAX_SIZE, "SIZE", 0, "only requests of at most SIZE", 3},
+    {0},
+};
+
+static const struct argp_option order_options[] = {
     {.doc = "Filters:", .group = 3},
-    {"min-size", KEY_MIN_SIZE, "SIZE", 0, "only requests of at least SIZE, such as 4K", 0},
-    {"max-size", KEY_MAX_SIZE, "SIZE", 0, "only requests of at most SIZE", 0},
     {"top", 'n', "N", 0, "only the first N processes, or for stacks and leaks N rows of each", 0},
     {"sort", KEY_SORT, "KEY", 0,
      "bytes (default), calls, rss, growth (default for leaks), live, cost, pid or name", 0},
@@ -66,10 +94,14 @@ static const struct argp_option tracing_options[] = {
     {0},
 };
 
-static const struct argp_option frame_options[] = {
+static const struct argp_option filter_options[] = {
     {"include", KEY_INCLUDE, "GLOB", 0,
      "only stacks through a function, file or module that matches; may be repeated", 3},
     {"exclude", KEY_EXCLUDE, "GLOB", 0, "no stacks through one that matches; may be repeated", 3},
+    {0},
+};
+
+static const struct argp_option frame_options[] = {
     {.doc = "Frames:", .group = 4},
     {"native", KEY_NATIVE, NULL, 0,
      "fold nothing: keep wrappers such as operator new, and an interpreter's C frames", 0},
@@ -85,6 +117,12 @@ static const struct argp_option row_options[] = {
      5},
     {"cumulative", KEY_CUMULATIVE, NULL, 0,
      "with --by, count a call in every row that its stack passes through", 5},
+    {0},
+};
+
+static const struct argp_option weight_options[] = {
+    {"weight", KEY_WEIGHT, "FIGURE", 0,
+     "weigh stacks by calls, bytes (default), blocks, live (default for leaks) or peak", 5},
     {0},
 };
 
@@ -136,20 +174,14 @@ static void take_arguments(struct argp_state *state, struct target *target, char
     }
 }
 
-static void finish_common(struct argp_state *state, struct options *options)
+static void finish_target(struct argp_state *state, const struct target *target)
 {
-    const struct target *target = &options->session.target;
-    const char *extension = options->output ? strrchr(options->output, '.') : NULL;
-
     if ((target->pids != NULL) + (target->command != NULL) + target_is_open(target) > 1)
         argp_failure(
             state, EXIT_USAGE, 0,
             "give one kind of target: -p, a program after --, or --comm, --cgroup and --container");
     if (state->quoted && !target->command)
         argp_failure(state, EXIT_USAGE, 0, "no program follows --; name one, or leave the -- out");
-    for (int i = 0; extension && !options->has_format && format_names[i]; i++)
-        if (!g_ascii_strcasecmp(extension + 1, format_names[i]))
-            options->format = i;
 }
 
 static const char *not_empty(struct argp_state *state, const char *option, const char *text)
@@ -159,7 +191,7 @@ static const char *not_empty(struct argp_state *state, const char *option, const
     return text;
 }
 
-static error_t parse_common(int key, char *text, struct argp_state *state)
+static error_t parse_target(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
     struct target *target = &options->session.target;
@@ -177,26 +209,70 @@ static error_t parse_common(int key, char *text, struct argp_state *state)
     case KEY_CONTAINER:
         target->container = not_empty(state, "--container", text);
         break;
+    case ARGP_KEY_ARG:
+        take_arguments(state, target, text);
+        break;
+    case ARGP_KEY_END:
+        finish_target(state, target);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+// The arguments are then the command's own.
+static error_t parse_choice(int key, char *text, struct argp_state *state)
+{
+    return key == ARGP_KEY_ARG || key == ARGP_KEY_END ? ARGP_ERR_UNKNOWN
+                                                      : parse_target(key, text, state);
+}
+
+static enum format format_of(const char *path)
+{
+    g_autofree char *lower = g_ascii_strdown(path, -1);
+
+    for (size_t i = 0; i < G_N_ELEMENTS(extensions); i++)
+        if (g_str_has_suffix(lower, extensions[i].ending))
+            return extensions[i].format;
+    return FORMAT_TEXT;
+}
+
+static error_t parse_output(int key, char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+
+    switch (key) {
     case KEY_FORMAT:
         options->format = options_choose(state, "--format", text, format_names);
         options->has_format = true;
         break;
     case 'o':
         options->output = g_str_equal(text, "-") ? NULL : not_empty(state, "--output", text);
+        if (!options->has_format)
+            options->format = format_of(text);
         break;
     case 'h':
         argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
         break;
-    case ARGP_KEY_ARG:
-        take_arguments(state, target, text);
-        break;
     case ARGP_KEY_END:
-        finish_common(state, options);
+        if (options->format == FORMAT_PPROF && !options->output && isatty(STDOUT_FILENO))
+            argp_failure(state, EXIT_USAGE, 0,
+                         "pprof is not for a terminal; give -o FILE.pb.gz, or a pipe");
         break;
     default:
         return ARGP_ERR_UNKNOWN;
     }
     return 0;
+}
+
+void options_only_plain_formats(struct argp_state *state)
+{
+    enum format format = ((struct options *)state->input)->format;
+
+    if (format > FORMAT_CSV)
+        argp_failure(state, EXIT_USAGE, 0, "there is no %s output here; use text, json or csv",
+                     format_names[format]);
 }
 
 static void finish_tracing(struct argp_state *state, struct options *options)
@@ -261,15 +337,6 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
                    key == KEY_MIN_SIZE ? &options->session.min_size : &options->session.max_size,
                    &error);
         break;
-    case 'n':
-        options->view.top = options_positive(state, "--top", text);
-        break;
-    case KEY_SORT:
-        options->view.sort = options_choose(state, "--sort", text, sort_names);
-        break;
-    case KEY_GROUP:
-        options->group = options_choose(state, "--group", text, group_names);
-        break;
     case ARGP_KEY_END:
         finish_tracing(state, options);
         break;
@@ -281,6 +348,45 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
         if (option->key == key)
             argp_failure(state, EXIT_USAGE, 0, "--%s: %s", option->name, error->message);
     return 0;
+}
+
+static error_t parse_order(int key, char *text, struct argp_state *state)
+{
+    struct options *options = state->input;
+
+    switch (key) {
+    case 'n':
+        options->view.top = options_positive(state, "--top", text);
+        break;
+    case KEY_SORT:
+        options->view.sort = options_choose(state, "--sort", text, sort_names);
+        options->has_sort = true;
+        break;
+    case KEY_GROUP:
+        options->group = options_choose(state, "--group", text, group_names);
+        options->has_group = true;
+        break;
+    case KEY_WEIGHT:
+        options->view.weight = options_choose(state, "--weight", text, weight_names);
+        options->has_weight = true;
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+void options_reconcile_order(struct options *options)
+{
+    static const enum sort sorts[WEIGHT_COUNT] = {SORT_CALLS, SORT_BYTES, SORT_LIVE, SORT_LIVE,
+                                                  SORT_LIVE};
+    struct view *view = &options->view;
+
+    if (options->has_weight && !options->has_sort)
+        view->sort = sorts[view->weight];
+    for (enum weight weight = 0; weight <= WEIGHT_LIVE; weight++)
+        if (options->has_sort && !options->has_weight && view->sort == sorts[weight])
+            view->weight = weight;
 }
 
 static void add_glob(struct options *options, GPtrArray **globs, const char *glob)
@@ -354,21 +460,31 @@ static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state 
 void options_parse(struct options *options, struct argp own, enum option_set set, int argc,
                    char **argv)
 {
-    static const struct argp common = {.options = common_options, .parser = parse_common};
-    static const struct argp tracing = {.options = tracing_options, .parser = parse_tracing};
-    static const struct argp frames = {.options = frame_options, .parser = parse_frames};
-    static const struct argp rows = {.options = row_options, .parser = parse_rows};
     static const struct argp_option none[] = {{0}};
-    const struct argp own_options = {.options = own.options ? own.options : none,
-                                     .parser = own.parser};
-    const struct argp_child children[] = {{.argp = &common},
-                                          {.argp = &own_options},
-                                          {.argp = set >= OPTIONS_TRACING ? &tracing : NULL},
-                                          {.argp = set >= OPTIONS_FRAMES ? &frames : NULL},
-                                          {.argp = set >= OPTIONS_ROWS ? &rows : NULL},
-                                          {0}};
+    bool is_saved = set == OPTIONS_SAVED;
+    const struct {
+        struct argp argp;
+        bool applies;
+    } parts[] = {
+        {{target_options, .parser = parse_target}, !is_saved},
+        {{choice_options, .parser = parse_choice}, is_saved},
+        {{output_options, .parser = parse_output}, true},
+        {{own.options ? own.options : none, .parser = own.parser}, true},
+        {{tracing_options, .parser = parse_tracing}, set >= OPTIONS_TRACING},
+        {{order_options, .parser = parse_order}, set >= OPTIONS_TRACING || is_saved},
+        {{filter_options, .parser = parse_frames}, set >= OPTIONS_FRAMES || is_saved},
+        {{frame_options, .parser = parse_frames}, set >= OPTIONS_FRAMES},
+        {{row_options, .parser = parse_rows}, set >= OPTIONS_ROWS},
+        {{weight_options, .parser = parse_order}, set >= OPTIONS_ROWS || is_saved},
+    };
+    struct argp_child children[G_N_ELEMENTS(parts) + 1] = {0};
+
+    for (size_t i = 0, count = 0; i < G_N_ELEMENTS(parts); i++)
+        if (parts[i].applies)
+            children[count++].argp = &parts[i].argp;
     const struct argp whole = {.parser = share_input,
-                               .args_doc = set >= OPTIONS_TRACING ? "[-- PROGRAM [ARG...]]" : NULL,
+                               .args_doc =
+                                   set >= OPTIONS_TRACING ? "[-- PROGRAM [ARG...]]" : own.args_doc,
                                .doc = own.doc,
                                .children = children};
 
@@ -376,10 +492,11 @@ void options_parse(struct options *options, struct argp own, enum option_set set
         .session = {.budget_pct = DEFAULT_BUDGET_PCT,
                     .max_size = UINT64_MAX,
                     .streams = {-1, -1, -1}},
-        .view.is_first = true,
+        .view = {.is_first = true, .weight = WEIGHT_BYTES},
     };
     argp_err_exit_status = EXIT_USAGE;
     argp_parse(&whole, argc, argv, ARGP_IN_ORDER, NULL, options);
+    options_reconcile_order(options);
 }
 
 void options_clear(struct options *options)

@@ -11,6 +11,9 @@ enum format {
     FORMAT_TEXT,
     FORMAT_JSON,
     FORMAT_CSV,
+    FORMAT_FOLDED,
+    FORMAT_PPROF,
+    FORMAT_HTML,
 };
 
 struct options {
@@ -21,7 +24,7 @@ struct options {
     enum format format;
     const char *output;         // or NULL
     int64_t duration, interval; // 0 if not given
-    bool has_format, has_budget, is_exact;
+    bool has_format, has_budget, has_sort, has_group, has_weight, is_exact;
     bool repair;
     bool has_fail_over;
     uint64_t fail_over;
@@ -30,8 +33,9 @@ struct options {
 // For a command's own options to use.
 #define FIRST_OWN_KEY 0x200
 
-// Each includes those before it.
+// From the second on, each includes the one before it.
 enum option_set {
+    OPTIONS_SAVED,  // the output, the order and the filters, for a command that traces nothing
     OPTIONS_COMMON, // the target and the output
     OPTIONS_TRACING,
     OPTIONS_FRAMES, // for a command that shows stacks
@@ -44,6 +48,11 @@ void options_parse(struct options *options, struct argp own, enum option_set set
 void options_clear(struct options *options);
 typedef struct options Options;
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Options, options_clear)
+
+// For ARGP_KEY_END of a command that has only text, JSON and CSV.
+void options_only_plain_formats(struct argp_state *state);
+// Makes either of --sort and --weight follow the other, if only one was given.
+void options_reconcile_order(struct options *options);
 
 // The index of `text` among `names`, which end with NULL.
 int options_choose(struct argp_state *state, const char *option, const char *text,

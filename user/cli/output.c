@@ -1,48 +1,78 @@
 #include "cli/output.h"
 
+#include "cli/formats.h"
+
 #include <errno.h>
-#include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 bool output_open(Output *output, const char *path, GError **error)
 {
-    *output = (Output){.path = path, .stream = stdout};
-    if (!path)
-        return true;
-
-    int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    output->is_new = fd >= 0;
-    // With O_CREAT, so that the kernel's rules for others' files in /tmp apply.
-    if (fd < 0 && errno == EEXIST)
-        fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    output->stream = fd < 0 ? NULL : fdopen(fd, "w");
-    return output->stream ||
-           fail(error, "cannot write to %s: %s; give -o a path that can be written", path,
-                g_strerror(errno));
-}
-
-FILE *output_stream(Output *output)
-{
-    // A pipe or a device cannot be truncated, and need not be.
-    if (output->path && !output->is_written)
-        (void)!ftruncate(fileno(output->stream), 0);
-    output->is_written = true;
-    return output->stream;
-}
-
-bool output_flush(Output *output, GError **error)
-{
-    if (!fflush(output->stream) && !ferror(output->stream))
-        return true;
-    return fail(error, "cannot write to %s: %s", output->path ? output->path : "standard output",
-                g_strerror(errno));
+    *output = (Output){.path = path, .draft = path ? draft_open(path, error) : NULL};
+    return !path || output->draft;
 }
 
 void output_close(Output *output)
 {
-    if (!output->path || !output->stream)
-        return;
-    fclose(output->stream);
-    if (output->is_new && !output->is_written)
-        unlink(output->path);
+    g_clear_pointer(&output->draft, draft_free);
+}
+
+bool output_is_standard(const char *path)
+{
+    struct stat named, ours;
+
+    return !path ||
+           (!stat(path, &named) && !fstat(STDOUT_FILENO, &ours) && named.st_dev == ours.st_dev &&
+            named.st_ino == ours.st_ino && !S_ISCHR(named.st_mode));
+}
+
+bool output_can_replace(const Output *output)
+{
+    return output->draft && draft_can_replace(output->draft);
+}
+
+static FILE *begin(Output *output, enum drafting how)
+{
+    if (!output->stream)
+        output->stream = output->draft ? draft_begin(output->draft, how) : stdout;
+    return output->stream;
+}
+
+FILE *output_stream(Output *output)
+{
+    return begin(output, DRAFT_APPEND);
+}
+
+bool output_flush(Output *output, GError **error)
+{
+    if (!g_steal_pointer(&output->stream))
+        return true;
+    if (output->draft)
+        return draft_commit(output->draft, error);
+    return (!fflush(stdout) && !ferror(stdout)) ||
+           fail(error, "cannot write to standard output: %s", g_strerror(errno));
+}
+
+// What is not for reading goes to a person as text, and to a log or a pipe whole, as JSON.
+static enum format readable(enum format format)
+{
+    return format <= FORMAT_FOLDED ? format : isatty(STDOUT_FILENO) ? FORMAT_TEXT : FORMAT_JSON;
+}
+
+bool output_result(Output *output, const struct options *options, const struct result *result,
+                   GError **error)
+{
+    FILE *out = begin(output, options->format <= FORMAT_CSV ? DRAFT_APPEND : DRAFT_REPLACE);
+
+    if (format_write(out, options, result, error) && output_flush(output, error))
+        return true;
+    // The run cannot be had again, so its result is not dropped with the file.
+    if (output->path) {
+        struct options instead = *options;
+        instead.format = readable(options->format);
+        instead.view.is_first = true;
+        format_write(stdout, &instead, result, NULL);
+        fflush(stdout);
+    }
+    return false;
 }

@@ -1,80 +1,273 @@
-#include "cli/run.h"
-
-#include "base/scope.h"
+#include "cli/collection.h"
 #include "cli/commands.h"
 #include "cli/output.h"
-#include "profile/history.h"
 
-static void (*const writers[])(FILE *out, const Profile *profile, const struct view *view) = {
-    [FORMAT_TEXT] = view_text,
-    [FORMAT_JSON] = view_json,
-    [FORMAT_CSV] = view_csv,
+#include "base/scope.h"
+
+enum {
+    KEY_BASE = FIRST_OWN_KEY,
+    KEY_VIEW,
+    KEY_BY,
+    KEY_CUMULATIVE,
 };
 
-static bool write_report(const Profile *period, struct options *options, Output *output,
-                         GError **error)
+enum command {
+    TOP,
+    HIST,
+    STACKS,
+    LEAKS,
+    OBJECTS,
+    AS_SAVED,
+};
+
+static const char *const command_names[] = {"top", "hist", "stacks", "leaks", "objects", NULL};
+// The first are those of `enum by`.
+static const char *const row_names[] = {"stack", "line",  "function", "file", "module",
+                                        "size",  "power", "class",    "type", NULL};
+
+static const struct argp_option own_options[] = {
+    {.doc = "View:", .group = 1},
+    {"base", KEY_BASE, "OLD", 0, "show what has changed since this file; may be repeated", 0},
+    {"view", KEY_VIEW, "COMMAND", 0,
+     "top, hist, stacks, leaks or objects; by default, that of the command that saved it", 0},
+    {"by", KEY_BY, "ROWS", 0, "stack, line, function, file, module, size or type", 0},
+    {"cumulative", KEY_CUMULATIVE, NULL, 0,
+     "with --by, count a call in every row that its stack passes through", 0},
+    {0},
+};
+
+// argp gives a parser one input, which is the first member.
+struct report {
+    struct options shared;
+    GPtrArray *paths, *base_paths;
+    enum command command;
+    const char *rows; // one of row_names, or NULL
+};
+
+static bool rows_are(const struct report *report, const char *name)
 {
-    g_autoptr(Profile) arranged = profile_arranged(period, options->group, options->view.sort);
-    writers[options->format](output_stream(output), arranged, &options->view);
-    options->view.is_first = false;
-    if (output_flush(output, error))
-        return true;
-    // The run cannot be had again, so its result is not dropped with the file.
-    if (output->path)
-        writers[options->format](stdout, arranged, &options->view);
-    return false;
+    return !g_strcmp0(report->rows, name);
 }
 
-static int report(struct options *options, const struct report_steps *steps, GError **error)
+static void finish(struct argp_state *state, const struct report *report)
 {
-    g_auto(Output) output = {0};
-    g_auto(Run) run = {0};
-    bool has_frames = options->view.subject == SUBJECT_PROCESSES && options->format == FORMAT_TEXT;
-    g_autoptr(History) history = has_frames ? history_new() : NULL;
+    const struct options *options = &report->shared;
+    const char *problem = NULL;
 
-    if (options->format != FORMAT_TEXT && !options->output)
-        options->session.streams[STDOUT_FILENO] = STDERR_FILENO;
-    if (!output_open(&output, options->output, error) || !run_start(&run, options, error))
-        return EXIT_FAILED;
-    if (steps)
-        steps->begin(&run, steps->context);
-    for (enum happening happening = RUN_INPUT; happening != RUN_OVER;) {
-        happening = run_wait(&run, -1);
-        if (happening == RUN_SUSPEND)
-            run_suspend(&run);
-        if (happening != RUN_TICK && happening != RUN_OVER)
-            continue;
-        g_autoptr(Profile) period = run_snapshot(&run);
-        if (history)
-            history_add(history, period, 0);
-        if (steps)
-            steps->complete(period, happening == RUN_OVER, steps->context);
-        if (!write_report(period, options, &output, error))
-            return EXIT_FAILED;
+    if (!report->paths->len)
+        problem = "name a profile, such as one that `heapsnoop stacks -o FILE.pb.gz` has saved";
+    else if (options->view.cumulative && options->view.by == BY_STACK)
+        problem = "--cumulative has no meaning here; add --by line, function, file or module";
+    else if (report->base_paths->len && options->format == FORMAT_PPROF)
+        problem = "a difference cannot be saved as pprof; keep both files, or use html or json";
+    if (problem)
+        argp_failure(state, EXIT_USAGE, 0, "%s", problem);
+}
+
+static error_t parse_own(int key, char *text, struct argp_state *state)
+{
+    struct report *report = state->input;
+    int rows;
+
+    switch (key) {
+    case ARGP_KEY_ARG:
+    case KEY_BASE:
+        g_ptr_array_add(key == KEY_BASE ? report->base_paths : report->paths, text);
+        break;
+    case KEY_VIEW:
+        report->command = options_choose(state, "--view", text, command_names);
+        break;
+    case KEY_BY:
+        rows = options_choose(state, "--by", text, row_names);
+        report->rows = row_names[rows];
+        report->shared.view.by = rows < BY_COUNT ? (enum by)rows : BY_STACK;
+        break;
+    case KEY_CUMULATIVE:
+        report->shared.view.cumulative = true;
+        break;
+    case ARGP_KEY_END:
+        finish(state, report);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
     }
-
-    const struct target *target = &options->session.target;
-    int status = run_exit_status(&run);
-    if (status)
-        return status;
-    if (run.has_measured || options->view.subject == SUBJECT_PROCESSES ||
-        !(target->pids || target->command))
-        return steps ? steps->conclude(steps->context, error) : EXIT_DONE;
-    (void)fail(error, "no allocator found that could be probed; the report says why, and "
-                      "`heapsnoop top` still shows RSS");
-    return EXIT_FAILED;
+    return 0;
 }
 
-int run_report_with(struct options *options, const struct report_steps *steps)
+// The view that --by asks for, where `usual` has no such rows.
+static enum command command_for_rows(const struct report *report, enum command usual)
 {
+    if (!report->rows)
+        return usual;
+    if (rows_are(report, "type"))
+        return OBJECTS;
+    if (g_strv_contains(by_names, report->rows))
+        return usual == LEAKS ? LEAKS : STACKS;
+    return HIST;
+}
+
+static bool choose_command(struct report *report, const Loaded *loaded, GError **error)
+{
+    enum command saved = loaded->censuses ? OBJECTS : STACKS;
+
+    if (report->command != AS_SAVED)
+        return report->command == command_for_rows(report, report->command) ||
+               fail(error, "--view %s has no rows by %s; give one or the other",
+                    command_names[report->command], report->rows);
+    for (enum command command = 0; command < AS_SAVED; command++)
+        saved = g_str_equal(loaded->command, command_names[command]) ? command : saved;
+    if (report->shared.format == FORMAT_FOLDED && saved < STACKS)
+        saved = STACKS;
+    report->command = command_for_rows(report, saved);
+    return true;
+}
+
+static bool has_stacks(const Profile *profile)
+{
+    pointers_each(struct process, process, profile->processes)
+        if (g_hash_table_size(process->stacks))
+            return true;
+    return profile->measures.stacks;
+}
+
+// What the file lacks for that view, and how to get it; or NULL.
+static const char *lack_of(const struct report *report, const Loaded *loaded)
+{
+    const Profile *profile = loaded->profile;
+    const struct measures *measures = &profile->measures;
+    enum command command = report->command;
+
+    if (command == OBJECTS)
+        return loaded->censuses ? NULL : "no census; save one with `heapsnoop objects`";
+    if (loaded->censuses)
+        return "only a census; leave out --view and --by";
+    if (command >= STACKS && !has_stacks(profile))
+        return "no stacks; save them with `heapsnoop stacks` or `heapsnoop leaks`";
+    if (command == LEAKS && !measures->live && !profile_is_imported(profile))
+        return "no trends of live blocks; save them with `heapsnoop leaks`";
+    if (command == HIST && (measures->filtered || measures->touches))
+        return "no sizes, as with --include, --exclude or --first-touch";
+    if (rows_are(report, "class") && !measures->by_class)
+        return "no size classes; save them with `heapsnoop hist --by class`";
+    if (rows_are(report, "power") && measures->by_class)
+        return "its sizes by class alone; leave out --by";
+    return NULL;
+}
+
+static bool check_file(const struct report *report, const Loaded *loaded, const GPtrArray *paths,
+                       GError **error)
+{
+    const char *lack = lack_of(report, loaded);
+    return !lack || fail(error, "%s has %s", (char *)paths->pdata[0], lack);
+}
+
+static bool check_base(const struct report *report, Loaded *now, const Loaded *base, GError **error)
+{
+    const struct measures *a = &now->profile->measures, *b = &base->profile->measures;
+
+    if (a->touches != b->touches)
+        return fail(error, "first touches cannot be compared with requests; save both alike");
+    if (report->command == HIST && a->by_class != b->by_class)
+        return fail(error, "size classes cannot be compared with powers of two; save both alike");
+    if (a->filtered != b->filtered || a->native != b->native || a->older_ns != b->older_ns)
+        notices_add(now->profile->notices, "unlike_base",
+                    "the base was saved with another --include, --exclude, --native or --older, "
+                    "which shows as a change");
+    return true;
+}
+
+static unsigned weights_of(const Loaded *loaded)
+{
+    return loaded->censuses ? WEIGHT_BIT(WEIGHT_BLOCKS) | WEIGHT_BIT(WEIGHT_LIVE)
+                            : profile_weights(loaded->profile);
+}
+
+static bool choose_weight(struct report *report, const Loaded *now, const Loaded *base,
+                          GError **error)
+{
+    static const enum weight fallbacks[] = {WEIGHT_BYTES, WEIGHT_LIVE, WEIGHT_CALLS, WEIGHT_BLOCKS};
+    struct options *options = &report->shared;
+    enum weight *weight = &options->view.weight;
+    unsigned measured = weights_of(now) & weights_of(base ? base : now);
+    bool is_live = now->prefers_live && (report->command != STACKS || !now->profile->measures.live);
+
+    if (options->has_weight)
+        return measured & WEIGHT_BIT(*weight) ||
+               fail(error, "--weight %s was not measured%s; `heapsnoop leaks` measures them all",
+                    weight_names[*weight], base ? " in both" : "");
+    *weight = is_live || report->command == LEAKS ? WEIGHT_LIVE : WEIGHT_BYTES;
+    options_reconcile_order(options);
+    for (size_t i = 0; i < G_N_ELEMENTS(fallbacks) && !(measured & WEIGHT_BIT(*weight)); i++)
+        *weight = measured & WEIGHT_BIT(fallbacks[i]) ? fallbacks[i] : *weight;
+    return true;
+}
+
+static void set_view(struct report *report, Loaded *now, bool has_base)
+{
+    struct options *options = &report->shared;
+    struct measures *measures = &now->profile->measures;
+
+    options->view.subject = report->command == TOP    ? SUBJECT_PROCESSES
+                            : report->command == HIST ? SUBJECT_SIZES
+                                                      : SUBJECT_STACKS;
+    // It is what turns stacks into the view of `leaks`. A file and a page hold all views.
+    if (report->command != LEAKS && options->format <= FORMAT_FOLDED)
+        measures->live = false;
+    if (!options->has_sort && !options->has_weight)
+        options->view.sort = measures->live                        ? SORT_GROWTH
+                             : options->view.weight > WEIGHT_BYTES ? SORT_LIVE
+                                                                   : SORT_BYTES;
+    // Another run has other pids.
+    if (has_base && !options->has_group)
+        options->group = GROUP_COMM;
+}
+
+static bool has_any(const struct report *report, const Loaded *loaded, GError **error)
+{
+    return (loaded->censuses ? loaded->censuses : loaded->profile->processes)->len ||
+           target_is_everything(&report->shared.session.target) ||
+           fail(error, "no process in %s matches; without -p, --comm and --container all are shown",
+                (char *)report->paths->pdata[0]);
+}
+
+static bool write_report(struct report *report, GError **error)
+{
+    struct options *options = &report->shared;
+    g_autoptr(Loaded) now = collection_load(report->paths, options, error);
+    g_autoptr(Loaded) base = NULL;
+    g_auto(Output) output = {0};
+
+    if (!now || !has_any(report, now, error) || !choose_command(report, now, error) ||
+        !check_file(report, now, report->paths, error))
+        return false;
+    if (report->base_paths->len && (!(base = collection_load(report->base_paths, options, error)) ||
+                                    !check_file(report, base, report->base_paths, error) ||
+                                    !check_base(report, now, base, error)))
+        return false;
+    if (!choose_weight(report, now, base, error))
+        return false;
+    set_view(report, now, base);
+
+    struct result result = {now->profile, base ? base->profile : NULL, now->censuses,
+                            base ? base->censuses : NULL};
+    return output_open(&output, options->output, error) &&
+           output_result(&output, options, &result, error);
+}
+
+int command_report(int argc, char **argv)
+{
+    g_autoptr(GPtrArray) paths = g_ptr_array_new(), base_paths = g_ptr_array_new();
+    struct report report = {.paths = paths, .base_paths = base_paths, .command = AS_SAVED};
     g_autoptr(GError) error = NULL;
-    int status = report(options, steps, &error);
+
+    options_parse(&report.shared,
+                  (struct argp){own_options, parse_own, "FILE...",
+                                .doc = "Show saved profiles, or heap profiles from Go and other "
+                                       "writers of pprof. Several are merged. It needs no root."},
+                  OPTIONS_SAVED, argc, argv);
+    bool is_done = write_report(&report, &error);
     if (error)
         complain("%s", error->message);
-    return status;
-}
-
-int run_report(struct options *options)
-{
-    return run_report_with(options, NULL);
+    options_clear(&report.shared);
+    return is_done ? EXIT_DONE : EXIT_FAILED;
 }

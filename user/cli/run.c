@@ -12,9 +12,6 @@
 
 #define MOST_EARLY_NOTICES 5
 #define SILENT_WAIT_MS 1000
-#define NO_MATCH                                                                                   \
-    "no stack passes --include and --exclude; a glob must match a whole function, file or module " \
-    "name, so try '*name*'"
 
 // Blocked before there are threads, so that all inherit the mask.
 static int take_signals(void)
@@ -151,7 +148,7 @@ Profile *run_snapshot(Run *run)
         run->has_left_out |= process->left_out.calls.value > 0;
     }
     if (run->has_left_out && !run->has_kept)
-        notices_add(profile->notices, "no_match", NO_MATCH);
+        notices_add(profile->notices, "no_match", FILTER_NO_MATCH);
     if (!profile->processes->len && !run->has_measured)
         notices_add(profile->notices, "no_process",
                     "no process has matched the target; `heapsnoop top` lists them");
@@ -163,7 +160,7 @@ int run_exit_status(Run *run)
     stop(run);
     // CSV has its notices on its lines, and then there are none.
     if (run->has_left_out && !run->has_kept && run->options->format == FORMAT_CSV)
-        complain(NO_MATCH);
+        complain(FILTER_NO_MATCH);
     int status = session_command_status(run->session);
     // Ctrl-C at a terminal reaches the command too, which is no failure of its own.
     return status < 0 || (run->was_interrupted && status == 128 + SIGINT) ? EXIT_DONE : status;

@@ -36,7 +36,7 @@ Profile *run_snapshot(Run *run);
 // Stops the counting, if it is still going on.
 int run_exit_status(Run *run);
 
-// report.c: runs a command that prints its results.
+// periods.c: runs a command that prints its results.
 int run_report(struct options *options);
 
 // What a command adds to that.

@@ -38,6 +38,7 @@ static void join(struct process *group, const struct about *member)
     about->layers |= member->layers;
     about->has_sampler |= member->has_sampler;
     about->ended &= member->ended;
+    about->unmeasured |= member->unmeasured;
     for (int i = 0; i < TREND_POINTS; i++)
         about->recent_rss[i] += member->recent_rss[i];
     if (member->rss >= 0)

@@ -3,6 +3,10 @@
 
 #include "profile/profile.h"
 
+#define FILTER_NO_MATCH                                                                            \
+    "no stack passes --include and --exclude; a glob must match a whole function, file or module " \
+    "name, so try '*name*'"
+
 // Each is a list of globs, or NULL.
 struct filter {
     GPtrArray *include, *exclude;

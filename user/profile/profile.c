@@ -7,11 +7,18 @@
 #include <string.h>
 
 #define MAX_NOTICES 32
+#define MOST_READINGS 1024
 
 #define LOSS_WORDS(constant, name, meaning) [LOSS_##constant] = {name, meaning},
 static const struct {
     const char *name, *meaning;
 } loss_words[LOSS_COUNT] = {LOSSES(LOSS_WORDS)};
+
+const char *frame_kind_name(enum frame_kind kind)
+{
+    static const char *const names[] = {[FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python", NULL};
+    return names[kind];
+}
 
 const char *loss_name(enum loss loss)
 {
@@ -97,12 +104,25 @@ void process_free(struct process *process)
     if (!process)
         return;
     g_clear_pointer(&process->members, g_array_unref);
+    g_clear_pointer(&process->readings, g_array_unref);
     g_hash_table_unref(process->sizes);
     g_hash_table_unref(process->stacks);
     g_array_unref(process->notices);
     g_free(process->heap);
     census_free(process->holders);
     g_free(process);
+}
+
+void process_add_reading(struct process *process, struct rss_reading reading)
+{
+    if (!process->readings)
+        process->readings = g_array_new(false, false, sizeof(reading));
+    GArray *all = g_array_append_val(process->readings, reading);
+
+    if (all->len < MOST_READINGS)
+        return;
+    for (unsigned i = 1; i < all->len - 1; i++)
+        g_array_remove_index(all, i);
 }
 
 static void losses_add(struct amount sum[LOSS_COUNT], const struct amount part[LOSS_COUNT])
@@ -204,6 +224,8 @@ static bool is_sampled(const struct process *process)
 
 const char *process_method(const struct process *process)
 {
+    if (process->about.imported)
+        return "imported";
     if (process->about.has_sampler)
         return "sampler";
     if (process_counts_touches(process))
@@ -255,6 +277,12 @@ void profile_free(Profile *profile)
     g_ptr_array_unref(profile->processes);
     g_array_unref(profile->notices);
     g_free(profile);
+}
+
+bool profile_is_imported(const Profile *profile)
+{
+    return profile->processes->len &&
+           ((const struct process *)profile->processes->pdata[0])->about.imported;
 }
 
 void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT])

@@ -22,6 +22,7 @@ struct frame {
     unsigned line;        // or 0
     // Of native frames alone
     const char *module;
+    const char *build_id;  // of the module, in hexadecimal; or NULL
     uint64_t offset;       // in the module's file, inside the call instruction
     uint64_t displacement; // from the function's start
     bool named;
@@ -69,6 +70,13 @@ struct about {
     bool has_room;
     uint64_t memory_room;           // below that limit
     struct amount seconds_to_limit; // 0 if it is not on its way there
+    // From another tool's file, which may give no pid (0), and gives no cost
+    bool imported;
+    unsigned unmeasured; // the WEIGHT_BITs of figures that it lacks
+};
+
+struct rss_reading {
+    int64_t timestamp_us, rss;
 };
 
 // A process, or a group of them.
@@ -85,6 +93,7 @@ struct process {
     struct amount lost[LOSS_COUNT];
     GHashTable *sizes, *stacks; // sets of struct row
     GArray *notices;
+    GArray *readings; // of a sum of periods, oldest first; else NULL
 };
 
 enum group {
@@ -122,12 +131,15 @@ void profile_free(Profile *profile);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profile, profile_free)
 // All losses, the processes' too.
 void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT]);
+bool profile_is_imported(const Profile *profile);
 
 struct process *process_new(const struct about *about);
 void process_free(struct process *process);
 // Adds the calls, live blocks, losses and notices of `part`, but not its time or description. The
 // blocks of a process that has ended are gone, and count only in a sum of such processes.
 void process_add(struct process *sum, const struct process *part);
+// Once there are many, every other one is dropped.
+void process_add_reading(struct process *process, struct rss_reading reading);
 // Leaves it no heap and no live blocks, so that later levels can take their place.
 void process_drop_levels(struct process *process);
 // Whether any call was counted, or could have been.
@@ -150,5 +162,7 @@ struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key);
 // Does nothing if the very notice is there.
 void notices_add(GArray *notices, const char *code, const char *message);
 
+// NULL for the one after the last.
+const char *frame_kind_name(enum frame_kind kind);
 const char *loss_name(enum loss loss);
 const char *loss_meaning(enum loss loss);

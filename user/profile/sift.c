@@ -22,26 +22,20 @@ struct sieve {
     struct holding kept; // of the process in hand
 };
 
-static uint64_t mix(uint64_t hash, uint64_t word)
-{
-    hash = (hash ^ word) * 0x9e3779b97f4a7c15;
-    return hash ^ hash >> 29;
-}
-
 // By content, not address, so that stacks that tie are listed in the same order in every run.
 static uint64_t mix_text(uint64_t hash, const char *text)
 {
     for (; text && *text; text++)
-        hash = mix(hash, (unsigned char)*text);
-    return mix(hash, 0x100);
+        hash = key_with(hash, (unsigned char)*text);
+    return key_with(hash, 0x100);
 }
 
-static uint64_t hash_frame(const struct frame *frame, bool with_offsets)
+uint64_t frame_key(const struct frame *frame, bool with_offsets)
 {
-    uint64_t hash = mix(mix(mix(0, frame->kind + 1), frame->line), frame->inlined);
+    uint64_t hash = key_with(key_with(key_with(0, frame->kind + 1), frame->line), frame->inlined);
 
     hash = mix_text(mix_text(mix_text(hash, frame->function), frame->file), frame->module);
-    return with_offsets && frame->module && !frame->line ? mix(hash, frame->offset) : hash;
+    return with_offsets && frame->module && !frame->line ? key_with(hash, frame->offset) : hash;
 }
 
 static struct traits *traits_of(struct sieve *sieve, const struct frame *frame)
@@ -49,7 +43,7 @@ static struct traits *traits_of(struct sieve *sieve, const struct frame *frame)
     struct traits *traits = g_hash_table_lookup(sieve->traits, frame);
     if (!traits) {
         traits = g_new0(struct traits, 1);
-        traits->hash = hash_frame(frame, sieve->with_offsets);
+        traits->hash = frame_key(frame, sieve->with_offsets);
         traits->is_included = frame_matches(frame, sieve->filter->include);
         traits->is_excluded = frame_matches(frame, sieve->filter->exclude);
         g_hash_table_insert(sieve->traits, (void *)frame, traits);
@@ -109,7 +103,7 @@ static bool add_stack(struct sieve *sieve, struct process *process, const struct
             return false;
         is_included |= traits->is_included;
         if (i >= first) {
-            key = mix(key, traits->hash);
+            key = key_with(key, traits->hash);
             charged = traits->is_included ? i - first : charged;
         }
     }
@@ -141,7 +135,7 @@ static void narrow_to_filter(struct process *process, struct tally kept, struct 
     kept.calls.estimated = left_out.calls.estimated = process->total.calls.estimated;
     kept.bytes.estimated = left_out.bytes.estimated = process->total.bytes.estimated;
     process->total = kept;
-    process->left_out = left_out;
+    tally_add(&process->left_out, &left_out);
     // The kernel counts sizes apart from stacks, so they cannot follow.
     g_hash_table_remove_all(process->sizes);
 }
@@ -164,8 +158,8 @@ static void narrow_heap(struct holding *total, struct holding kept)
 void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets)
 {
     g_autoptr(GHashTable) traits = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    struct sieve sieve = {filter, !profile->measures.native, with_offsets, profile->measures.live,
-                          .traits = traits};
+    struct sieve sieve = {filter, !profile->measures.native, with_offsets,
+                          profile->measures.live || profile_is_imported(profile), .traits = traits};
 
     pointers_each(struct process, process, profile->processes) {
         g_autoptr(GHashTable) walked = process->stacks;

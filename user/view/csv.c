@@ -44,15 +44,14 @@ void csv_put_number(FILE *out, bool is_known, double number)
         fprintf(out, "%.0f", number + 0.0);
 }
 
-static void put_amount(FILE *out, const struct amount *amount)
+void csv_put_amount(FILE *out, const struct amount *amount)
 {
     csv_put_number(out, amount, amount ? amount->value : 0);
     csv_put_number(out, amount && amount->estimated, amount ? floor(amount_low(*amount)) : 0);
     csv_put_number(out, amount && amount->estimated, amount ? ceil(amount_high(*amount)) : 0);
 }
 
-// The losses and notices, which stand on each of a process's lines.
-static char *caveats(const Profile *profile, const struct process *process)
+char *csv_caveats(const Profile *profile, const struct process *process)
 {
     GString *text = g_string_new(",");
 
@@ -79,27 +78,37 @@ struct line {
     bool has_levels;
 };
 
+static void put_weight(const struct line *line, const struct tally *tally,
+                       const struct holding *holding, enum weight weight)
+{
+    bool is_known = (tally || holding) && !(line->process->about.unmeasured & WEIGHT_BIT(weight));
+    struct amount amount = is_known ? weigh(tally, holding, weight) : amount_exact(0);
+
+    csv_put_amount(line->out, is_known ? &amount : NULL);
+}
+
 static void start_line(const struct line *line, const struct tally *tally)
 {
     const struct about *about = &line->process->about;
     enum group group = line->profile->group;
 
     fprintf(line->out, "%s,%.3f", line->timestamp, line->profile->seconds);
-    csv_put_number(line->out, group == GROUP_PROCESS, about->pid);
+    csv_put_number(line->out, group == GROUP_PROCESS && about->pid, about->pid);
     csv_put_text(line->out, group == GROUP_CONTAINER ? NULL : about->comm);
     csv_put_text(line->out, about->container);
-    fprintf(line->out, ",%s,%.3f", process_method(line->process),
-            process_overhead_pct(line->process));
-    put_amount(line->out, tally ? &tally->calls : NULL);
-    put_amount(line->out, tally ? &tally->bytes : NULL);
+    fprintf(line->out, ",%s,", process_method(line->process));
+    if (!about->imported)
+        fprintf(line->out, "%.3f", process_overhead_pct(line->process));
+    put_weight(line, tally, NULL, WEIGHT_CALLS);
+    put_weight(line, tally, NULL, WEIGHT_BYTES);
     fputs(line->caveats, line->out);
 }
 
 static void put_verdict(const struct line *line, const struct holding *holding)
 {
-    put_amount(line->out, holding ? &holding->peak_bytes : NULL);
+    csv_put_amount(line->out, holding ? &holding->peak_bytes : NULL);
     csv_put_text(line->out, holding ? trend_name(holding->verdict.trend) : NULL);
-    put_amount(line->out, holding_grows(holding) ? &holding->verdict.rate : NULL);
+    csv_put_amount(line->out, holding_grows(holding) ? &holding->verdict.rate : NULL);
     csv_put_number(line->out, holding && line->process->heap->has_temporaries,
                    holding ? holding->temporary_calls.value : 0);
 }
@@ -113,15 +122,15 @@ static void end_line(const struct line *line, const struct holding *holding)
         csv_put_number(line->out, process_is_measured(process), process->left_out.bytes.value);
     }
     if (line->has_levels) {
-        put_amount(line->out, holding ? &holding->blocks : NULL);
-        put_amount(line->out, holding ? &holding->bytes : NULL);
+        put_weight(line, NULL, holding, WEIGHT_BLOCKS);
+        put_weight(line, NULL, holding, WEIGHT_LIVE);
     }
     if (line->profile->measures.live)
         put_verdict(line, holding);
     fputc('\n', line->out);
 }
 
-static void put_layers(FILE *out, uint32_t layers)
+void csv_put_layers(FILE *out, uint32_t layers)
 {
     g_autofree const char **names = words_layers(layers);
     g_autofree char *text = g_strjoinv(" ", (char **)names);
@@ -133,7 +142,7 @@ static void write_process(const struct line *line)
     const struct process *process = line->process;
 
     start_line(line, process_is_measured(process) ? &process->total : NULL);
-    put_layers(line->out, process->about.layers);
+    csv_put_layers(line->out, process->about.layers);
     csv_put_number(line->out, process->about.rss >= 0, (double)process->about.rss);
     csv_put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
     csv_put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
@@ -184,7 +193,7 @@ static void write_locations(const struct line *line, const struct view *view)
         csv_put_number(line->out, location->line, location->line);
         csv_put_text(line->out, location->module);
         csv_put_text(line->out, frame_kind_name(location->kind));
-        put_layers(line->out, location->layers);
+        csv_put_layers(line->out, location->layers);
         end_line(line, location->holding);
     }
 }
@@ -192,7 +201,8 @@ static void write_locations(const struct line *line, const struct view *view)
 void view_csv(FILE *out, const Profile *profile, const struct view *view)
 {
     g_autofree char *timestamp = words_timestamp(profile);
-    bool has_levels = view->subject != SUBJECT_STACKS || profile->measures.live;
+    bool has_levels =
+        view->subject != SUBJECT_STACKS || profile->measures.live || profile_is_imported(profile);
 
     if (view->is_first)
         fprintf(out,
@@ -202,7 +212,7 @@ void view_csv(FILE *out, const Profile *profile, const struct view *view)
                 profile->measures.filtered ? FILTER_COLUMNS : "", has_levels ? LIVE_COLUMNS : "",
                 profile->measures.live ? LEAK_COLUMNS : "");
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
-        g_autofree char *text = caveats(profile, profile->processes->pdata[i]);
+        g_autofree char *text = csv_caveats(profile, profile->processes->pdata[i]);
         struct line line = {out,       profile, profile->processes->pdata[i],
                             timestamp, text,    has_levels};
         if (view->subject == SUBJECT_PROCESSES)

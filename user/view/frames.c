@@ -13,7 +13,7 @@ static const char *base_name(const char *path)
 static void append_function(GString *text, const struct frame *frame)
 {
     g_string_append(text, frame->function);
-    if (frame->module && frame->named && !frame->line && !frame->inlined)
+    if (frame->displacement && frame->named && !frame->line && !frame->inlined)
         g_string_append_printf(text, "+0x%" PRIx64, frame->displacement);
 }
 
@@ -146,6 +146,18 @@ char *frames_joined(const struct backtrace *backtrace, GHashTable *known)
     return g_string_free(text, false);
 }
 
+char *frame_folded(const struct frame *frame, enum by by)
+{
+    const char *file = frame->file ? frame->file : frame->module;
+    const char *place = by == BY_MODULE && frame->module ? frame->module : file;
+    GString *text = g_string_new(by >= BY_FILE && place ? base_name(place) : frame->function);
+
+    if (by <= BY_LINE && frame->file)
+        append_place(text, " ", base_name(frame->file), frame->line);
+    g_string_replace(text, ";", "\\x3b", 0);
+    return g_string_free(text, false);
+}
+
 char *location_in_full(const struct location *location)
 {
     if (!location->function && !location->file)
@@ -168,10 +180,4 @@ char *location_in_brief(const struct location *location)
     struct frame frame = {
         .function = location->function, .file = location->file, .line = location->line};
     return frame.function && frame.file ? frame_in_brief(&frame) : location_in_full(location);
-}
-
-const char *frame_kind_name(enum frame_kind kind)
-{
-    static const char *const names[] = {[FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python"};
-    return names[kind];
 }

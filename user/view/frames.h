@@ -17,9 +17,10 @@ char *frames_cut(const struct backtrace *backtrace);
 // "load_profile app.py:13;index app.py:21", and where the stack was cut. `known` starts empty and
 // gains a string for each frame, which it must free.
 char *frames_joined(const struct backtrace *backtrace, GHashTable *known);
+// "load_profile app.py:13", or only its function, file or module. It has no semicolon.
+char *frame_folded(const struct frame *frame, enum by by);
 
 // "/app/app.py:13  load_profile": what the rows go by comes first.
 char *location_in_full(const struct location *location);
 // As its frames are in brief, or else the path.
 char *location_in_brief(const struct location *location);
-const char *frame_kind_name(enum frame_kind kind);

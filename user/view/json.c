@@ -12,7 +12,7 @@
 
 #define FORMAT_VERSION 1
 
-static json_t *whole(double value)
+json_t *json_of_whole(double value)
 {
     return fabs(value) < 0x1p63 ? json_integer(llround(value)) : json_real(value);
 }
@@ -27,40 +27,40 @@ static void put(json_t *object, const char *name, json_t *value)
     json_object_set_new(object, name, value);
 }
 
-static void put_interval(json_t *object, const char *name, double low, double high)
+void json_put_interval(json_t *object, const char *name, double low, double high)
 {
     g_autofree char *interval = g_strconcat(name, "_interval", NULL);
-    put(object, interval, json_pack("[oo]", whole(floor(low)), whole(ceil(high))));
+    put(object, interval, json_pack("[oo]", json_of_whole(floor(low)), json_of_whole(ceil(high))));
 }
 
-static void put_amount(json_t *object, const char *name, struct amount amount)
+void json_put_amount(json_t *object, const char *name, struct amount amount)
 {
-    put(object, name, whole(amount.value));
+    put(object, name, json_of_whole(amount.value));
     if (amount.estimated)
-        put_interval(object, name, amount_low(amount), amount_high(amount));
+        json_put_interval(object, name, amount_low(amount), amount_high(amount));
 }
 
 static void put_tally(json_t *object, const struct tally *tally)
 {
-    put_amount(object, "calls", tally->calls);
-    put_amount(object, "bytes", tally->bytes);
+    json_put_amount(object, "calls", tally->calls);
+    json_put_amount(object, "bytes", tally->bytes);
 }
 
 // A rate can be negative.
 static void put_rate(json_t *object, const char *name, struct amount rate)
 {
-    put(object, name, whole(rate.value));
+    put(object, name, json_of_whole(rate.value));
     if (rate.estimated)
-        put_interval(object, name, rate.value - amount_margin(rate),
-                     rate.value + amount_margin(rate));
+        json_put_interval(object, name, rate.value - amount_margin(rate),
+                          rate.value + amount_margin(rate));
 }
 
 static void put_level(json_t *object, const struct holding *holding)
 {
     if (!holding)
         return;
-    put_amount(object, "live_blocks", holding->blocks);
-    put_amount(object, "live_bytes", holding->bytes);
+    json_put_amount(object, "live_blocks", holding->blocks);
+    json_put_amount(object, "live_bytes", holding->bytes);
 }
 
 static void put_holding(json_t *object, const struct holding *holding, const struct heap *heap)
@@ -70,7 +70,7 @@ static void put_holding(json_t *object, const struct holding *holding, const str
     const struct verdict *verdict = &holding->verdict;
 
     put_level(object, holding);
-    put_amount(object, "peak_bytes", holding->peak_bytes);
+    json_put_amount(object, "peak_bytes", holding->peak_bytes);
     if (!verdict->trend)
         return;
     put(object, "trend", json_string(trend_name(verdict->trend)));
@@ -78,21 +78,21 @@ static void put_holding(json_t *object, const struct holding *holding, const str
         put_rate(object, "growth_bytes_per_min", verdict->rate);
     if (verdict->has_surviving) {
         struct amount percent = amount_scaled(verdict->surviving, 100);
-        put(object, "surviving_pct", whole(percent.value));
+        put(object, "surviving_pct", json_of_whole(percent.value));
         if (percent.estimated)
-            put_interval(object, "surviving_pct", amount_low(percent),
-                         fmin(amount_high(percent), 100));
+            json_put_interval(object, "surviving_pct", amount_low(percent),
+                              fmin(amount_high(percent), 100));
     }
     if (heap->has_temporaries)
-        put_amount(object, "temporary_calls", holding->temporary_calls);
+        json_put_amount(object, "temporary_calls", holding->temporary_calls);
 }
 
-static json_t *losses(const struct amount lost[LOSS_COUNT], bool with_zeros)
+json_t *json_of_losses(const struct amount lost[LOSS_COUNT], bool with_zeros)
 {
     json_t *object = json_object();
     for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
         if (with_zeros || lost[loss].value > 0)
-            put_amount(object, loss_name(loss), lost[loss]);
+            json_put_amount(object, loss_name(loss), lost[loss]);
     return object;
 }
 
@@ -105,7 +105,7 @@ json_t *json_of_notices(const GArray *all)
     return list;
 }
 
-static json_t *layer_names(uint32_t layers)
+json_t *json_of_layers(uint32_t layers)
 {
     g_autofree const char **names = words_layers(layers);
     json_t *list = json_array();
@@ -113,6 +113,19 @@ static json_t *layer_names(uint32_t layers)
     for (const char **name = names; *name; name++)
         json_array_append_new(list, json_string(*name));
     return list;
+}
+
+// Another tool's profile lacks some of what ours have.
+static json_t *only_measured(json_t *object, const struct process *process)
+{
+    for (enum weight weight = 0; weight < WEIGHT_COUNT; weight++) {
+        if (!(process->about.unmeasured & WEIGHT_BIT(weight)))
+            continue;
+        g_autofree char *interval = g_strconcat(weight_fields[weight], "_interval", NULL);
+        json_object_del(object, weight_fields[weight]);
+        json_object_del(object, interval);
+    }
+    return object;
 }
 
 static json_t *sizes(const struct process *process, bool by_class)
@@ -126,16 +139,15 @@ static json_t *sizes(const struct process *process, bool by_class)
         put_tally(object, &row->tally);
         put_level(object, row->holding);
         if (by_class && layer_has_classes(row->layer)) {
-            put_amount(object, "usable_bytes", row->tally.usable);
-            put_amount(object, "wasted_bytes", tally_waste(&row->tally));
+            json_put_amount(object, "usable_bytes", row->tally.usable);
+            json_put_amount(object, "wasted_bytes", tally_waste(&row->tally));
         }
-        json_array_append_new(list, object);
+        json_array_append_new(list, only_measured(object, process));
     }
     return list;
 }
 
-// Writes an object without its closing brace, so that more can follow.
-static void open_object(FILE *out, json_t *object)
+void json_open_object(FILE *out, json_t *object)
 {
     fputc('{', out);
     json_dumpf(object, out, JSON_FLAGS | JSON_EMBED);
@@ -171,6 +183,20 @@ static const char *frame_text(GHashTable *encoded, const struct frame *frame)
     return text;
 }
 
+void json_write_frames(FILE *out, const struct backtrace *backtrace, GHashTable *encoded)
+{
+    fprintf(out, ",\"complete\":%s", backtrace->cut ? "false" : "true");
+    if (backtrace->cut)
+        fprintf(out, ",\"cut\":\"%s\"", loss_name(backtrace->cut));
+    fputs(",\"frames\":[", out);
+    for (unsigned depth = 0; depth < backtrace->depth; depth++) {
+        if (depth)
+            fputc(',', out);
+        fputs(frame_text(encoded, backtrace->frames[depth]), out);
+    }
+    fputc(']', out);
+}
+
 static void write_stacks(FILE *out, const struct process *process, const struct view *view,
                          GHashTable *encoded)
 {
@@ -179,24 +205,24 @@ static void write_stacks(FILE *out, const struct process *process, const struct 
     fputs(",\"stacks\":[", out);
     for (unsigned i = 0; i < view_stack_count(view, rows->len); i++) {
         const struct row *row = rows->pdata[i];
-        const struct backtrace *backtrace = row->backtrace;
         json_t *object = json_pack("{ss}", "layer", layer_name(row->layer));
 
         put_tally(object, &row->tally);
         put_holding(object, row->holding, process->heap);
-        put(object, "complete", json_boolean(!backtrace->cut));
-        if (backtrace->cut)
-            put(object, "cut", json_string(loss_name(backtrace->cut)));
         fputs(i ? "," : "", out);
-        open_object(out, object);
-        fputs(",\"frames\":[", out);
-        for (unsigned depth = 0; depth < backtrace->depth; depth++) {
-            fputs(depth ? "," : "", out);
-            fputs(frame_text(encoded, backtrace->frames[depth]), out);
-        }
-        fputs("]}", out);
+        json_open_object(out, only_measured(object, process));
+        json_write_frames(out, row->backtrace, encoded);
+        fputc('}', out);
     }
     fputc(']', out);
+}
+
+json_t *json_of_location(const struct location *location)
+{
+    return json_pack("{ss*ss*so*ss*ssso}", "function", location->function, "file", location->file,
+                     "line", location->line ? json_integer(location->line) : NULL, "module",
+                     location->module, "kind", frame_kind_name(location->kind), "layers",
+                     json_of_layers(location->layers));
 }
 
 static void write_locations(FILE *out, const struct process *process, const struct view *view)
@@ -207,31 +233,32 @@ static void write_locations(FILE *out, const struct process *process, const stru
     fputs(",\"locations\":[", out);
     for (unsigned i = 0; i < view_stack_count(view, locations->len); i++) {
         const struct location *location = locations->pdata[i];
-        json_t *object = json_pack(
-            "{ss*ss*so*ss*ssso}", "function", location->function, "file", location->file, "line",
-            location->line ? json_integer(location->line) : NULL, "module", location->module,
-            "kind", frame_kind_name(location->kind), "layers", layer_names(location->layers));
+        json_t *object = json_of_location(location);
 
         put_tally(object, &location->tally);
         put_holding(object, location->holding, process->heap);
         fputs(i ? "," : "", out);
-        open_object(out, object);
+        json_open_object(out, only_measured(object, process));
         fputc('}', out);
     }
     fputc(']', out);
 }
 
-static json_t *identify(const struct process *process, enum group group)
+json_t *json_of_identity(const struct process *process, enum group group)
 {
     const struct about *about = &process->about;
 
+    if (group == GROUP_PROCESS && about->imported)
+        return json_pack("{so*ssss?}", "pid", about->pid ? json_integer(about->pid) : NULL, "comm",
+                         about->comm, "container", about->container);
     if (group == GROUP_PROCESS)
         return json_pack("{sisisIssss?}", "pid", about->pid, "ns_pid", about->ns_pid, "start_time",
                          (json_int_t)about->start_time, "comm", about->comm, "container",
                          about->container);
     json_t *pids = json_array();
     array_each(int, pid, process->members)
-        json_array_append_new(pids, json_integer(*pid));
+        if (*pid || !about->imported)
+            json_array_append_new(pids, json_integer(*pid));
     return json_pack("{soss*ss?}", "pids", pids, "comm", group == GROUP_COMM ? about->comm : NULL,
                      "container", about->container);
 }
@@ -245,7 +272,7 @@ static json_t *lifetimes(const struct heap *heap)
             continue;
         json_t *object = json_pack("{sIsI}", "min_ns", row ? (json_int_t)1 << row : 0, "max_ns",
                                    ((json_int_t)2 << row) - 1);
-        put_amount(object, "blocks", heap->lifetimes[row]);
+        json_put_amount(object, "blocks", heap->lifetimes[row]);
         json_array_append_new(list, object);
     }
     return list;
@@ -284,10 +311,10 @@ static void put_outlook(json_t *object, const struct process *process, const Pro
         put(object, "growing_processes", json_integer(heap->growing));
     }
     if (process_residence(process, profile, &residence)) {
-        put(object, "anonymous_rss_bytes", whole(residence.rss));
-        put(object, "file_rss_bytes", whole(residence.file_rss));
-        put(object, "least_untouched_bytes", whole(residence.untouched));
-        put(object, "most_kept_bytes", whole(residence.kept));
+        put(object, "anonymous_rss_bytes", json_of_whole(residence.rss));
+        put(object, "file_rss_bytes", json_of_whole(residence.file_rss));
+        put(object, "least_untouched_bytes", json_of_whole(residence.untouched));
+        put(object, "most_kept_bytes", json_of_whole(residence.kept));
     }
     if (process_growth(process, profile, &growth)) {
         json_t *parts = json_object();
@@ -304,18 +331,18 @@ static void put_outlook(json_t *object, const struct process *process, const Pro
 json_t *json_of_process(const struct process *process, enum group group)
 {
     const struct about *about = &process->about;
-    json_t *object = identify(process, group);
+    json_t *object = json_of_identity(process, group);
 
-    put(object, "allocators", layer_names(about->layers));
+    put(object, "allocators", json_of_layers(about->layers));
     if (about->runtime)
         put(object, "runtime", json_string(about->runtime));
     put(object, "exited", json_boolean(about->ended));
     if (about->rss >= 0)
         put(object, "rss_bytes", json_integer(about->rss));
     if (!isnan(about->rss_growth))
-        put(object, "rss_growth_bytes_per_min", whole(about->rss_growth));
+        put(object, "rss_growth_bytes_per_min", json_of_whole(about->rss_growth));
     if (about->memory_limit)
-        put(object, "memory_limit_bytes", whole((double)about->memory_limit));
+        put(object, "memory_limit_bytes", json_of_whole((double)about->memory_limit));
     return object;
 }
 
@@ -326,23 +353,28 @@ static json_t *describe(const struct process *process, const Profile *profile)
     put(object, "method", json_string(process_method(process)));
     put(object, "overhead_pct", json_of_real(process_overhead_pct(process)));
     put(object, "notices", json_of_notices(process->notices));
-    put(object, "lost", losses(process->lost, false));
+    put(object, "lost", json_of_losses(process->lost, false));
     if (process_is_measured(process)) {
         put_tally(object, &process->total);
         put_holding(object, process->heap ? &process->heap->total : NULL, process->heap);
-        put_amount(object, "oversize_calls", process->oversize_calls);
+        json_put_amount(object, "oversize_calls", process->oversize_calls);
         if (profile->measures.filtered) {
-            put_amount(object, "left_out_calls", process->left_out.calls);
-            put_amount(object, "left_out_bytes", process->left_out.bytes);
+            json_put_amount(object, "left_out_calls", process->left_out.calls);
+            json_put_amount(object, "left_out_bytes", process->left_out.bytes);
         } else {
             put(object, "sizes", sizes(process, profile->measures.by_class));
         }
     }
     if (process->about.seconds_to_limit.value)
-        put_amount(object, "time_to_limit_s", process->about.seconds_to_limit);
+        json_put_amount(object, "time_to_limit_s", process->about.seconds_to_limit);
     if (profile->measures.live)
         put_outlook(object, process, profile);
-    return object;
+    if (process->about.imported) {
+        json_object_del(object, "exited");
+        json_object_del(object, "overhead_pct");
+        json_object_del(object, "oversize_calls");
+    }
+    return only_measured(object, process);
 }
 
 json_t *json_of_period(const Profile *profile)
@@ -370,14 +402,14 @@ void view_json(FILE *out, const Profile *profile, const struct view *view)
         put(head, "by", json_string(by_names[view->by]));
         put(head, "cumulative", json_boolean(view->cumulative));
     }
-    put(head, "lost", losses(lost, true));
+    put(head, "lost", json_of_losses(lost, true));
     put(head, "notices", json_of_notices(profile->notices));
-    open_object(out, head);
+    json_open_object(out, head);
     fputs(",\"processes\":[", out);
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
         const struct process *process = profile->processes->pdata[i];
         fputs(i ? "," : "", out);
-        open_object(out, describe(process, profile));
+        json_open_object(out, describe(process, profile));
         if (view->subject == SUBJECT_STACKS && process_is_measured(process)) {
             if (view->by == BY_STACK)
                 write_stacks(out, process, view, encoded);

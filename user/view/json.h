@@ -1,7 +1,7 @@
 // The parts that every JSON document has.
 #pragma once
 
-#include "profile/profile.h"
+#include "profile/locations.h"
 
 #include <jansson.h>
 
@@ -11,6 +11,21 @@
 json_t *json_of_period(const Profile *profile);
 // Who it is, what it runs and how large it is.
 json_t *json_of_process(const struct process *process, enum group group);
+json_t *json_of_identity(const struct process *process, enum group group);
 json_t *json_of_notices(const GArray *all);
+json_t *json_of_losses(const struct amount lost[LOSS_COUNT], bool with_zeros);
+json_t *json_of_layers(uint32_t layers);
+// Its names and layers.
+json_t *json_of_location(const struct location *location);
 // To three decimals.
 json_t *json_of_real(double value);
+json_t *json_of_whole(double value);
+// With NAME_interval, if it is an estimate.
+void json_put_amount(json_t *object, const char *name, struct amount amount);
+void json_put_interval(json_t *object, const char *name, double low, double high);
+
+// Writes and frees an object, without its closing brace, so that more can follow.
+void json_open_object(FILE *out, json_t *object);
+// Adds a stack to an open object. `encoded` starts empty and gains a string for each frame, which
+// it must free with free().
+void json_write_frames(FILE *out, const struct backtrace *backtrace, GHashTable *encoded);

@@ -70,7 +70,7 @@ void lines_left_out(GPtrArray *lines, const struct process *process)
               words_calls(process->left_out.calls).text, words_bytes(process->left_out.bytes).text);
 }
 
-static struct figure size_range(const struct row *row)
+struct figure lines_size_range(const struct row *row)
 {
     struct figure range;
     if (row->key == row->max)
@@ -138,7 +138,7 @@ void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class,
     pointers_each(struct row, row, rows) {
         const struct tally *tally = &row->tally;
         bool is_known = layer_has_classes(row->layer);
-        g_string_printf(line, SIZE_COLUMNS, layer_name(row->layer), size_range(row).text,
+        g_string_printf(line, SIZE_COLUMNS, layer_name(row->layer), lines_size_range(row).text,
                         words_calls(tally->calls).text, words_bytes(tally->bytes).text);
         if (process->heap)
             g_string_append_printf(line, LIVE_COLUMN,

@@ -1,6 +1,7 @@
 // The tables that plain text and the full screen share. Each appends strings to `lines`.
 #pragma once
 
+#include "base/units.h"
 #include "profile/arrange.h"
 
 GPtrArray *lines_new(void);
@@ -23,6 +24,8 @@ void lines_code(GPtrArray *lines, const char *figures, const char *text, int roo
 // lines.c
 // "gunicorn  pid 12  in web  glibc, pymalloc  RSS 171M"
 void lines_heading(GPtrArray *lines, const struct process *process, enum group group);
+// "64..127", "128K..256K"
+struct figure lines_size_range(const struct row *row);
 // In at most `height` lines, which is 3 or more.
 void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class, int width,
                  unsigned height);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "profile/locations.h"
+#include "profile/weight.h"
 
 #include <stdio.h>
 
@@ -9,6 +10,7 @@ enum subject {
     SUBJECT_PROCESSES,
     SUBJECT_SIZES,
     SUBJECT_STACKS,
+    SUBJECT_TYPES, // of profile_of_types(), for changes and folded stacks alone
 };
 
 struct view {
@@ -18,12 +20,20 @@ struct view {
     bool cumulative;
     unsigned
         top; // at most so many stacks or locations of each process, or else processes; 0 if unset
-    bool is_first; // of a series, or the only one
+    bool is_first;       // of a series, or the only one
+    enum weight weight;  // of folded stacks, and the order of changes
+    const Profile *base; // what it is compared with, arranged alike; or NULL
 };
 
 void view_text(FILE *out, const Profile *profile, const struct view *view);
 void view_json(FILE *out, const Profile *profile, const struct view *view);
 void view_csv(FILE *out, const Profile *profile, const struct view *view);
+void view_folded(FILE *out, const Profile *profile, const struct view *view);
+
+// The changes since the view's base. With none, the text is a table of whatever was measured.
+void view_changes_text(FILE *out, const Profile *profile, const struct view *view);
+void view_changes_json(FILE *out, const Profile *profile, const struct view *view);
+void view_changes_csv(FILE *out, const Profile *profile, const struct view *view);
 
 // How many of the processes, and how many of so many stacks, a machine format lists.
 static inline unsigned view_process_count(const struct view *view, const Profile *profile)

@@ -1,0 +1,27 @@
+// Writes a file so that it is whole or as it was, and readable by its owner alone. Under sudo the
+// owner is the user who ran it. What cannot be replaced (a device, a pipe, /dev/stdout, a file that
+// is mounted or in a closed folder) is written in place.
+#pragma once
+
+#include "base/error.h"
+
+#include <stdio.h>
+
+typedef struct draft Draft;
+
+// Checks at once that the path can be written, and leaves nothing there.
+Draft *draft_open(const char *path, GError **error);
+// Drops what has not been committed.
+void draft_free(Draft *draft);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Draft, draft_free)
+
+enum drafting {
+    DRAFT_REPLACE,
+    DRAFT_APPEND, // to what this draft has committed, if anything
+};
+
+// A stream that lasts until the commit, which reports any failure. Signals wait meanwhile.
+FILE *draft_begin(Draft *draft, enum drafting how);
+bool draft_commit(Draft *draft, GError **error);
+// Whether a later text can take the place of an earlier one, as it cannot in a pipe.
+bool draft_can_replace(const Draft *draft);

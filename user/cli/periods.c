@@ -1,0 +1,98 @@
+#include "cli/run.h"
+
+#include "base/scope.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "profile/history.h"
+#include "profile/merge.h"
+
+// These cannot be added to, so with --interval they show the whole run so far.
+static bool shows_sum(const struct options *options)
+{
+    return options->interval && options->format > FORMAT_CSV;
+}
+
+static bool write_period(const Profile *period, Profile **sum, bool is_last,
+                         struct options *options, Output *output, GError **error)
+{
+    if (shows_sum(options)) {
+        *sum = *sum ? *sum : profile_new(period->measures);
+        profile_merge(*sum, period, true);
+        if (!is_last && !output_can_replace(output))
+            return true;
+    }
+    bool is_written =
+        output_result(output, options, &(struct result){.profile = *sum ? *sum : period}, error);
+
+    options->view.is_first = false;
+    return is_written;
+}
+
+static bool check_format(const struct options *options, GError **error)
+{
+    if (options->format == FORMAT_FOLDED && options->view.subject != SUBJECT_STACKS)
+        return fail(error, "folded stacks come from `heapsnoop stacks` or `heapsnoop leaks`");
+    if (options->view.weight > WEIGHT_BYTES && !options->session.measures.live &&
+        options->has_weight)
+        return fail(error, "--weight %s needs blocks to be followed; use `heapsnoop leaks`",
+                    weight_names[options->view.weight]);
+    return true;
+}
+
+static int report(struct options *options, const struct report_steps *steps, GError **error)
+{
+    g_auto(Output) output = {0};
+    g_auto(Run) run = {0};
+    g_autoptr(Profile) sum = NULL;
+    bool has_frames = options->view.subject == SUBJECT_PROCESSES &&
+                      (options->format == FORMAT_TEXT || options->format == FORMAT_PPROF);
+    g_autoptr(History) history = has_frames ? history_new() : NULL;
+
+    if (!check_format(options, error))
+        return EXIT_USAGE;
+    if (options->format != FORMAT_TEXT && output_is_standard(options->output))
+        options->session.streams[STDOUT_FILENO] = STDERR_FILENO;
+    if (!output_open(&output, options->output, error) || !run_start(&run, options, error))
+        return EXIT_FAILED;
+    if (steps)
+        steps->begin(&run, steps->context);
+    for (enum happening happening = RUN_INPUT; happening != RUN_OVER;) {
+        happening = run_wait(&run, -1);
+        if (happening == RUN_SUSPEND)
+            run_suspend(&run);
+        if (happening != RUN_TICK && happening != RUN_OVER)
+            continue;
+        g_autoptr(Profile) period = run_snapshot(&run);
+        if (history)
+            history_add(history, period, 0);
+        if (steps)
+            steps->complete(period, happening == RUN_OVER, steps->context);
+        if (!write_period(period, &sum, happening == RUN_OVER, options, &output, error))
+            return EXIT_FAILED;
+    }
+
+    const struct target *target = &options->session.target;
+    int status = run_exit_status(&run);
+    if (status)
+        return status;
+    if (run.has_measured || options->view.subject == SUBJECT_PROCESSES ||
+        !(target->pids || target->command))
+        return steps ? steps->conclude(steps->context, error) : EXIT_DONE;
+    (void)fail(error, "no allocator found that could be probed; the report says why, and "
+                      "`heapsnoop top` still shows RSS");
+    return EXIT_FAILED;
+}
+
+int run_report_with(struct options *options, const struct report_steps *steps)
+{
+    g_autoptr(GError) error = NULL;
+    int status = report(options, steps, &error);
+    if (error)
+        complain("%s", error->message);
+    return status;
+}
+
+int run_report(struct options *options)
+{
+    return run_report_with(options, NULL);
+}

@@ -1,0 +1,128 @@
+#include "profile/merge.h"
+
+#include "base/scope.h"
+#include "profile/outlook.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+const char *profile_mismatch(const Profile *a, const Profile *b)
+{
+    const struct measures *x = &a->measures, *y = &b->measures;
+
+    return profile_is_imported(a) != profile_is_imported(b) ? "another tool's figures"
+           : x->touches != y->touches                       ? "first touches"
+           : x->stacks != y->stacks                         ? "stacks"
+           : x->live != y->live                             ? "the trends of `leaks`"
+           : x->by_class != y->by_class                     ? "size classes"
+           : x->filtered != y->filtered                     ? "a filter"
+           : x->older_ns != y->older_ns                     ? "that --older"
+                                                            : NULL;
+}
+
+static char *identity_of(const struct about *about, bool is_same_run)
+{
+    if (is_same_run)
+        return g_strdup_printf("%u", about->id);
+    return g_strdup_printf("%d %" PRIu64 " %p %p", about->pid, about->start_time, about->comm,
+                           about->container);
+}
+
+static void add_readings(struct process *sum, const struct process *part, const Profile *profile)
+{
+    if (part->readings)
+        array_each(struct rss_reading, reading, part->readings)
+            process_add_reading(sum, *reading);
+    else if (part->about.rss >= 0 && !part->about.ended)
+        process_add_reading(sum, (struct rss_reading){profile->timestamp_us, part->about.rss});
+}
+
+static double mean_growth(const struct process *a, const struct process *b)
+{
+    double x = a->about.rss_growth, y = b->about.rss_growth;
+
+    if (isnan(x) || isnan(y) || a->seconds + b->seconds <= 0)
+        return isnan(y) ? x : y;
+    return (x * a->seconds + y * b->seconds) / (a->seconds + b->seconds);
+}
+
+// Readies it for a later part of its life.
+static void move_on(struct process *sum, const struct process *later)
+{
+    struct about about = later->about;
+
+    about.id = sum->about.id;
+    about.layers |= sum->about.layers;
+    about.unmeasured |= sum->about.unmeasured;
+    about.rss_growth = mean_growth(sum, later);
+    sum->about = about;
+    // Other tools do not say which process it was, and their profiles are summed whole.
+    if (!about.imported)
+        process_drop_levels(sum);
+    g_clear_pointer(&sum->holders, census_free);
+}
+
+static void merge_period(Profile *sum, const Profile *later, bool is_same_run)
+{
+    double since = (double)(later->timestamp_us - sum->timestamp_us) / G_USEC_PER_SEC;
+    double overlap = is_same_run ? 0 : fmin(fmax(later->seconds - since, 0), sum->seconds);
+
+    sum->seconds += later->seconds - overlap;
+    sum->timestamp_us = later->timestamp_us;
+    sum->budget_pct = fmax(sum->budget_pct, later->budget_pct);
+    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
+        amount_add(&sum->lost[loss], later->lost[loss]);
+    // These two hold only until there is something to show.
+    for (unsigned i = sum->notices->len; is_same_run && i--;)
+        if (g_strv_contains((const char *[]){"no_match", "no_process", NULL},
+                            g_array_index(sum->notices, struct notice, i).code))
+            g_array_remove_index(sum->notices, i);
+    array_each(struct notice, notice, later->notices)
+        notices_add(sum->notices, notice->code, notice->message);
+}
+
+void profile_merge(Profile *sum, const Profile *later, bool is_same_run)
+{
+    g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    uint32_t last_id = 0;
+
+    pointers_each(struct process, process, sum->processes) {
+        g_hash_table_insert(known, identity_of(&process->about, is_same_run), process);
+        last_id = MAX(last_id, process->about.id);
+        if (!process->readings)
+            add_readings(process, process, sum);
+    }
+    pointers_each(struct process, part, later->processes) {
+        g_autofree char *identity = identity_of(&part->about, is_same_run);
+        struct process *process = g_hash_table_lookup(known, identity);
+
+        // A second of that name is the program that it went on to exec.
+        if (g_hash_table_remove(known, identity)) {
+            move_on(process, part);
+        } else {
+            process = process_new(&part->about);
+            process->about.id = is_same_run ? part->about.id : ++last_id;
+            g_ptr_array_add(sum->processes, process);
+        }
+        process->seconds += part->seconds;
+        process_add(process, part);
+        add_readings(process, part, later);
+        if (sum->measures.live)
+            process_judge(process);
+    }
+    merge_period(sum, later, is_same_run);
+}
+
+void censuses_merge(GPtrArray *sum, GPtrArray *later)
+{
+    g_autoptr(GHashTable) newer = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    pointers_each(Census, census, later)
+        g_hash_table_add(newer, identity_of(&census->about, false));
+    for (unsigned i = sum->len; i--;) {
+        g_autofree char *identity = identity_of(&((Census *)sum->pdata[i])->about, false);
+        if (g_hash_table_contains(newer, identity))
+            g_ptr_array_remove_index(sum, i);
+    }
+    g_ptr_array_extend_and_steal(sum, later);
+}

@@ -1,0 +1,120 @@
+// A line for each stack, outermost frame first, as flame graph tools read it.
+#include "view/view.h"
+
+#include "base/scope.h"
+#include "view/frames.h"
+#include "view/words.h"
+
+#include <math.h>
+#include <string.h>
+
+struct line {
+    double base, now;
+    char text[];
+};
+
+struct folder {
+    const struct view *view;
+    GHashTable *frames; // their words
+    GHashTable *by_text;
+    GPtrArray *lines;
+    GString *text;
+};
+
+static const char *words_of(struct folder *folder, const struct frame *frame)
+{
+    char *words = g_hash_table_lookup(folder->frames, frame);
+    if (!words) {
+        words = frame_folded(frame, folder->view->by);
+        g_hash_table_insert(folder->frames, (void *)frame, words);
+    }
+    return words;
+}
+
+static void append_stack(struct folder *folder, const struct backtrace *backtrace)
+{
+    const char *outer = NULL;
+
+    if (backtrace->cut) {
+        g_autofree char *cut = frames_cut(backtrace);
+        g_string_append(g_string_append_c(folder->text, ';'), cut);
+    }
+    for (unsigned i = backtrace->depth; i--;) {
+        const char *words = words_of(folder, backtrace->frames[i]);
+        if (folder->view->by < BY_FILE || g_strcmp0(words, outer) != 0)
+            g_string_append(g_string_append_c(folder->text, ';'), words);
+        outer = words;
+    }
+}
+
+// Layers and processes of one name share their lines.
+static struct line *line_in_hand(struct folder *folder)
+{
+    struct line *line = g_hash_table_lookup(folder->by_text, folder->text->str);
+    if (!line) {
+        line = g_malloc0(sizeof(*line) + folder->text->len + 1);
+        g_hash_table_insert(folder->by_text,
+                            memcpy(line->text, folder->text->str, folder->text->len), line);
+        g_ptr_array_add(folder->lines, line);
+    }
+    return line;
+}
+
+static void add_process(struct folder *folder, const struct process *process, const char *root,
+                        bool is_base)
+{
+    const struct view *view = folder->view;
+    g_autoptr(GPtrArray) rows = process_stacks(process, view->sort);
+    g_autofree char *name = frame_folded(&(struct frame){.function = root}, BY_FUNCTION);
+
+    // A stack that was cut off one side would look like a change.
+    for (unsigned i = 0; i < (view->base ? rows->len : view_stack_count(view, rows->len)); i++) {
+        const struct row *row = rows->pdata[i];
+        double value = weigh(&row->tally, row->holding, view->weight).value;
+        if (!value)
+            continue;
+        g_string_assign(folder->text, name);
+        append_stack(folder, row->backtrace);
+        struct line *line = line_in_hand(folder);
+        *(is_base ? &line->base : &line->now) += value;
+    }
+}
+
+static const char *root_of(const Profile *profile, unsigned index)
+{
+    const struct about *about = &((struct process *)profile->processes->pdata[index])->about;
+
+    if (profile->group != GROUP_CONTAINER)
+        return about->comm;
+    return about->container ? about->container : "(host)";
+}
+
+static int compare_lines(const void *left, const void *right)
+{
+    return strcmp((*(struct line *const *)left)->text, (*(struct line *const *)right)->text);
+}
+
+void view_folded(FILE *out, const Profile *profile, const struct view *view)
+{
+    g_autoptr(GHashTable) frames = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) by_text = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GString) text = g_string_new(NULL);
+    struct folder folder = {view, frames, by_text, lines, text};
+    const Profile *base = view->base;
+
+    for (unsigned i = 0; i < profile->processes->len; i++)
+        add_process(&folder, profile->processes->pdata[i], root_of(profile, i), false);
+    for (unsigned i = 0; base && i < base->processes->len; i++) {
+        bool is_lone_pair = profile->processes->len == 1 && base->processes->len == 1;
+        add_process(&folder, base->processes->pdata[i], root_of(is_lone_pair ? profile : base, i),
+                    true);
+    }
+    g_ptr_array_sort(lines, compare_lines);
+    pointers_each(struct line, line, lines) {
+        fputs(line->text, out);
+        if (base)
+            fprintf(out, " %.0f", round(line->base));
+        fprintf(out, " %.0f\n", round(line->now));
+    }
+}
