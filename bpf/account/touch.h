@@ -107,11 +107,11 @@ __noinline int touch_count(struct process_state *state, struct thread *thread, _
         process_drop(state, LOSS_STACK_TABLE_FULL);
 
     __u64 now = bpf_ktime_get_ns();
-    counter_select(&counter, COUNT_COST, 0, 0);
-    counter_add(&counter, 1, now - started_ns + weight / PAGE_SIZE * FAULT_NS * PAGE_SIZE / size);
-    counter_close(&counter);
     if (settings.thins_touches)
         touch_charge(state, now - started_ns, now);
+    counter_select(&counter, COUNT_COST, LAYER_TOUCH, state->touch_shift);
+    counter_add(&counter, 1, now - started_ns + weight / size * FAULT_NS);
+    counter_close(&counter);
     return 0;
 }
 

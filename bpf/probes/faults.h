@@ -34,11 +34,16 @@ int BPF_PROG(on_pages, struct page *page, unsigned int order, unsigned int flags
     if (!slot || !state->wants_stacks || state->mode == MODE_OFF)
         return 0;
 
+    // Now and then, or a slow trickle after a burst would be sampled as thinly as that was.
+    __u32 random = bpf_get_prandom_u32();
+    if (random < ~0U / 16 && state->touch_shift)
+        touch_charge(state, 0, bpf_ktime_get_ns());
+
     struct fault fault = *slot;
     __u64 size = PAGE_SIZE << order, interval = PAGE_SIZE << state->touch_shift;
     slot->tid = 0;
     // A huge page is as likely to be taken as its small pages together.
-    if (size < interval && (bpf_get_prandom_u32() & (interval - 1)) >= size)
+    if (size < interval && (random & (interval - 1)) >= size)
         return 0;
     __u64 touched =
         touched_bytes(fault.tid == (__u32)ids ? fault.address : 0, fault.is_write != 0, size);

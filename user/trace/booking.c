@@ -119,6 +119,8 @@ void ledger_add_counts(Ledger *ledger, struct count_batch batch)
         }
         if (sample.key.kind == COUNT_COST)
             entry->process->cost_ns += (double)sample.count.bytes;
+        if (sample.key.kind == COUNT_COST && sample.key.layer == LAYER_TOUCH)
+            entry->touch_shift = MAX(entry->touch_shift, (int)sample.key.what);
         if (sample.key.kind == COUNT_SIZE) {
             struct size_class class =
                 size_row_of(ledger->measures.by_class, sample.key.layer, size);

@@ -10,6 +10,7 @@ struct entry {
     Estimator *estimator;
     double unspoken_ns;
     double interval, coarsest_interval; // of its sampler: now, and in this period
+    int touch_shift;                    // the most in this period
     int statm;
     bool omitted;
     bool replaced; // by an exec

@@ -207,6 +207,21 @@ static struct process *copy_description(const struct process *process)
     return copy;
 }
 
+static void thin_touches(struct entry *entry)
+{
+    struct process *process = entry->process;
+    double interval = ldexp(getpagesize(), entry->touch_shift);
+
+    if (!entry->touch_shift)
+        return;
+    table_each(struct row, row, process->stacks)
+        if (row->layer == LAYER_TOUCH)
+            tally_thin(&row->tally, interval);
+    if (process_counts_touches(process))
+        tally_thin(&process->total, interval);
+    entry->touch_shift = 0;
+}
+
 // Gives the entry's results, and starts it afresh.
 static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t now,
                                     bool has_drops)
@@ -224,6 +239,7 @@ static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t
         if (entry->coarsest_interval && row->layer < LAYER_MMAP)
             tally_thin(&row->tally, entry->coarsest_interval);
     entry->coarsest_interval = entry->interval;
+    thin_touches(entry);
     entry->process = copy_description(process);
     if (process->about.ended && entry->unspoken_ns > NOTABLE_UNSPOKEN_NS)
         notices_add(
