@@ -14,7 +14,8 @@ MAKEFLAGS += --no-builtin-rules
 .PHONY: all deps demo test test-programs test-sanitized test-vm bench bench-programs bench-vm lint format install uninstall clean
 
 # Expanded late, so that `make deps demo` asks pkg-config only once it is installed.
-LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw libprotobuf-c zlib
+LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw libprotobuf-c zlib \
+	libevent_core libevent_extra
 LIBRARY_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES)))
 USER_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I. -Iuser \
 	-isystem $(BUILD) $(LIBRARY_FLAGS)
@@ -72,6 +73,8 @@ $(SAMPLER): user/sampler/sampler.ld $(SAMPLER_SOURCES:%=$(BUILD)/%.sampler.o)
 
 $(BUILD)/user/patch/implant.o: $(SAMPLER)
 $(BUILD)/user/patch/implant.o: USER_FLAGS += -Wa,-I$(BUILD)
+
+$(BUILD)/user/view/html.o: $(wildcard user/view/page/*)
 
 $(BUILD)/%.o: %.c | $(AFTER_DEPS)
 	$(call say,CC)

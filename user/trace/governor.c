@@ -46,6 +46,7 @@ struct governor {
     governor_complaint complaint;
     void *context;
     int claims;
+    enum claim hot_claim;
     struct ring_buffer *alerts;
     Worker *worker;
 
@@ -78,6 +79,18 @@ static bool rival_claims(const Governor *governor, const struct ward *ward, enum
     return claim_held_by_other(governor->claims, claim, ward->identity.tgid);
 }
 
+static bool rival_demands_pause(const Governor *governor, const struct ward *ward)
+{
+    return governor->budget &&
+           claims_demand_pause(governor->claims, governor->hot_claim, ward->identity.tgid);
+}
+
+static bool rival_may_pause(const Governor *governor, const struct ward *ward)
+{
+    return rival_claims(governor, ward, CLAIM_HOT) ||
+           rival_claims(governor, ward, CLAIM_HOT_YIELDING);
+}
+
 static void set_claim(const Governor *governor, const struct ward *ward, enum claim claim,
                       bool held)
 {
@@ -95,7 +108,7 @@ static bool take_bytes(const Governor *governor, const struct ward *ward)
 static void set_hot(const Governor *governor, struct ward *ward, bool is_hot)
 {
     if (ward->is_hot != is_hot)
-        set_claim(governor, ward, CLAIM_HOT, is_hot);
+        set_claim(governor, ward, governor->hot_claim, is_hot);
     ward->is_hot = is_hot;
 }
 
@@ -150,17 +163,16 @@ static void start_sampling(Governor *governor, struct ward *ward)
 
 static void open_window(Governor *governor, struct ward *ward)
 {
-    bool rival_is_hot = rival_claims(governor, ward, CLAIM_HOT);
-
-    if (!ward->is_hot && !rival_is_hot) {
+    if (!ward->is_hot && !rival_demands_pause(governor, ward)) {
         become_exact(governor, ward, PHASE_EXACT);
     } else if (ward->is_hot && rival_claims(governor, ward, CLAIM_ARMED)) {
         become_exact(governor, ward, PHASE_WAITING);
     } else if (!take_bytes(governor, ward)) {
         set_deadline(governor, ward, clock_now() + BUSY_RETRY);
     } else {
-        // Two instances share one budget.
-        ward->schedule.rate = governor->budget * SPENDING_SHARE / (rival_is_hot ? 2 : 1);
+        double share = claims_share(governor->claims, governor->hot_claim, ward->identity.tgid);
+        bool rival_is_hot = share < 1;
+        ward->schedule.rate = governor->budget * SPENDING_SHARE * share;
         // Before too, or traps on the first sites while the last are being armed would raise an
         // alert.
         steer(governor, ward, COMMAND_ALLOW, WINDOW_COST_LIMIT);
@@ -206,7 +218,7 @@ static void act(Governor *governor, struct ward *ward)
         return;
     }
     if (ward->has_unowned && !rival_claims(governor, ward, CLAIM_ARMED) &&
-        !rival_claims(governor, ward, CLAIM_HOT))
+        !rival_may_pause(governor, ward))
         breakpoints_pause_unowned(ward->breakpoints);
     ward->has_unowned = false;
     switch (ward->phase) {
@@ -220,7 +232,7 @@ static void act(Governor *governor, struct ward *ward)
         set_hot(governor, ward, ward->is_hot || alerted);
         if (ward->is_hot && rival_claims(governor, ward, CLAIM_ARMED))
             become_exact(governor, ward, PHASE_WAITING);
-        else if (ward->is_hot || (governor->budget && rival_claims(governor, ward, CLAIM_HOT)))
+        else if (ward->is_hot || rival_demands_pause(governor, ward))
             start_sampling(governor, ward);
         break;
     case PHASE_PAUSED:
@@ -256,11 +268,12 @@ static void poll_rivals(Governor *governor)
 {
     governor->has_rivals = claim_held_by_other(governor->claims, CLAIM_PRESENT, 0);
     governor->next_poll = clock_now() + (governor->has_rivals ? RIVAL_POLL : LONELY_POLL);
-    if (!governor->has_rivals || !claim_any_by_other(governor->claims, CLAIM_HOT))
+    if (!governor->has_rivals || !(claim_any_by_other(governor->claims, CLAIM_HOT) ||
+                                   claim_any_by_other(governor->claims, governor->hot_claim)))
         return;
     governor->next_poll += g_hash_table_size(governor->wards) * MILLISECOND / 4;
     table_each(struct ward, ward, governor->wards)
-        if (ward->phase == PHASE_EXACT && rival_claims(governor, ward, CLAIM_HOT))
+        if (ward->phase == PHASE_EXACT && rival_demands_pause(governor, ward))
             set_deadline(governor, ward, 0);
 }
 
@@ -304,7 +317,8 @@ static void free_ward(void *data)
     g_free(ward);
 }
 
-Governor *governor_start(Kernel *kernel, double budget, governor_complaint complaint, void *context)
+Governor *governor_start(Kernel *kernel, double budget, bool yields, governor_complaint complaint,
+                         void *context)
 {
     Governor *governor = g_new0(Governor, 1);
 
@@ -313,6 +327,7 @@ Governor *governor_start(Kernel *kernel, double budget, governor_complaint compl
     governor->complaint = complaint;
     governor->context = context;
     governor->claims = claims_open();
+    governor->hot_claim = yields ? CLAIM_HOT_YIELDING : CLAIM_HOT;
     governor->wards = g_hash_table_new_full(NULL, NULL, NULL, free_ward);
     governor->timed = g_hash_table_new(NULL, NULL);
     governor->alerts = kernel_ring(kernel, RING_ALERTS, on_alert, governor);
@@ -347,7 +362,7 @@ void governor_adopt(Governor *governor, const struct process_identity *identity)
     ward->deadline = NEVER;
     // A vfork child's memory is its parent's to manage.
     ward->breakpoints = breakpoints_open(identity->borrows_memory ? 0 : (int)identity->pid);
-    bool rival_is_hot = governor->budget && rival_claims(governor, ward, CLAIM_HOT);
+    bool rival_is_hot = rival_demands_pause(governor, ward);
     set_claim(governor, ward, CLAIM_ARMED, !rival_is_hot);
 
     LOCK(&governor->mutex);
@@ -381,7 +396,7 @@ enum placement governor_place(Governor *governor, uint32_t process, uint32_t fil
         return placement;
 
     // An instance that pauses a process has seen the kernel install breakpoints in it.
-    bool may_be_paused = cover == COVER_INHERITED || rival_claims(governor, ward, CLAIM_HOT);
+    bool may_be_paused = cover == COVER_INHERITED || rival_may_pause(governor, ward);
     breakpoints_forget(ward->breakpoints, file);
     array_each(struct placed_site, site, sites) {
         enum site_state state =

@@ -16,7 +16,9 @@ enum complaint {
 typedef void (*governor_complaint)(uint32_t process, enum complaint complaint, void *context);
 
 // With a `budget` (a share of one CPU) of 0, processes are paused only when they are muted.
-Governor *governor_start(Kernel *kernel, double budget, governor_complaint complaint,
+// One that `yields` has no say in whether another instance's process is paused, and few of its
+// windows.
+Governor *governor_start(Kernel *kernel, double budget, bool yields, governor_complaint complaint,
                          void *context);
 void governor_stop(Governor *governor);
 

@@ -126,7 +126,8 @@ static bool start(Session *session, GError **error)
                                        options->measures.stacks,
                                        settings.watch_all &&
                                            proc_namespace_is_initial(settings.pid_namespace),
-                                       injects(options)};
+                                       injects(options),
+                                       options->yields};
     session->tracker =
         tracker_start(session->kernel, session->ledger, session->native, tracking, error);
     return session->tracker && session_watch_touches(session, options->measures.touches, error) &&

@@ -12,6 +12,7 @@ enum injection {
 
 struct session_options {
     enum injection injection;
+    bool yields; // to other instances, where they want the same process
     struct target target;
     struct measures measures;
     double budget_pct; // 0 counts every call, whatever it costs

@@ -176,7 +176,7 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
     tracker->watch = (struct watch){
         .kernel = kernel,
         .files = files_new(kernel, native),
-        .governor = governor_start(kernel, options.budget, on_complaint, tracker),
+        .governor = governor_start(kernel, options.budget, options.yields, on_complaint, tracker),
         .ledger = ledger,
         .cgroups = cgroups_open(""),
         .processes = g_hash_table_new(NULL, NULL),

@@ -15,6 +15,7 @@ struct tracker_options {
     bool wants_stacks;
     bool shares_links;
     bool injects; // its processes get the sampler
+    bool yields;
 };
 
 // Returns once the processes that exist have their probes.
