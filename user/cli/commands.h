@@ -13,4 +13,5 @@ int command_hist(int argc, char **argv);
 int command_stacks(int argc, char **argv);
 int command_leaks(int argc, char **argv);
 int command_objects(int argc, char **argv);
+int command_report(int argc, char **argv);
 int command_doctor(int argc, char **argv);

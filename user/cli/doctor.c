@@ -23,6 +23,8 @@ static error_t parse_own(int key, G_GNUC_UNUSED char *text, struct argp_state *s
     if (key == ARGP_KEY_END && options->session.target.command)
         argp_failure(state, EXIT_USAGE, 0,
                      "doctor starts no program; start it yourself and give -p PID");
+    if (key == ARGP_KEY_END)
+        options_only_plain_formats(state);
     if (key != FIRST_OWN_KEY)
         return ARGP_ERR_UNKNOWN;
     options->repair = true;

@@ -24,8 +24,8 @@ static gboolean frames_equal(const void *left, const void *right)
 {
     const struct frame *a = left, *b = right;
     return a->function == b->function && a->file == b->file && a->line == b->line &&
-           a->module == b->module && a->offset == b->offset && a->displacement == b->displacement &&
-           a->named == b->named && a->inlined == b->inlined;
+           a->module == b->module && a->build_id == b->build_id && a->offset == b->offset &&
+           a->displacement == b->displacement && a->named == b->named && a->inlined == b->inlined;
 }
 
 Frames *frames_new(void)

@@ -123,6 +123,11 @@ unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_
     return count;
 }
 
+const char *module_build_id(const Module *module)
+{
+    return module->build_id;
+}
+
 size_t module_bytes(const Module *module)
 {
     return module->source ? source_bytes(module->source) : 0;

@@ -15,6 +15,8 @@ void module_free(Module *module);
 // function.
 unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_INLINED + 1]);
 
+// NULL if it has none.
+const char *module_build_id(const Module *module);
 // Of the DWARF that it has read.
 size_t module_bytes(const Module *module);
 // Frees what it has read, which it will read again if need be.

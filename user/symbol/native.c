@@ -12,7 +12,7 @@
 #define MOST_EXPECTED (1 << 20)   // frames of one file
 
 struct file {
-    const char *path;
+    const char *path, *build_id;
     GHashTable *expected; // a set of offsets; under `files_mutex`
 
     Module *module;    // NULL once it is retired
@@ -110,6 +110,7 @@ static const struct frame **name_offset(NativeNames *names, struct file *file, u
                               .file = found[i].file,
                               .line = found[i].line,
                               .module = file->path,
+                              .build_id = file->build_id,
                               .offset = offset,
                               .displacement = found[count - 1].displacement,
                               .inlined = i < count - 1};
@@ -200,6 +201,7 @@ void native_add_file(NativeNames *names, uint32_t id, int fd, const char *path, 
                         .expected = g_hash_table_new(NULL, NULL),
                         .module = module_open(fd, path, pid, names->debuginfod),
                         .named = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+    file.build_id = text_name(module_build_id(file.module));
     LOCK(&names->files_mutex);
     g_hash_table_insert(names->files, GUINT_TO_POINTER(id), g_memdup2(&file, sizeof(file)));
 }
