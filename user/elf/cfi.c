@@ -1,6 +1,7 @@
 #include "elf/cfi.h"
 
 #include "base/scope.h"
+#include "elf/cfi_vet.h"
 #include "include/x86.h"
 
 #include <dwarf.h>
@@ -19,24 +20,57 @@ static int compare_ranges(const void *left, const void *right)
     return COMPARE(a->start, b->start);
 }
 
-// libdw cannot list its entries' ranges. Compilers and linkers write them in one encoding on
-// x86-64, two 32-bit words of which the first is relative; a misread range finds no rule.
+static void add_function(Cfi *cfi, const Dwarf_FDE *fde, uint64_t address)
+{
+    int32_t words[2];
+
+    memcpy(words, fde->start, sizeof(words));
+    struct range range = {address + words[0], address + words[0] + words[1]};
+    if (words[1] > 0)
+        g_array_append_val(cfi->functions, range);
+}
+
+// libdw cannot list its entries' ranges. It shares `data`, in which an unsound FDE is made into one
+// whose CIE would lie before the section, and so is passed over.
 static void read_functions(Cfi *cfi, Elf *elf, Elf_Data *data, uint64_t section_address)
 {
     const unsigned char *ident = (const unsigned char *)elf_getident(elf, NULL);
+    g_autoptr(GHashTable) sound_cies = g_hash_table_new(NULL, NULL);
+    uint8_t *bytes = data->d_buf;
     Dwarf_CFI_Entry entry;
 
-    for (Dwarf_Off at = 0, next; !dwarf_next_cfi(ident, data, true, at, &next, &entry); at = next) {
-        int32_t words[2];
-        if (dwarf_cfi_cie_p(&entry) || entry.fde.end - entry.fde.start < (ptrdiff_t)sizeof(words))
+    // Like libdw, it goes on past an invalid entry whose length is known.
+    for (Dwarf_Off at = UINT64_MAX, next = 0; next != at && next != UINT64_MAX;) {
+        at = next;
+        if (dwarf_next_cfi(ident, data, true, at, &next, &entry))
             continue;
-        memcpy(words, entry.fde.start, sizeof(words));
-        uint64_t start = section_address + (entry.fde.start - (uint8_t *)data->d_buf) + words[0];
-        struct range range = {start, start + words[1]};
-        if (words[1] > 0)
-            g_array_append_val(cfi->functions, range);
+        if (dwarf_cfi_cie_p(&entry)) {
+            if (cfi_vet_cie(&entry.cie))
+                g_hash_table_add(sound_cies, GSIZE_TO_POINTER(at));
+        } else if (g_hash_table_contains(sound_cies, GSIZE_TO_POINTER(entry.fde.CIE_pointer)) &&
+                   cfi_vet_fde(&entry.fde)) {
+            add_function(cfi, &entry.fde, section_address + (entry.fde.start - bytes));
+        } else {
+            memset(bytes + (entry.fde.start - bytes) - sizeof(uint32_t), 0xff, sizeof(uint32_t));
+        }
     }
     g_array_sort(cfi->functions, compare_ranges);
+}
+
+// libdw would read an index of any size, and follow it to bytes that have not been vetted.
+static bool hide_index(const Image *image)
+{
+    GElf_Shdr header;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(image_elf(image), section));) {
+        if (!gelf_getshdr(section, &header) ||
+            g_strcmp0(image_section_name(image, &header), ".eh_frame_hdr") != 0)
+            continue;
+        header.sh_name += strlen(".eh_frame_hdr");
+        if (!gelf_update_shdr(section, &header))
+            return false;
+    }
+    return true;
 }
 
 Cfi *cfi_open(const Image *image)
@@ -47,7 +81,7 @@ Cfi *cfi_open(const Image *image)
     Elf_Data *data = section ? elf_rawdata(section, NULL) : NULL;
 
     cfi->functions = g_array_new(false, false, sizeof(struct range));
-    if (data && data->d_buf) {
+    if (data && data->d_buf && hide_index(image)) {
         read_functions(cfi, image_elf(image), data, header.sh_addr);
         cfi->dwarf = dwarf_getcfi_elf(image_elf(image));
     }

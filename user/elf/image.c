@@ -6,6 +6,7 @@
 
 #define MAX_SEGMENTS 256
 #define MAX_SECTIONS 65536
+#define MAX_CODE_BYTES (1ULL << 31) // all that a relative jump can span
 #define MAX_DYNAMIC_TAGS 4096
 #define MAX_NOTE_BYTES (1 << 20)
 #define MIN_ID_BYTES 2
@@ -25,6 +26,7 @@ struct image {
     GArray *segments; // GElf_Phdr
     GArray *code;
     GArray *symbols;
+    GHashTable *by_name[2]; // those that it imports, and those that it defines
     GArray *relocations;
 };
 
@@ -50,6 +52,7 @@ Image *image_open(int fd, GError **error)
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64)
         return (void)fail(error, "a 32-bit or foreign program"), NULL;
 
+    uint64_t room = MAX_CODE_BYTES;
     image->entry = header.e_entry;
     for (int i = 0; i < (int)segments; i++) {
         GElf_Phdr segment;
@@ -57,9 +60,11 @@ Image *image_open(int fd, GError **error)
             segment.p_vaddr + segment.p_filesz < segment.p_vaddr)
             continue;
         g_array_append_val(image->segments, segment);
-        struct range range = {segment.p_vaddr, segment.p_vaddr + segment.p_filesz};
-        if (segment.p_flags & PF_X)
+        struct range range = {segment.p_vaddr, segment.p_vaddr + MIN(segment.p_filesz, room)};
+        if (segment.p_flags & PF_X) {
             g_array_append_val(image->code, range);
+            room -= range.end - range.start;
+        }
     }
     return g_steal_pointer(&image);
 }
@@ -71,6 +76,8 @@ void image_free(Image *image)
     g_array_unref(image->segments);
     g_array_unref(image->code);
     g_clear_pointer(&image->symbols, g_array_unref);
+    for (size_t i = 0; i < G_N_ELEMENTS(image->by_name); i++)
+        g_clear_pointer(&image->by_name[i], g_hash_table_unref);
     g_clear_pointer(&image->relocations, g_array_unref);
     elf_end(image->elf);
     g_free(image);
@@ -100,9 +107,21 @@ static bool is_bounded(Elf_Scn *section, GElf_Shdr *header)
 static const char *string_at(const Image *image, size_t table, size_t offset)
 {
     GElf_Shdr header;
-    return is_bounded(elf_getscn(image->elf, table), &header)
-               ? elf_strptr(image->elf, table, offset)
-               : NULL;
+    Elf_Scn *section = elf_getscn(image->elf, table);
+    Elf_Data *data = is_bounded(section, &header) && header.sh_type == SHT_STRTAB
+                         ? elf_rawdata(section, NULL)
+                         : NULL;
+
+    if (!data || !data->d_buf || offset >= data->d_size)
+        return NULL;
+    // libdw shares the table, and would otherwise search all of it for the end of each string.
+    ((char *)data->d_buf)[data->d_size - 1] = '\0';
+    return (char *)data->d_buf + offset;
+}
+
+static bool may_be_sought(const char *name)
+{
+    return name && strnlen(name, MAX_SOUGHT_NAME) < MAX_SOUGHT_NAME;
 }
 
 const char *image_section_name(const Image *image, const GElf_Shdr *header)
@@ -227,12 +246,34 @@ const GArray *image_symbols(Image *image)
     return image->symbols;
 }
 
+// With a secret factor, since a file could be full of names that collide under a known one.
+static unsigned hash_name(const void *name)
+{
+    static gsize factor;
+    uint64_t hash = 0;
+
+    if (g_once_init_enter(&factor))
+        g_once_init_leave(&factor, (gsize)g_random_int() << 32 | g_random_int() | 1);
+    for (const uint8_t *at = name; *at; at++)
+        hash = (hash + *at) * factor;
+    return hash >> 32;
+}
+
 static const struct symbol *find_symbol(Image *image, const char *name, bool defined)
 {
-    array_each(struct symbol, symbol, image_symbols(image))
-        if (symbol->defined == defined && symbol->name[0] == name[0] && !strcmp(symbol->name, name))
-            return symbol;
-    return NULL;
+    GHashTable **index = &image->by_name[defined];
+
+    if (!*index) {
+        const GArray *symbols = image_symbols(image);
+        *index = g_hash_table_new(hash_name, g_str_equal);
+        // Backwards, so that the first of a name is the one that stays.
+        for (unsigned i = symbols->len; i--;) {
+            struct symbol *symbol = &g_array_index(symbols, struct symbol, i);
+            if (symbol->defined == defined && may_be_sought(symbol->name))
+                g_hash_table_insert(*index, (void *)symbol->name, symbol);
+        }
+    }
+    return may_be_sought(name) ? g_hash_table_lookup(*index, name) : NULL;
 }
 
 const struct symbol *image_find(Image *image, const char *name)
@@ -300,7 +341,7 @@ GArray *image_references(Image *image, bool (*is_wanted)(const char *name))
             continue;
         struct reference found = {relocation->address,
                                   string_at(image, header.sh_link, symbol.st_name)};
-        if (found.name && is_wanted(found.name))
+        if (may_be_sought(found.name) && is_wanted(found.name))
             g_array_append_val(references, found);
     }
     return references;

@@ -8,6 +8,8 @@
 #include <stdint.h>
 
 #define MAX_TABLE_BYTES (512 << 20)
+// No symbol whose name is as long as this is found by name.
+#define MAX_SOUGHT_NAME 96
 
 struct range {
     uint64_t start, end;
@@ -42,7 +44,7 @@ char *image_build_id(const Image *image);
 // The same for the bytes of one that another file refers to.
 char *image_spell_id(const void *bytes, size_t length);
 
-// The executable segments, as struct range.
+// The executable segments, as struct range, up to 2 GiB in all.
 const GArray *image_code_ranges(const Image *image);
 bool image_offset_of(const Image *image, uint64_t address, uint64_t *offset);
 bool image_address_of(const Image *image, uint64_t offset, uint64_t *address);

@@ -1,0 +1,118 @@
+"""Libraries that load well, but whose tables are made to be dear to read."""
+
+import os
+import struct
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from harness import HEAPSNOOP, wait_until
+
+pytestmark = pytest.mark.builder
+
+MOST_KIB = 450 << 10  # with room for a sanitizer
+SECTION_HEADER = 64
+
+
+def library(folder, source):
+    command = ["gcc", "-shared", "-nostdlib", "-x", "assembler", "-", "-o", folder / "library"]
+    subprocess.run(command, input=source, text=True, check=True)
+    return folder / "library"
+
+
+def function(name, body=""):
+    return f""".globl {name}; .type {name}, @function
+        {name}: .cfi_startproc; push %rbx; {body}; pop %rbx; ret; .cfi_endproc; .size {name}, .-{name}
+    """
+
+
+class Elf:
+    def __init__(self, path):
+        self.path, self.bytes = path, bytearray(path.read_bytes())
+
+    def get(self, form, at):
+        return struct.unpack_from(form, self.bytes, at)[0]
+
+    def section(self, name):
+        """Where its header is."""
+        first = self.get("Q", 40)
+        names = self.get("Q", first + self.get("H", 62) * SECTION_HEADER + 24)
+        headers = (first + i * SECTION_HEADER for i in range(self.get("H", 60)))
+        wanted = name.encode() + b"\0"
+        return next(
+            at for at in headers if self.bytes.startswith(wanted, names + self.get("I", at))
+        )
+
+    def content(self, name):
+        start, size = struct.unpack_from("QQ", self.bytes, self.section(name) + 24)
+        return self.bytes[start : start + size]
+
+    def replace(self, name, content, size=None):
+        self.bytes += bytes(-len(self.bytes) % 8)
+        place = (len(self.bytes), size or len(content))
+        struct.pack_into("QQ", self.bytes, self.section(name) + 24, *place)
+        self.bytes += content
+
+    def save(self, size=None):
+        self.path.write_bytes(self.bytes)
+        os.truncate(self.path, size or len(self.bytes))
+        return self.path
+
+
+def symbol(name_at):
+    return struct.pack("IBBHQQ", name_at, 0x12, 0, 1, 0x1000, 1)
+
+
+def a_register_numbered_in_millions(folder):
+    return library(folder, function("malloc", ".cfi_offset 100000000, -16"))
+
+
+def states_that_are_never_restored(folder):
+    body = ".cfi_offset 255, -16; .rept 250000; .cfi_escape 10; .endr"
+    return library(folder, function("malloc", body))
+
+
+def names_with_no_end(folder):
+    elf = Elf(library(folder, function("malloc")))
+    elf.replace(".strtab", b"x" * (32 << 20))
+    elf.replace(".symtab", symbol(1) * 500_000)
+    return elf.save()
+
+
+def many_allocators_with_no_malloc(folder):
+    elf = Elf(library(folder, function("other")))
+    elf.replace(".strtab", b"".join(b"%08drallocx\0" % i for i in range(500_000)))
+    elf.replace(".symtab", b"".join(symbol(16 * i) for i in range(500_000)))
+    return elf.save()
+
+
+def an_index_of_gigabytes(folder):
+    elf = Elf(library(folder, function("malloc")))
+    elf.replace(".eh_frame_hdr", elf.content(".eh_frame_hdr"), size=3 << 29)
+    return elf.save(size=2 << 30)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        a_register_numbered_in_millions,
+        states_that_are_never_restored,
+        names_with_no_end,
+        many_allocators_with_no_malloc,
+        an_index_of_gigabytes,
+    ],
+)
+def test_a_hostile_library_neither_hangs_nor_exhausts(host, tmp_path, make):
+    puppet = host.puppet()
+    puppet.do(f"load {make(tmp_path)}")
+    assert str(tmp_path) in Path(f"/proc/{puppet.pid}/maps").read_text()
+    process = host.start(HEAPSNOOP, "stacks", "-d", "50ms", "-p", puppet.pid)
+
+    def end():
+        pid, status, usage = os.wait4(process.pid, os.WNOHANG)
+        return pid and (status, usage)
+
+    status, usage = wait_until(end, "the library to be read")
+    (tmp_path / "library").unlink()
+    assert status == 0 and usage.ru_maxrss < MOST_KIB
