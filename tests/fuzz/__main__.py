@@ -1,0 +1,41 @@
+"""Runs libFuzzer on each case in turn. Usage: python3 -m fuzz SECONDS [CASE...]"""
+
+import resource
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from fuzz.cases import CASES
+
+from harness import BUILD
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def fuzz(name: str, seconds: str) -> bool:
+    case, corpus, log = CASES[name], BUILD / "corpus" / name, BUILD / f"{name}.log"
+    corpus.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in case.inputs(Path(scratch)):
+            shutil.copy(path, corpus)
+    options = [f"-max_total_time={seconds}", "-max_len=32768", f"-artifact_prefix={BUILD}/{name}-"]
+    before = cpu_seconds()
+    with log.open("w") as output:
+        status = subprocess.call(
+            [case.program, *options, "-timeout=60", corpus], env=case.environment, stderr=output
+        )
+    last_line = log.read_text(errors="replace").splitlines()[-1]
+    verdict = f"FAILED, see {log}" if status else last_line
+    print(f"{name}: {verdict}; {cpu_seconds() - before:.0f} s of CPU", flush=True)
+    return not status
+
+
+seconds, *names = sys.argv[1:]
+if unknown := set(names) - set(CASES):
+    sys.exit(f"{', '.join(unknown)}: not among {', '.join(CASES)}")
+sys.exit(not all([fuzz(name, seconds) for name in names or CASES]))
