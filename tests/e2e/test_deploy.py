@@ -1,0 +1,159 @@
+"""The static program, alone in a runc root, with the privileges that packaging/ gives it."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import uuid
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness import (
+    BUILD,
+    ROOT,
+    WORKLOADS,
+    Namespace,
+    Snoop,
+    breakpoints,
+    notices,
+    only,
+    under,
+    wait_until,
+)
+
+pytestmark = pytest.mark.slow  # a sanitizer cannot be linked statically
+
+STATIC = BUILD / "static" / "heapsnoop"
+PACKAGING = ROOT / "packaging"
+_, DAEMON_SET, _ = yaml.safe_load_all((PACKAGING / "kubernetes/daemonset.yaml").read_text())
+POD = DAEMON_SET["spec"]["template"]["spec"]
+(DAEMON,) = POD["containers"]
+DEBUG = yaml.safe_load((PACKAGING / "kubernetes/debug.yaml").read_text())
+GRANTED = DAEMON["securityContext"]["capabilities"]["add"]
+AS_ANOTHER_USER = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
+
+
+@pytest.fixture
+def node():
+    with Namespace() as namespace:
+        yield namespace
+
+
+@pytest.fixture
+def puppet(node):
+    with open(WORKLOADS / "puppet") as program:  # the user may not reach its folder
+        fd = program.fileno()
+        return node.puppet(*AS_ANOTHER_USER, f"/proc/self/fd/{fd}", pass_fds=[fd])
+
+
+@pytest.fixture
+def pod(host, tmp_path):
+    """Starts heapsnoop in the PID namespace of a process, and in new ones of all other kinds."""
+
+    def start(beside, capabilities, *arguments, mounts=(), shares_network=False):
+        bundle = tmp_path / (name := f"heapsnoop-{uuid.uuid4().hex[:8]}")
+        (bundle / "rootfs").mkdir(parents=True)
+        shutil.copy(STATIC, bundle / "rootfs")
+        subprocess.run(["runc", "spec", "--bundle", bundle], check=True)
+        config = json.loads((bundle / "config.json").read_text())
+        granted = [f"CAP_{capability}" for capability in capabilities]
+        config["process"] |= {
+            "terminal": False,
+            "args": ["/heapsnoop", *map(str, arguments)],
+            "capabilities": dict.fromkeys(("bounding", "effective", "permitted"), granted),
+            "rlimits": [],
+        }
+        kinds = ["mount", "ipc", "uts", "cgroup"] + ([] if shares_network else ["network"])
+        config["linux"] |= {
+            "cgroupsPath": name,  # a relative path puts it under our own
+            "namespaces": [{"type": kind} for kind in kinds]
+            + [{"type": "pid", "path": f"/proc/{beside}/ns/pid"}],
+        }
+        config["mounts"] += mounts
+        (bundle / "config.json").write_text(json.dumps(config))
+        output = host.enter_context(open(bundle / "output", "w+b"))
+        command = ["runc", "run", "--no-pivot", "--pid-file", bundle / "pid", "--bundle", bundle]
+        host.callback(subprocess.run, ["runc", "delete", "--force", name], capture_output=True)
+        process = host.start(*command, name, stdout=output, stderr=subprocess.PIPE)
+        wait_until((bundle / "pid").exists, "the container")
+        return Snoop(process, output, lambda _: int((bundle / "pid").read_text()))
+
+    return start
+
+
+def has_urgent_thread(pid):
+    return any(
+        os.sched_getscheduler(int(task.name)) == os.SCHED_FIFO
+        or os.getpriority(os.PRIO_PROCESS, int(task.name)) == -20
+        for task in Path(f"/proc/{pid}/task").iterdir()
+    )
+
+
+def test_the_static_program_in_an_empty_root(pod, puppet):
+    snoop = pod(puppet.outer_pid, GRANTED, "stacks", "--exact", "--format", "json")
+    puppet.do("alloc 100 3000")
+    process = only(snoop.report(), pid=puppet.pid)
+    assert under(process, "allocate_blocks") == (100, 300000) and not notices(process)
+
+
+def test_the_static_program_loads_nothing_from_its_host(host, tmp_path):
+    (tmp_path / "nsswitch.conf").write_text("passwd: sss files\ngroup: sss files\n")
+    trace = ["strace", "-f", "-e", "trace=openat", "-o", tmp_path / "trace", STATIC]
+    with Namespace() as private:
+        mount = ["mount", "--bind", tmp_path / "nsswitch.conf", "/etc/nsswitch.conf"]
+        assert private.start(*mount).wait() == 0
+        launch = ("stacks", "--debuginfod", "--user", "nobody", "--", "true")
+        settings = {"DEBUGINFOD_URLS": f"file://{tmp_path}"}
+        run = private.start(*trace, *launch, env=settings, stderr=subprocess.PIPE)
+        assert b"not static" in run.communicate()[1] and run.returncode == 1
+    opened = (tmp_path / "trace").read_text()
+    assert "/etc/passwd" in opened and "/etc/group" in opened and ".so" not in opened
+
+
+def test_the_capabilities_keep_a_budget(pod, puppet):
+    snoop = pod(puppet.outer_pid, GRANTED, "hist", "-p", puppet.pid, "--format", "json")
+    wait_until(lambda: has_urgent_thread(snoop.pid), "a thread with priority")
+    puppet.do("alloc 1000000 100")
+    process = only(snoop.report())
+    assert process["method"] == "windows" and "over_budget" not in notices(process)
+
+
+@pytest.mark.builder
+@pytest.mark.parametrize("missing", GRANTED)
+def test_each_capability_is_needed(pod, puppet, missing):
+    def start():
+        rest = [capability for capability in GRANTED if capability != missing]
+        return pod(puppet.outer_pid, rest, "hist", "--format", "json")
+
+    def has_probes_out():
+        return puppet.do("alloc 100000 100") and not breakpoints(puppet.outer_pid)
+
+    if missing == "DAC_OVERRIDE":
+        snoop = start()
+        wait_until(has_probes_out, "a process that cannot be paused to be dropped")
+        assert "over_budget" in notices(only(snoop.report(), pid=puppet.pid))
+    elif missing == "SYS_NICE":
+        snoop = start()
+        puppet.do("alloc 1000000 100")
+        assert not has_urgent_thread(snoop.pid)
+    else:
+        with pytest.raises(AssertionError, match=f"did not start.*CAP_{missing}"):
+            start()
+
+
+def test_the_unit_has_the_same_capabilities():
+    unit = (PACKAGING / "heapsnoop.service").read_text()
+    assert re.findall(r"CAP_(\w+)", unit) == GRANTED
+
+
+@pytest.mark.builder
+def test_kubectl_debug_can_inject(pod, puppet):
+    capabilities = DEBUG["securityContext"]["capabilities"]["add"]
+    arguments = ("leaks", "--inject", "-p", puppet.pid, "--format", "json")
+    snoop = pod(puppet.outer_pid, capabilities, *arguments)
+    puppet.do("leak 10 4000000")
+    process = only(snoop.report())
+    assert (process["method"], process["calls"]) == ("sampler", 10)
