@@ -82,6 +82,8 @@ def test_completion(host, tmp_path, name):
 
     for command in commands():
         assert shell.completes(command[:-1]) == command
+        if "FILE..." in output(HEAPSNOOP, command, "--help").splitlines()[0]:
+            assert shell.completes(f"{command} sav") == rf"{command} saved\ run.pb.gz"
         names = options(command)
         for option in names:
             if sum(other.startswith(option[:-1]) for other in names) == 1:
@@ -98,7 +100,6 @@ def test_completion(host, tmp_path, name):
         "leaks --user nobod": "y",
         "leaks --exact -- sha256s": "um",
         "leaks -- cat sav": r"ed\ run.pb.gz",
-        "report sav": r"ed\ run.pb.gz",
         "hist --cumul": "",
         "top -d sav": "",
     }.items():
