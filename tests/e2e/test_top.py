@@ -1,5 +1,6 @@
 """Drives the full screen in tmux."""
 
+import json
 import os
 import shlex
 import signal
@@ -7,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness import HEAPSNOOP, SOURCES, WORKLOADS, wait_until
+from harness import HEAPSNOOP, SOURCES, WORKLOADS, calls_of_size, only, under, wait_until
 
 pytestmark = pytest.mark.builder
 
@@ -18,7 +19,17 @@ class Screen:
         command = shlex.join(
             ["env", "LC_ALL=C.UTF-8", *map(str, (HEAPSNOOP, "top", "-i", "100ms", *arguments))]
         )
-        self.do("new-session", "-d", "-x", "80", "-y", "24", f"{command}; echo status $?; read x")
+        self.do(
+            "new-session",
+            "-d",
+            "-x",
+            "80",
+            "-y",
+            "24",
+            "-c",
+            socket.parent,
+            f"{command}; echo status $?; read x",
+        )
 
     def do(self, *arguments):
         return subprocess.check_output([*self.tmux, *arguments], text=True)
@@ -145,3 +156,23 @@ def test_a_process_that_is_not_covered_opens_on_its_first_touches(host, open_top
     wait_until(lambda: puppet.do("grow") and "main.grow" in screen.shows())
     screen.press("t")
     screen.shows("t first touched", without="main.grow")
+
+
+def test_w_saves_the_totals(host, open_top, tmp_path):
+    puppet = host.puppet()
+    screen = open_top("--exact", "-p", puppet.pid)
+    screen.shows("w save")
+    screen.press("Enter")
+    asked = []
+    wait_until(
+        lambda: asked.append(puppet.do("alloc 1 3000")) or "allocate_blocks" in screen.shows()
+    )
+    puppet.do("alloc 4321 100000")
+    screen.shows(" 4321 ")
+    screen.press("w")
+    screen.shows("Saved heapsnoop-")
+    (path,) = tmp_path.glob("heapsnoop-*.pb.gz")
+    process = only(json.loads(host.run("report", path, "--format", "json")[0]))
+    assert (calls_of_size(process, 3000), calls_of_size(process, 100000)) == (len(asked), 4321)
+    process = only(json.loads(host.run("report", path, "--view", "stacks", "--format", "json")[0]))
+    assert 4321 < under(process, "allocate_blocks")[0] <= 4321 + len(asked)

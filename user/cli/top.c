@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
+#include "pprof/pprof.h"
 #include "view/terminal.h"
 
 #include <errno.h>
@@ -109,22 +110,42 @@ static void update_objects(struct objects *objects, struct top *top, Run *run)
     top->census_failure = objects->failure;
 }
 
+// Returns what to tell the user.
+static char *save(const struct top *top)
+{
+    g_autoptr(GDateTime) now = g_date_time_new_now_local();
+    g_autofree char *path = g_date_time_format(now, "heapsnoop-%Y%m%d-%H%M%S.pb.gz");
+    g_autoptr(Profile) totals = top_totals(top);
+    g_autoptr(GError) error = NULL;
+
+    return pprof_save(path, &(struct saved){.command = "top", .profile = totals}, &error)
+               ? g_strconcat("Saved ", path, NULL)
+               : text_printable(error->message);
+}
+
 static enum happening interact(Run *run, struct top *top, struct capture *capture,
                                struct objects *objects)
 {
+    g_autofree char *message = NULL; // until the next key
+
     for (;;) {
         update_objects(objects, top, run);
         g_autoptr(GArray) focus = top_focus(top);
         session_focus(run->session, focus);
         g_autoptr(GError) error = NULL;
-        top->status = session_watch_touches(run->session, top->shows_touches, &error)
-                          ? capture_last_line(capture)
-                          : error->message;
+        if (top->wants_saving)
+            message = save(top);
+        else if (!session_watch_touches(run->session, top->shows_touches, &error) && !message)
+            message = g_strdup(error->message);
+        top->wants_saving = false;
+        top->status = message ? message : capture_last_line(capture);
         terminal_draw(top);
 
         enum happening happening = run_wait(run, STDIN_FILENO);
         if (happening == RUN_OVER || (happening == RUN_INPUT && !read_keys(top)))
             return happening;
+        if (happening == RUN_INPUT)
+            g_free(g_steal_pointer(&message));
         if (happening == RUN_TICK)
             top_update(top, run_snapshot(run));
         if (happening == RUN_SUSPEND) {

@@ -104,3 +104,17 @@ struct process *history_total(const History *history, enum group group, uint64_t
     }
     return sum;
 }
+
+Profile *history_profile(const History *history, const Profile *last)
+{
+    Profile *profile = profile_new_like(last);
+
+    table_each(struct record, record, history->records) {
+        struct process *total = process_new(&record->total->about);
+        process_add(total, record->total);
+        total->seconds = record->total->seconds;
+        profile->seconds = fmax(profile->seconds, total->seconds);
+        g_ptr_array_add(profile->processes, total);
+    }
+    return profile;
+}

@@ -16,3 +16,5 @@ void history_add(History *history, Profile *period, uint32_t kept);
 void history_recall_ended(const History *history, Profile *period);
 // One group's totals since the start, or NULL.
 struct process *history_total(const History *history, enum group group, uint64_t key);
+// Those of each process that is not forgotten, up to the end of `last`.
+Profile *history_profile(const History *history, const Profile *last);

@@ -46,15 +46,20 @@ static void arrange(struct top *top)
         g_ptr_array_set_size(rows, (int)top->most_rows);
 }
 
+static void choose_stacks(struct process *process, bool touches)
+{
+    table_each(struct row, row, process->stacks)
+        if ((row->layer == LAYER_TOUCH) != touches)
+            g_hash_table_iter_remove(&row_at);
+}
+
 static void refresh_opened(struct top *top)
 {
     struct process *total = history_total(top->history, top->group, top->selected);
     if (total) {
         process_free(top->opened);
         top->opened = total;
-        table_each(struct row, row, total->stacks)
-            if ((row->layer == LAYER_TOUCH) != top->shows_touches)
-                g_hash_table_iter_remove(&row_at);
+        choose_stacks(total, top->shows_touches);
     }
 }
 
@@ -196,6 +201,8 @@ static void command(struct top *top, int key)
         top->is_filtering = key == '/';
         top->group = (top->group + (key == 'g')) % GROUP_COUNT;
         top->has_selection &= key != 'g';
+    } else if (key == 'w') {
+        top->wants_saving = true;
     } else if (key == 'o') {
         open_objects(top);
     } else if (key == ' ') {
@@ -227,6 +234,21 @@ bool top_press(struct top *top, int key)
         command(top, key);
     }
     return true;
+}
+
+Profile *top_totals(const struct top *top)
+{
+    Profile *totals = history_profile(top->history, top->pending ? top->pending : top->period);
+
+    pointers_each(struct process, process, totals->processes) {
+        choose_stacks(process, false);
+        if (g_hash_table_size(process->stacks) && !top->period->measures.stacks) {
+            totals->measures.stacks = true;
+            notices_add(process->notices, "stacks_partial",
+                        "its stacks are only of the time that its row was open in top");
+        }
+    }
+    return totals;
 }
 
 GArray *top_focus(const struct top *top)

@@ -48,6 +48,7 @@ struct top {
     bool has_selection; // until the user chooses, the first row is selected
     int first_row, scroll, page;
     bool shows_touches; // in the place of the opened row's calls
+    bool wants_saving;  // for the caller to do, and to clear
     bool is_paused, is_filtering, shows_help;
 };
 
@@ -59,6 +60,8 @@ void top_update(struct top *top, Profile *period);
 // False to quit.
 bool top_press(struct top *top, int key);
 int top_selected_index(const struct top *top);
+// All that it has counted, for saving.
+Profile *top_totals(const struct top *top);
 // The pids, as ints, whose stacks are wanted.
 GArray *top_focus(const struct top *top);
 

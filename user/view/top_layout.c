@@ -24,6 +24,7 @@ static const char *const help[] = {
     "  t        in an open row: the memory first touched, from page faults, or the calls",
     "  g        group by process, name or container",
     "  /        filter by pid, name, container or runtime; esc clears",
+    "  w        save the totals so far in this folder, for `heapsnoop report`",
     "  space    pause the screen; counting goes on",
     "  q        quit",
     "",
@@ -205,11 +206,11 @@ static char *footer(const struct top *top)
     if (top->objects_pid)
         return g_strdup("esc back  up, down scroll  q quit");
     if (top->opened)
-        return g_strdup_printf("esc back  b by:%s  s sort  t %s  o objects  ? help  q quit",
+        return g_strdup_printf("esc back  b by:%s  s sort  t %s  o objects  w save  ? help  q quit",
                                by_names[top->by], top->shows_touches ? "calls" : "first touched");
-    return g_strdup_printf("enter open  o objects  g group  s sort:%s  /%s%s  ? help  q quit",
-                           sort_names[top->sort], top->filter->len ? "" : " filter",
-                           top->filter->str);
+    return g_strdup_printf(
+        "enter open  o objects  g group  s sort:%s  /%s%s  w save  ? help  q quit",
+        sort_names[top->sort], top->filter->len ? "" : " filter", top->filter->str);
 }
 
 GPtrArray *top_layout(struct top *top, int width, int height, GByteArray *styles)
