@@ -11,7 +11,7 @@ say = $(if $(V),,@printf '  %-6s %s\n' $(1) $@)
 MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all deps demo test test-programs test-sanitized test-vm bench bench-programs bench-vm lint format install uninstall clean
+.PHONY: all deps demo test test-programs test-sanitized test-vm bench bench-programs bench-vm lint format clean
 
 # Expanded late, so that `make deps demo` asks pkg-config only once it is installed.
 LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw libprotobuf-c zlib \
@@ -21,7 +21,7 @@ USER_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I.
 	-isystem $(BUILD) $(LIBRARY_FLAGS)
 USER_LIBS = $(shell pkg-config --libs $(LIBRARIES)) -liberty -lm -pthread
 BPF_FLAGS = -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-unused-parameter \
-	-I. -idirafter /usr/include/$(shell $(CC) -print-multiarch) -fdebug-prefix-map=$(CURDIR)=.
+	-I. -idirafter /usr/include/$(shell $(CC) -print-multiarch) -fdebug-prefix-map="$(CURDIR)"=.
 
 # The sampler runs in other programs, so it takes none of the builder's flags.
 SAMPLER_FLAGS = -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -ffreestanding -fPIE \
@@ -86,21 +86,12 @@ $(BUILD)/heapsnoop: $(OBJECTS)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -o $@
 
 deps:
-	$(Q)scripts/install-deps $(if $(filter test test-vm bench lint,$(MAKECMDGOALS)),test) \
-		$(filter test-vm bench lint,$(MAKECMDGOALS))
-
-install: $(BUILD)/heapsnoop
-	install -D -m 755 $< "$(DESTDIR)$(PREFIX)/bin/heapsnoop"
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop" README.md CHANGELOG.md LICENSE
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop/docs" docs/*.md
-	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop/LICENSES" LICENSES/*
-
-uninstall:
-	rm -rf "$(DESTDIR)$(PREFIX)/bin/heapsnoop" "$(DESTDIR)$(PREFIX)/share/doc/heapsnoop"
+	$(Q)scripts/install-deps $(if $(filter test test-vm bench lint fuzz,$(MAKECMDGOALS)),test) \
+		$(filter test-vm bench lint deb static fuzz,$(MAKECMDGOALS))
 
 clean:
 	rm -rf $(BUILD)
 
-include tests/rules.mk
+include packaging/rules.mk tests/rules.mk tests/fuzz/rules.mk
 
--include $(shell find $(BUILD) -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD) -type f -name '*.d' 2>/dev/null)

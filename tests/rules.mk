@@ -131,22 +131,23 @@ bench-vm: test-programs
 demo: $(BUILD)/heapsnoop $(W)/puppet
 	$(Q)unshare --pid --fork --mount-proc --kill-child scripts/demo $(abspath $(BUILD)) $(PYTHON)
 
-C_FILES = $(shell find bpf include scripts user vmlinux tests -name '*.[ch]' -o -name '*.cc')
+C_FILES = $(shell find bpf include packaging scripts user vmlinux tests -name '*.[ch]' -o -name '*.cc')
 RUFF ?= ruff
 TIDY := xargs -P $(shell nproc) -I FILE clang-tidy --quiet FILE --
 
 format:
 	clang-format -i $(C_FILES)
-	$(RUFF) format --no-cache tests
+	$(RUFF) format --no-cache tests packaging
 
 lint: $(SKELETON) $(PROTOBUF:=.h)
 	clang-format --dry-run --Werror $(C_FILES)
 	scripts/check-layers
 	shellcheck .ci/run $(filter-out %.c %.h,$(wildcard scripts/*)) tests/vm/run tests/vm/init
-	$(RUFF) check --no-cache tests
-	$(RUFF) format --no-cache --check tests
-	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench
-	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c tests/inject/*.c) | $(TIDY) $(USER_FLAGS)
+	$(RUFF) check --no-cache tests packaging
+	$(RUFF) format --no-cache --check tests packaging
+	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench -m fuzz.__main__
+	cd packaging/generate && mypy --cache-dir=/dev/null --strict *.py
+	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c tests/inject/*.c tests/fuzz/*.c tests/fuzz/targets/*.c packaging/*.c) | $(TIDY) $(USER_FLAGS)
 	$(Q)printf '%s\n' $(filter %.c,$(SAMPLER_SOURCES)) | $(TIDY) $(SAMPLER_FLAGS)
 	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name \
 		$$(pkg-config --cflags python3-embed | sed s/-I/-isystem/g)
