@@ -3,8 +3,11 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "kernel/features.h"
+#include "patch/space.h"
 #include "proc/process.h"
 #include "trace/sampled.h"
+
+#include <errno.h>
 
 // Each probed page becomes a private copy, charged to the process, and it needs some room to live.
 #define SPARE_MEMORY (1 << 20)
@@ -410,9 +413,24 @@ static bool drop_probes(struct watch *watch, struct watched *watched, bool pausa
     return dropped;
 }
 
+// Why none of its probes can be paused, or NULL.
+static const char *obstacle_to_pausing(const struct watched *watched)
+{
+    auto_fd memory = space_open((int)watched->identity.pid);
+
+    if (memory < 0 && (errno == EACCES || errno == EPERM))
+        return "it went over budget, and heapsnoop may not open its memory to pause the probes; "
+               "grant CAP_DAC_OVERRIDE, and lift any AppArmor or SELinux profile";
+    return features_can_write_code()
+               ? NULL
+               : "it went over budget, and this kernel does not let probes be paused; --exact "
+                 "counts them whatever it costs";
+}
+
 void watched_restrain(struct watch *watch, struct watched *watched)
 {
     bool has_new_charges = false;
+    const char *obstacle;
 
     // It may only be that the loader had not finished when we last looked.
     if (!watched_update_uses(watch, watched))
@@ -426,8 +444,6 @@ void watched_restrain(struct watch *watch, struct watched *watched)
                           "it went over budget, and neither a library from dlopen nor a USDT probe "
                           "can be paused safely; "
                           "--exact counts them whatever it costs") &&
-             !features_can_write_code())
-        drop_probes(watch, watched, true,
-                    "it went over budget, and this kernel does not let probes be paused; --exact "
-                    "counts them whatever it costs");
+             (obstacle = obstacle_to_pausing(watched)))
+        drop_probes(watch, watched, true, obstacle);
 }
