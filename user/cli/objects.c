@@ -8,7 +8,6 @@
 #include "census/take.h"
 #include "proc/mappings.h"
 #include "proc/process.h"
-#include "view/census.h"
 
 #include <signal.h>
 
@@ -240,11 +239,6 @@ static int largest_first(gconstpointer left, gconstpointer right)
 
 static bool report(const struct objects_options *options, GError **error)
 {
-    static void (*const writers[])(FILE *, const struct census_report *) = {
-        [FORMAT_TEXT] = view_census_text,
-        [FORMAT_JSON] = view_census_json,
-        [FORMAT_CSV] = view_census_csv,
-    };
     const struct options *shared = &options->shared;
     g_auto(Output) output = {0};
     g_autoptr(GPtrArray) censuses = NULL;
@@ -261,14 +255,10 @@ static bool report(const struct objects_options *options, GError **error)
     }
     g_ptr_array_sort(censuses, largest_first);
 
-    struct census_report result = {censuses, (double)(clock_now() - start) / SECOND,
-                                   g_get_real_time(), shared->view.top};
-    writers[shared->format](output_stream(&output), &result);
-    if (!output_flush(&output, error)) {
-        if (output.path)
-            writers[shared->format](stdout, &result);
+    Profile period = {.seconds = (double)(clock_now() - start) / SECOND,
+                      .timestamp_us = g_get_real_time()};
+    if (!output_result(&output, shared, &(struct result){&period, .censuses = censuses}, error))
         return false;
-    }
     pointers_each(Census, census, censuses)
         if (census->tables[TABLE_HEAPS] || census->tables[TABLE_TYPES])
             return true;
