@@ -94,8 +94,9 @@ def cpu_per_unit(load: Load) -> float:
     return (cpu_ns() - before) / units
 
 
-def server_cost(start: Callable[[Host], Load]) -> float:
-    ratios = []
+def server_cost(start: Callable[[Host], Load]) -> tuple[float, float]:
+    """As measured, and as heapsnoop shows it."""
+    ratios, shown = [], []
     with Host() as host:
         load = start(host)
         load.drive(1)
@@ -103,10 +104,12 @@ def server_cost(start: Callable[[Host], Load]) -> float:
         for _ in range(ROUNDS):
             snoop = host.snoop("leaks", "--inject", "-p", load.pid)
             watched = (cpu_per_unit(load) + cpu_per_unit(load)) / 2
-            assert all(p["method"] == "sampler" for p in snoop.report()["processes"])
+            processes = snoop.report()["processes"]
+            assert all(p["method"] == "sampler" for p in processes)
+            shown.append(sum(p["overhead_pct"] for p in processes) / 100)
             before, alone = alone, cpu_per_unit(load)
             ratios.append(2 * watched / (before + alone))
-    return median(ratios) - 1
+    return median(ratios) - 1, median(shown)
 
 
 def longest_stop_ms(watch: bool) -> float:
@@ -131,8 +134,9 @@ def run() -> None:
     with tempfile.TemporaryDirectory() as folder:
         whole_runs(Path(folder))
     for name, start in (("redis", Redis), ("Flask", Flask)):
-        cost = server_cost(start)
-        row(f"{name}, with --inject", f"{cost:+7.1%} a request", "at most 3%", cost <= 0.03)
+        cost, shown = server_cost(start)
+        text = f"{cost:+7.1%} a request, shown as {shown:.1%}"
+        row(f"{name}, with --inject", text, "at most 3%", cost <= 0.03)
 
     heading("The longest stop of a running process: the median of the runs; the worst")
     for name, watch in (("probes alone", False), ("--inject", True)):

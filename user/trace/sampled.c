@@ -8,6 +8,9 @@
 #define STEP_EVERY (100 * MILLISECOND)
 // What the hooks add to a call and its free, as `make bench` finds it. It cannot be metered.
 #define HOOK_NS 2
+// Between the calls of a real program they go cold. A loop that calls too often for that is spared.
+#define COLD_HOOK_NS 12
+#define MOST_COLD_SHARE 0.1
 #define STEPS_FOR_A_CLAIM 10 // in which its event must have come
 
 struct family {
@@ -84,8 +87,12 @@ static void harvest(struct sampled *sampled)
     pointers_each(struct reading, reading, sampled->readings)
         harvest_slot(&crop, reading, sampled->family->implant.shared);
     uint64_t calls = crop.calls[BANK_MALLOC] + crop.calls[BANK_PYTHON];
+    int64_t now = clock_now();
+    uint64_t cold_ns = MIN(calls * COLD_HOOK_NS,
+                           (uint64_t)((double)(now - sampled->harvested_at) * MOST_COLD_SHARE));
+    sampled->harvested_at = now;
     if (calls)
-        harvest_add(&crop, COUNT_COST, 0, 0, (struct count){0, calls * HOOK_NS});
+        harvest_add(&crop, COUNT_COST, 0, 0, (struct count){0, calls * HOOK_NS + cold_ns});
     if (keys->len)
         ledger_add_counts(
             sampled->samplers->ledger,
@@ -188,7 +195,8 @@ static struct sampled *add_member(Samplers *samplers, struct family *family,
                                 .hooking = *hooking,
                                 .readings = g_ptr_array_new_with_free_func(reading_free),
                                 .pace = pace_start(samplers->budget),
-                                .stepped_at = clock_now()};
+                                .stepped_at = clock_now(),
+                                .harvested_at = clock_now()};
     sampled->hooking.base = family->implant.base;
     family->members++;
     g_hash_table_add(samplers->all, sampled);

@@ -26,7 +26,7 @@ struct sampled {
     GPtrArray *readings; // struct reading
     struct pace pace;
     struct pace_look look;
-    int64_t stepped_at;
+    int64_t stepped_at, harvested_at;
     uint64_t sampler_ns, sampler_traps, spent_ns; // at the last step
 };
 
