@@ -4,6 +4,7 @@
 #include "pprof/pprof.h"
 #include "profile/types.h"
 #include "view/census.h"
+#include "view/html.h"
 #include "view/words.h"
 
 #define MOST_COMPLAINTS 10
@@ -83,6 +84,15 @@ static void write_view(FILE *out, const struct options *options, const struct re
         complain_of_gaps(profile);
 }
 
+static void write_page(FILE *out, const struct options *options, const struct result *result)
+{
+    g_autoptr(Profile) profile = arrange(result->profile, result->censuses, options);
+    g_autoptr(Profile) base = arrange(result->base, result->base_censuses, options);
+
+    view_page(out, &(struct page){profile, base, result->censuses, result->base_censuses,
+                                  options->view.weight});
+}
+
 bool format_write(FILE *out, const struct options *options, const struct result *result,
                   GError **error)
 {
@@ -90,7 +100,9 @@ bool format_write(FILE *out, const struct options *options, const struct result 
 
     if (options->format == FORMAT_PPROF)
         return save(out, &options->view, result, error);
-    if (result->censuses && !result->base && writers[options->format].censuses)
+    if (options->format == FORMAT_HTML)
+        write_page(out, options, result);
+    else if (result->censuses && !result->base && writers[options->format].censuses)
         writers[options->format].censuses(
             out, &(struct census_report){(GPtrArray *)result->censuses, period->seconds,
                                          period->timestamp_us, options->view.top});

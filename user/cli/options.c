@@ -34,14 +34,15 @@ enum {
     KEY_WEIGHT,
 };
 
-static const char *const format_names[] = {"text", "json", "csv", "folded", "pprof", NULL};
+static const char *const format_names[] = {"text", "json", "csv", "folded", "pprof", "html", NULL};
 static const struct {
     const char *ending;
     enum format format;
 } extensions[] = {
-    {".json", FORMAT_JSON},        {".csv", FORMAT_CSV},     {".folded", FORMAT_FOLDED},
-    {".collapsed", FORMAT_FOLDED}, {".pb.gz", FORMAT_PPROF}, {".pprof", FORMAT_PPROF},
-    {".pprof.gz", FORMAT_PPROF},   {".prof", FORMAT_PPROF},  {".pb", FORMAT_PPROF},
+    {".html", FORMAT_HTML},   {".htm", FORMAT_HTML},      {".json", FORMAT_JSON},
+    {".csv", FORMAT_CSV},     {".folded", FORMAT_FOLDED}, {".collapsed", FORMAT_FOLDED},
+    {".pb.gz", FORMAT_PPROF}, {".pprof", FORMAT_PPROF},   {".pprof.gz", FORMAT_PPROF},
+    {".prof", FORMAT_PPROF},  {".pb", FORMAT_PPROF},
 };
 
 static const struct argp_option target_options[] = {

@@ -87,11 +87,14 @@ static void values_of(const struct tally *tally, const struct holding *holding,
         values[i] = whole(weigh(tally, holding, sample_types[i].weight).value);
 }
 
-static Pb__Sample *add_row(struct writer *writer, const struct about *about, const struct row *row)
+static Pb__Sample *add_row(struct writer *writer, const struct process *process,
+                           const struct row *row)
 {
-    int64_t values[TYPE_COUNT];
+    const struct about *about = &process->about;
+    int64_t values[TYPE_COUNT] = {0};
 
-    values_of(&row->tally, row->holding, values);
+    if (row_has_weight(process, row))
+        values_of(&row->tally, row->holding, values);
     Pb__Sample *sample = add_sample(writer, about, values);
     const int64_t *count_and_bytes = values[0] > 0 ? values : values + 2;
 
@@ -114,7 +117,7 @@ static void add_sizes(struct writer *writer, const struct process *process)
     table_each(struct row, row, process->sizes) {
         g_autofree char *caption =
             g_strdup_printf("[%" PRIu64 "..%" PRIu64 " bytes]", row->key, row->max);
-        set_caption(writer, add_row(writer, &process->about, row), caption);
+        set_caption(writer, add_row(writer, process, row), caption);
     }
 }
 
@@ -143,7 +146,7 @@ static void add_process(struct writer *writer, const Profile *profile, unsigned 
 
     memset(writer->written, 0, sizeof(writer->written));
     table_each(struct row, row, process->stacks) {
-        Pb__Sample *sample = add_row(writer, &process->about, row);
+        Pb__Sample *sample = add_row(writer, process, row);
         code_locate(writer->code, &writer->arena, row->backtrace, sample);
         add_label(writer, sample, "cut", loss_name(row->backtrace->cut), 0);
         if (!saved->is_plain && !saved->censuses) {

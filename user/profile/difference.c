@@ -151,7 +151,9 @@ static void enter(struct ledger *ledger, enum side side, uint64_t key, const str
 static void enter_row(struct ledger *ledger, enum side side, uint64_t key, const struct row *row)
 {
     struct change names = {.row = row, .location.layers = LAYER_BIT(row->layer)};
-    enter(ledger, side, key, &names, &row->tally, row->holding);
+
+    if (row_has_weight(process_on(ledger->pair, side), row))
+        enter(ledger, side, key, &names, &row->tally, row->holding);
 }
 
 static bool has_changed(const struct change *change, unsigned weights)

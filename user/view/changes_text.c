@@ -124,7 +124,11 @@ static void add_change(const struct table *table, const struct change *change)
 static void add_rows(const struct table *table, const struct pair *pair)
 {
     const struct view *view = table->view;
-    g_autoptr(GArray) changes = changes_of(pair, view);
+    struct pair shown = *pair;
+
+    // A row that has changed only in other columns would read as a row of zeros.
+    shown.weights &= WEIGHT_BIT(view->weight) | WEIGHT_BIT(columns[view->weight].companion);
+    g_autoptr(GArray) changes = changes_of(&shown, view);
     bool is_stacks = view->subject == SUBJECT_STACKS && view->by == BY_STACK;
     unsigned most = view->subject == SUBJECT_SIZES ? G_MAXUINT
                     : view->top                    ? view->top

@@ -71,7 +71,7 @@ static void add_process(struct folder *folder, const struct process *process, co
     for (unsigned i = 0; i < (view->base ? rows->len : view_stack_count(view, rows->len)); i++) {
         const struct row *row = rows->pdata[i];
         double value = weigh(&row->tally, row->holding, view->weight).value;
-        if (!value)
+        if (!value || !row_has_weight(process, row))
             continue;
         g_string_assign(folder->text, name);
         append_stack(folder, row->backtrace);

@@ -154,7 +154,7 @@ void json_open_object(FILE *out, json_t *object)
     json_decref(object);
 }
 
-static json_t *describe_frame(const struct frame *frame)
+json_t *json_of_frame(const struct frame *frame)
 {
     json_t *object = json_pack("{ssss*}", "function", frame->function, "file", frame->file);
 
@@ -175,7 +175,7 @@ static const char *frame_text(GHashTable *encoded, const struct frame *frame)
 {
     char *text = g_hash_table_lookup(encoded, frame);
     if (!text) {
-        json_t *object = describe_frame(frame);
+        json_t *object = json_of_frame(frame);
         text = json_dumps(object, JSON_FLAGS);
         json_decref(object);
         g_hash_table_insert(encoded, (void *)frame, text);

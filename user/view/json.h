@@ -15,6 +15,7 @@ json_t *json_of_identity(const struct process *process, enum group group);
 json_t *json_of_notices(const GArray *all);
 json_t *json_of_losses(const struct amount lost[LOSS_COUNT], bool with_zeros);
 json_t *json_of_layers(uint32_t layers);
+json_t *json_of_frame(const struct frame *frame);
 // Its names and layers.
 json_t *json_of_location(const struct location *location);
 // To three decimals.
