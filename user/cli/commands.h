@@ -14,4 +14,5 @@ int command_stacks(int argc, char **argv);
 int command_leaks(int argc, char **argv);
 int command_objects(int argc, char **argv);
 int command_report(int argc, char **argv);
+int command_serve(int argc, char **argv);
 int command_doctor(int argc, char **argv);

@@ -15,6 +15,7 @@ static const struct command {
     {"leaks", command_leaks, "which code's blocks stay, and whether they keep growing"},
     {"objects", command_objects, "what a Python heap holds, by type, and who holds it"},
     {"report", command_report, "any view of a saved profile, and what changed since another"},
+    {"serve", command_serve, "Prometheus metrics and pprof profiles over HTTP"},
     {"doctor", command_doctor, "what this kernel and user allow, and the probes for a target"},
     {0},
 };
