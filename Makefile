@@ -33,7 +33,7 @@ SAMPLER := $(BUILD)/heapsnoop-sampler
 SOURCES := $(filter-out $(SAMPLER_SOURCES),$(wildcard user/*/*.c))
 PROTOBUF := $(patsubst %.proto,$(BUILD)/%.pb-c,$(wildcard user/*/*.proto))
 OBJECTS := $(SOURCES:%.c=$(BUILD)/%.o) $(PROTOBUF:=.o)
-SKELETON := $(BUILD)/heapsnoop.skel.h
+SKELETON := $(patsubst bpf/%.bpf.c,$(BUILD)/%.skel.h,$(wildcard bpf/*.bpf.c))
 # What is built waits for `deps` when both are asked for, even under -j.
 AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
 
@@ -45,9 +45,9 @@ $(BUILD)/%.bpf.o: %.bpf.c | $(AFTER_DEPS)
 	$(Q)$(CLANG) $(BPF_FLAGS) $(WERROR) -MMD -MP -MT $@ -MF $(@:.o=.d) -c $< -o $@.full
 	$(Q)$(BPFTOOL) gen object $@ $@.full
 
-$(SKELETON): $(BUILD)/bpf/heapsnoop.bpf.o
+$(BUILD)/%.skel.h: $(BUILD)/bpf/%.bpf.o
 	$(call say,SKEL)
-	$(Q)$(BPFTOOL) gen skeleton $< name heapsnoop_bpf > $@
+	$(Q)$(BPFTOOL) gen skeleton $< name $*_bpf > $@
 
 $(filter $(BUILD)/user/kernel/%,$(OBJECTS)): $(SKELETON)
 
