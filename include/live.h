@@ -4,7 +4,8 @@
 
 #include <linux/types.h>
 
-#define BLOCKS_OF_SAMPLERS (1 << 18) // where they are not what the run is for
+#define BLOCKS_OF_OWN_SAMPLERS (1 << 16) // a program's, each of which stands for some 512 KiB
+#define BLOCKS_OF_SAMPLERS (1 << 18)     // where they are not what the run is for
 #define BLOCKS_UNDER_BUDGET (1 << 20)
 #define BLOCKS_WHEN_EXACT (1 << 22)
 #define MAX_HOLDERS (1 << 18)

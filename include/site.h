@@ -6,7 +6,7 @@
 #include "unwind.h"
 
 #define MAX_SITES 16384
-#define MAX_INNER_CALLS 262144
+#define MAX_INNER_CALLS 131072
 #define PYMALLOC_LIMIT 512
 #define IMPOSSIBLE_SIZE (1ULL << 47)
 

@@ -13,6 +13,7 @@ PARTS = [
     "budget",
     "scale",
     "detach",
+    "latency",
     "sampler",
     "objects",
     "live",

@@ -24,10 +24,12 @@ def cpu_seconds(pid: int) -> float:
 
 
 def memory_bytes(pid: int) -> int:
-    """Its own peak, and its BPF maps."""
+    """Its own peak, and its BPF maps. Those that it has mapped count once."""
     (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     maps = set(re.findall(r"memlock:\s+(\d+)\nmap_id:\s+(\d+)", descriptor_details(pid)))
-    return int(peak) * 1024 + sum(int(size) for size, _ in maps)
+    smaps = Path(f"/proc/{pid}/smaps").read_text()
+    views = re.findall(r"bpf-map\n(?:.*\n)*?Rss:\s+(\d+)", smaps)
+    return (int(peak) - sum(map(int, views))) * 1024 + sum(int(size) for size, _ in maps)
 
 
 def measure(world: Host, count: int, command: str) -> None:

@@ -62,6 +62,13 @@ static enum touches touches_of(const struct session_options *options)
                                                                 : TOUCHES_NONE;
 }
 
+static uint32_t most_blocks(const struct session_options *options)
+{
+    if (options->measures.live)
+        return options->budget_pct ? BLOCKS_UNDER_BUDGET : BLOCKS_WHEN_EXACT;
+    return injects(options) ? BLOCKS_OF_SAMPLERS : BLOCKS_OF_OWN_SAMPLERS;
+}
+
 static bool start_command(Session *session, GError **error)
 {
     unsigned patience = session->options->budget_pct ? PATIENCE_UNDER_BUDGET : PATIENCE_WHEN_EXACT;
@@ -83,9 +90,7 @@ static bool start(Session *session, GError **error)
         .min_size = options->min_size,
         .max_size = options->max_size,
         .budget_ppm = (uint32_t)(budget * 1e6),
-        .most_blocks = !options->measures.live ? BLOCKS_OF_SAMPLERS
-                       : budget                ? BLOCKS_UNDER_BUDGET
-                                               : BLOCKS_WHEN_EXACT,
+        .most_blocks = most_blocks(options),
         .follows_blocks =
             touches != TOUCHES_ALONE && (options->measures.live || !target_is_everything(target)),
         .watch_all = target_is_everything(target),
