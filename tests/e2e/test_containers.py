@@ -1,15 +1,13 @@
-"""Real runc containers, overlays, namespaces and cgroups. All cgroups are made under our own."""
+"""Real runc containers, overlays, namespaces and cgroups."""
 
-import contextlib
 import json
 import os
 import re
 import shutil
 import subprocess
-import uuid
-from pathlib import Path
 
 import pytest
+from containers import join, make_bundle, make_cgroup, run_container, set_limit, unique, usage_of
 
 from harness import (
     HEAPSNOOP,
@@ -25,42 +23,10 @@ from harness import (
     wait_until,
 )
 
-IS_V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
-
-
-def unique(name):
-    return f"{name}-{uuid.uuid4().hex[:8]}"
-
 
 @pytest.fixture
 def cgroup(host):
-    lines = dict(
-        line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines()
-    )
-    own = Path("/sys/fs/cgroup" + (lines[""] if IS_V2 else "/memory" + lines["memory"]))
-
-    def remove(path):
-        with contextlib.suppress(OSError):
-            path.rmdir()
-        return not path.exists()
-
-    def create(limit=None):
-        path = own / unique("heapsnoop")
-        path.mkdir()
-        host.callback(wait_until, lambda: remove(path))
-        if limit:
-            set_limit(path, limit)
-        return path
-
-    return create
-
-
-def set_limit(path, limit):
-    (path / ("memory.max" if IS_V2 else "memory.limit_in_bytes")).write_text(str(limit))
-
-
-def join(path, puppet):
-    (path / "cgroup.procs").write_text(str(puppet.pid))
+    return lambda limit=None: make_cgroup(host, limit)
 
 
 @pytest.fixture
@@ -80,34 +46,8 @@ def image(tmp_path):
 @pytest.fixture
 def container(host, image, tmp_path):
     def start(name, limit=None):
-        bundle = tmp_path / name
-        for folder in ("rootfs", "upper", "work"):
-            (bundle / folder).mkdir(parents=True)
-        layers = f"lowerdir={image},upperdir={bundle}/upper,workdir={bundle}/work"
-        subprocess.run(
-            ["mount", "-t", "overlay", "-o", layers, "none", bundle / "rootfs"], check=True
-        )
-        host.callback(subprocess.run, ["umount", "--lazy", bundle / "rootfs"], check=True)
-        # A relative path puts the cgroup under our own.
-        linux = {
-            "cgroupsPath": name,
-            "namespaces": [{"type": kind} for kind in ("pid", "mount", "ipc", "uts")],
-        }
-        if limit:
-            linux["resources"] = {"memory": {"limit": limit}}
-        config = {
-            "ociVersion": "1.0.2",
-            "root": {"path": "rootfs"},
-            "process": {"args": ["/puppet"], "cwd": "/", "user": {"uid": 1000, "gid": 1000}},
-            "mounts": [{"destination": "/proc", "type": "proc", "source": "proc"}],
-            "linux": linux,
-        }
-        (bundle / "config.json").write_text(json.dumps(config))
-        host.callback(subprocess.run, ["runc", "delete", "--force", name], capture_output=True)
-        puppet = host.puppet("runc", "run", "--no-pivot", "--bundle", bundle, name)
-        puppet.pid = json.loads(subprocess.check_output(["runc", "state", name]))["pid"]
-        puppet.root = bundle / "rootfs"
-        return puppet
+        make_bundle(host, tmp_path / name, image, ["/puppet"], limit)
+        return run_container(host, tmp_path / name)
 
     return start
 
@@ -219,8 +159,7 @@ def test_probes_never_push_a_cgroup_over_its_limit(host, cgroup, everything):
     puppet = host.puppet()
     join(tight, puppet)
     puppet.do("leak 80 100000")
-    usage = int((tight / ("memory.current" if IS_V2 else "memory.usage_in_bytes")).read_text())
-    set_limit(tight, usage + 16384)
+    set_limit(tight, usage_of(tight) + 16384)
     target = [] if everything else ["-p", puppet.pid]
     process = only(
         json.loads(host.run("top", "--format", "json", "-d", "100ms", *target)[0]), pid=puppet.pid

@@ -1,14 +1,14 @@
 #include "proc/cgroup.h"
 
 #include "base/scope.h"
+#include "proc/charge.h"
+#include "proc/rows.h"
 
 #include <dirent.h>
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
-
-// v1 spells "no limit" as the last page below 2^63.
-#define UNLIMITED (1ULL << 62)
+#include <sys/stat.h>
 
 struct mount {
     char *point;
@@ -22,24 +22,11 @@ struct cgroups {
     GPtrArray *mounts; // the memory controller's first, then v2's
 };
 
-static const struct memory_files {
-    const char *limit, *usage;
-    const char *cache[2], *unclean[2]; // rows of memory.stat
-} v1_files = {"memory.limit_in_bytes",
-              "memory.usage_in_bytes",
-              {"total_active_file", "total_inactive_file"},
-              {"total_dirty", "total_writeback"}},
-  v2_files = {"memory.max",
-              "memory.current",
-              {"active_file", "inactive_file"},
-              {"file_dirty", "file_writeback"}};
-
 // Empty if the file cannot be read.
 static char **read_lines(const char *directory, const char *name)
 {
-    g_autofree char *path = g_strconcat(directory, "/", name, NULL);
-    g_autofree char *text = NULL;
-    return g_strsplit(g_file_get_contents(path, &text, NULL, NULL) ? text : "", "\n", -1);
+    g_autofree char *text = rows_read(directory, name);
+    return g_strsplit(text, "\n", -1);
 }
 
 // What follows `top` in `path`, or NULL if `path` is neither `top` nor below it.
@@ -243,67 +230,117 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
     return NULL;
 }
 
-bool cgroup_members(const char *directory, GArray *pids)
+static void queue_children(GQueue *pending, const char *directory)
+{
+    DIR *entries = opendir(directory);
+
+    for (struct dirent *entry; entries && (entry = readdir(entries));)
+        if (entry->d_type == DT_DIR && !g_str_equal(entry->d_name, ".") &&
+            !g_str_equal(entry->d_name, ".."))
+            g_queue_push_tail(pending, g_build_filename(directory, entry->d_name, NULL));
+    if (entries)
+        closedir(entries);
+}
+
+GPtrArray *cgroup_tree(const char *directory)
 {
     // A queue, since whoever owns a delegated cgroup chooses how deep it goes.
     GQueue pending = G_QUEUE_INIT;
+    GPtrArray *all = g_ptr_array_new_with_free_func(g_free);
+
     g_queue_push_tail(&pending, g_strdup(directory));
-    bool exists = false;
     while (pending.length) {
         g_autofree char *path = g_queue_pop_head(&pending);
-        DIR *entries = opendir(path);
-        if (!entries)
+        struct stat status;
+        if (stat(path, &status))
             continue;
-        exists = true;
-        for (struct dirent *entry; (entry = readdir(entries));)
-            if (entry->d_type == DT_DIR && !g_str_equal(entry->d_name, ".") &&
-                !g_str_equal(entry->d_name, ".."))
-                g_queue_push_tail(&pending, g_build_filename(path, entry->d_name, NULL));
-        closedir(entries);
-
-        g_auto(GStrv) lines = read_lines(path, "cgroup.procs");
-        for (char **line = lines; *line; line++) {
-            int pid = (int)strtol(*line, NULL, 10);
-            if (pid > 0) // 0 stands for a process outside our PID namespace
-                g_array_append_val(pids, pid);
-        }
+        if (status.st_nlink != 2) // as a directory has that holds no other
+            queue_children(&pending, path);
+        g_ptr_array_add(all, g_steal_pointer(&path));
     }
-    return exists;
+    return all;
 }
 
-static uint64_t read_number(const char *directory, const char *name, uint64_t otherwise)
+void cgroup_own_members(const char *directory, GArray *pids)
 {
-    g_auto(GStrv) lines = read_lines(directory, name);
-    return *lines && g_ascii_isdigit(**lines) ? strtoull(*lines, NULL, 10) : otherwise;
+    g_auto(GStrv) lines = read_lines(directory, "cgroup.procs");
+
+    for (char **line = lines; *line; line++) {
+        int pid = (int)strtol(*line, NULL, 10);
+        if (pid > 0) // 0 stands for a process outside our PID namespace
+            g_array_append_val(pids, pid);
+    }
 }
 
-static uint64_t sum_rows(char **lines, const char *const rows[2])
+bool cgroup_members(const char *directory, GArray *pids)
 {
-    uint64_t sum = 0;
-    for (char **line = lines; *line; line++)
-        for (int i = 0; i < 2; i++)
-            if (g_str_has_prefix(*line, rows[i]) && (*line)[strlen(rows[i])] == ' ')
-                sum += strtoull(*line + strlen(rows[i]), NULL, 10);
-    return sum;
+    g_autoptr(GPtrArray) tree = cgroup_tree(directory);
+
+    pointers_each(char, path, tree)
+        cgroup_own_members(path, pids);
+    return tree->len;
 }
 
-static uint64_t less(uint64_t from, uint64_t amount)
+// How far above the root of our cgroup namespace a mount starts; negative if it starts below.
+static int height_of(const struct mount *mount)
 {
-    return from > amount ? from - amount : 0;
+    int height = depth_of(mount->directory) - depth_of(mount->point) - depth_of(mount->cgroup);
+    for (const char *at = mount->cgroup; (at = below(at, "/.."));)
+        height++;
+    return height;
 }
 
-static void apply_limit(struct cgroup_memory *memory, const char *directory,
-                        const struct memory_files *files)
+// A container may have the hierarchy twice, and only the host's mount shows it all.
+static const struct mount *memory_mount(const struct cgroups *cgroups)
 {
-    uint64_t limit = read_number(directory, files->limit, UNLIMITED);
-    if (limit >= UNLIMITED)
+    const struct mount *best = NULL;
+
+    pointers_each(struct mount, mount, cgroups->mounts)
+        if (best ? rank_of(mount) == rank_of(best) && height_of(mount) > height_of(best)
+                 : has_controller(mount, "memory") || !mount->options)
+            best = mount;
+    return best;
+}
+
+const char *cgroups_memory_top(const struct cgroups *cgroups)
+{
+    const struct mount *mount = memory_mount(cgroups);
+    return mount ? mount->point : NULL;
+}
+
+char *cgroup_memory_directory(const struct cgroups *cgroups, int pid)
+{
+    const struct mount *mount = memory_mount(cgroups);
+    g_auto(GStrv) memberships = read_memberships(cgroups, pid);
+    const char *cgroup = mount ? path_under(memberships, mount->options ? "memory" : "") : NULL;
+
+    return cgroup ? directory_of(mount, cgroup) : NULL;
+}
+
+char *cgroup_at(const struct cgroups *cgroups, const char *directory)
+{
+    pointers_each(struct mount, mount, cgroups->mounts) {
+        if (!below(directory, mount->point))
+            continue;
+        g_autofree char *known = g_strdup(mount->directory);
+        GString *cgroup = g_string_new(g_str_equal(mount->cgroup, "/") ? "" : mount->cgroup);
+        for (; !below(directory, known); *strrchr(known, '/') = '\0')
+            g_string_append(cgroup, "/..");
+        g_string_append(cgroup, below(directory, known));
+        return g_string_free(cgroup->len ? cgroup : g_string_assign(cgroup, "/"), false);
+    }
+    return NULL;
+}
+
+static void apply_limit(struct cgroup_memory *memory, const char *directory)
+{
+    int64_t limit = charge_limit(directory);
+
+    if (!limit)
         return;
-    g_auto(GStrv) stat = read_lines(directory, "memory.stat");
-    uint64_t clean = less(sum_rows(stat, files->cache), sum_rows(stat, files->unclean));
-    uint64_t room = less(limit, less(read_number(directory, files->usage, 0), clean));
-    memory->room = MIN(memory->room, room);
-    if (!memory->limit || limit < memory->limit)
-        memory->limit = MAX(limit, 1); // 0 would mean none
+    memory->room = MIN(memory->room, (uint64_t)MAX(limit - charge_unclean(directory), 0));
+    if (!memory->limit || (uint64_t)limit < memory->limit)
+        memory->limit = limit;
 }
 
 struct cgroup_memory cgroup_memory_of(const struct cgroups *cgroups, int pid)
@@ -323,7 +360,7 @@ struct cgroup_memory cgroup_memory_of(const struct cgroups *cgroups, int pid)
             continue;
         for (char *slash; below(directory, mount->point) && (slash = strrchr(directory, '/'));
              *slash = '\0')
-            apply_limit(&memory, directory, v1 ? &v1_files : &v2_files);
+            apply_limit(&memory, directory);
     }
     return memory;
 }

@@ -1,0 +1,161 @@
+#include "cli/triage.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "view/triage.h"
+
+#include <signal.h>
+
+#define RANKING_TIME (500 * MILLISECOND)
+#define ACCOUNT_TIME (2 * SECOND)
+#define DEFAULT_THRESHOLD_PCT 90
+
+enum {
+    KEY_WATCH = FIRST_OWN_KEY,
+    KEY_THRESHOLD,
+    KEY_INJECT,
+};
+
+static const struct argp_option own_options[] = {
+    {.doc = "Method and time:", .group = 2},
+    {"watch", KEY_WATCH, NULL, 0,
+     "keep watching, across restarts, and give an account of each OOM kill", 0},
+    {"threshold", KEY_THRESHOLD, "PCT", 0,
+     "with --watch, give one also when it is first so full, page cache aside (default 90%)", 0},
+    {"inject", KEY_INJECT, NULL, 0, "put the sampler in the target, for its live heap", 0},
+    {"duration", 'd', "TIME", 0,
+     "watch for this long (default 0.5s with no target, 2s with one, and for ever with --watch)",
+     0},
+    {"top", 'n', "N", 0, "only the first N rows of each list", 5},
+    {0},
+};
+
+static void finish(struct argp_state *state, struct triage_options *options)
+{
+    const struct session_options *session = &options->shared.session;
+    const char *problem = NULL;
+
+    options_only_plain_formats(state);
+    if (session->target.command)
+        problem = "triage accounts for a cgroup that exists; name it with --container, --cgroup, "
+                  "-p or --comm, or run the program under `heapsnoop leaks`";
+    else if (options->threshold_pct && !options->watches)
+        problem = "--threshold is for a recording; add --watch";
+    else if (session->injection == INJECT_ALWAYS && target_is_everything(&session->target))
+        problem = "--inject changes the processes that it enters, so it needs a target; name one "
+                  "with -p, --comm, --cgroup or --container";
+    if (problem)
+        argp_failure(state, EXIT_USAGE, 0, "%s", problem);
+    if (options->watches && !options->threshold_pct)
+        options->threshold_pct = DEFAULT_THRESHOLD_PCT;
+}
+
+static error_t parse_own(int key, char *text, struct argp_state *state)
+{
+    struct triage_options *options = state->input;
+    g_autoptr(GError) error = NULL;
+
+    switch (key) {
+    case KEY_WATCH:
+        options->watches = true;
+        break;
+    case KEY_THRESHOLD:
+        if (!parse_percent(text, &options->threshold_pct, NULL) || options->threshold_pct < 1 ||
+            options->threshold_pct > 100)
+            argp_failure(state, EXIT_USAGE, 0,
+                         "--threshold: '%s' is not a share of the limit; give one from 1%% to "
+                         "100%%, such as 90%%",
+                         text);
+        break;
+    case KEY_INJECT:
+        options->shared.session.injection = INJECT_ALWAYS;
+        break;
+    case 'd':
+        if (!parse_duration(text, &options->shared.duration, &error))
+            argp_failure(state, EXIT_USAGE, 0, "--duration: %s", error->message);
+        break;
+    case 'n':
+        options->shared.view.top = options_positive(state, "--top", text);
+        break;
+    case ARGP_KEY_END:
+        finish(state, options);
+        break;
+    default:
+        return ARGP_ERR_UNKNOWN;
+    }
+    return 0;
+}
+
+static void sleep_until(int64_t deadline)
+{
+    sigset_t stops;
+
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    for (struct timespec timeout; clock_now() < deadline;) {
+        timeout = clock_until(deadline);
+        if (sigtimedwait(&stops, NULL, &timeout) > 0)
+            break;
+    }
+}
+
+static bool rank(const struct options *options, GError **error)
+{
+    static void (*const writers[])(FILE *, const struct ranking *, struct triage_view) = {
+        [FORMAT_TEXT] = view_ranking_text,
+        [FORMAT_JSON] = view_ranking_json,
+        [FORMAT_CSV] = view_ranking_csv,
+    };
+    g_auto(Output) output = {0};
+    g_autoptr(Tenancy) tenancy = NULL;
+
+    if (!output_open(&output, options->output, error) ||
+        !(tenancy = tenancy_open(&options->session.target, error)))
+        return false;
+    g_autoptr(GPtrArray) tenants = tenancy_list(tenancy, NULL);
+    g_autoptr(GPtrArray) gauges = g_ptr_array_new_with_free_func((GDestroyNotify)gauge_free);
+    g_autoptr(GArray) standings = g_array_new(false, false, sizeof(struct standing));
+    int64_t start = clock_now();
+
+    pointers_each(struct tenant, tenant, tenants) {
+        g_ptr_array_add(gauges, gauge_new(tenant));
+        gauge_read(gauges->pdata[gauges->len - 1]);
+    }
+    sleep_until(start + (options->duration ?: RANKING_TIME));
+    struct ranking ranking = {standings, (double)(clock_now() - start) / SECOND, g_get_real_time()};
+    pointers_each(Gauge, gauge, gauges) {
+        if (!gauge_read(gauge))
+            continue;
+        struct standing standing = gauge_standing(gauge);
+        g_array_append_val(standings, standing);
+    }
+    g_array_sort(standings, standing_order);
+    writers[options->format](output_stream(&output), &ranking,
+                             (struct triage_view){options->view.top, true});
+    return output_flush(&output, error);
+}
+
+int command_triage(int argc, char **argv)
+{
+    struct triage_options options = {0};
+    g_autoptr(GError) error = NULL;
+
+    options_parse(&options.shared,
+                  (struct argp){own_options, parse_own,
+                                .doc = "Show what fills a container, and what filled it when it "
+                                       "was killed. With no target, rank all containers and "
+                                       "services by how soon they reach their limits."},
+                  OPTIONS_COMMON, argc, argv);
+    bool ranks = !options.watches && target_is_everything(&options.shared.session.target);
+    if (!ranks && !options.watches && !options.shared.duration)
+        options.shared.duration = ACCOUNT_TIME;
+    bool is_done = ranks ? rank(&options.shared, &error) : triage_watch(&options, &error);
+    if (error)
+        complain("%s", error->message);
+    options_clear(&options.shared);
+    return is_done ? EXIT_DONE : EXIT_FAILED;
+}

@@ -1,0 +1,242 @@
+#include "cli/triage.h"
+
+#include "base/clock.h"
+#include "base/scope.h"
+#include "cli/run.h"
+#include "cli/survey.h"
+#include "trace/ration.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#define MOST_SURVEYED 4 // processes of a cgroup
+#define MOST_OBJECTS 10000000
+#define MOST_TRIES 3
+#define SURVEY_TIME (10 * SECOND)
+#define HURRIED_SURVEY_TIME SECOND
+// A dead process has no heap to read. So heaps are read ahead in a cgroup that is this full, and
+// again whenever they have changed by this share.
+#define SURVEY_FROM_FILL 0.5
+#define SURVEY_AFTER_CHANGE 0.1
+
+struct watch {
+    const struct triage_options *options;
+    Recorder *recorder;
+    Run *run;
+    Reports *reports;
+    Survey *survey;    // one that runs meanwhile, or NULL
+    uint64_t surveyed; // its reel
+    int64_t survey_start;
+};
+
+static Survey *start_survey(Reel *reel, int64_t time)
+{
+    int64_t anonymous = gauge_charge(reel->gauge)->of[CHARGE_ANON];
+    g_autoptr(GArray) pids = residents_pids(reel->residents, anonymous / 20);
+
+    g_array_set_size(pids, MIN(pids->len, MOST_SURVEYED));
+    reel->surveyed_bytes = anonymous;
+    return survey_start(pids, (struct survey_limits){time, MOST_OBJECTS});
+}
+
+// A container that moved while it was read leaves all its items with no holder.
+static bool is_blurred(Survey *survey)
+{
+    array_each(struct finding, finding, survey_end(survey))
+        if (finding->census && finding->census->torn && census_is_unheld(finding->census))
+            return true;
+    return false;
+}
+
+static void keep_findings(Survey *survey, Reel *reel)
+{
+    array_each(struct finding, finding, survey_end(survey))
+        if (finding->census)
+            residents_add_census(reel->residents, g_steal_pointer(&finding->census));
+}
+
+static void end_survey(struct watch *watch)
+{
+    g_autoptr(Survey) survey = g_steal_pointer(&watch->survey);
+    Reel *reel = survey ? recorder_find(watch->recorder, watch->surveyed) : NULL;
+
+    if (!reel)
+        return;
+    if (is_blurred(survey))
+        reel->surveyed_bytes = 0;
+    else
+        keep_findings(survey, reel);
+    reel->next_survey = ration_next(watch->survey_start, RATION_OF_CENSUSES);
+}
+
+static void survey_ahead(struct watch *watch, Reel *reel)
+{
+    int64_t change = gauge_charge(reel->gauge)->of[CHARGE_ANON] - reel->surveyed_bytes;
+
+    if (watch->survey || clock_now() < reel->next_survey ||
+        gauge_fill(reel->gauge) < SURVEY_FROM_FILL ||
+        (double)ABS(change) <= SURVEY_AFTER_CHANGE * (double)reel->surveyed_bytes + CHARGE_NOISE)
+        return;
+    residents_poll(reel->residents, false);
+    watch->surveyed = reel->tenant->inode;
+    watch->survey_start = clock_now();
+    watch->survey = start_survey(reel, SURVEY_TIME);
+}
+
+static void add_finding(Account *account, const struct finding *finding)
+{
+    array_each(struct occupant, occupant, account->occupants) {
+        if (occupant->pid != finding->pid)
+            continue;
+        if (finding->census) {
+            occupant->census = finding->census;
+            occupant->census_age = 0;
+        } else if (!occupant->census) {
+            g_autofree char *message =
+                g_strdup_printf("its heap was not read: %s; try `heapsnoop objects -p %d`",
+                                finding->failure, finding->pid);
+            notices_add(occupant->notices, "census_failed", message);
+        }
+    }
+}
+
+// Waits for it. A kill cuts a hurried one short, and Ctrl-C any other.
+static Survey *take_survey(const struct watch *watch, Reel *reel, bool is_hurried)
+{
+    int64_t deadline = clock_now() + (is_hurried ? HURRIED_SURVEY_TIME : SURVEY_TIME);
+
+    for (int tries = 1;; tries++) {
+        int64_t start = clock_now();
+        Survey *survey = start_survey(reel, deadline - start);
+        struct pollfd sources[] = {{survey_fd(survey), POLLIN, 0},
+                                   {recorder_fd(watch->recorder), POLLIN, 0}};
+        if (is_hurried)
+            poll(sources, G_N_ELEMENTS(sources), -1);
+        else
+            run_linger(watch->run, survey_fd(survey), "Reading the heaps; Ctrl-C skips that.");
+        if (tries == MOST_TRIES || !survey_is_over(survey) || !is_blurred(survey) ||
+            deadline - clock_now() < 2 * (clock_now() - start))
+            return survey;
+        survey_free(survey);
+    }
+}
+
+// The figures are taken first, since a spike may be over by the time the heaps have been read.
+static bool give_account(struct watch *watch, Reel *reel, enum occasion occasion)
+{
+    end_survey(watch);
+    g_autoptr(Account) account = recorder_account(watch->recorder, reel, occasion);
+    bool is_hurried = occasion == OCCASION_THRESHOLD;
+
+    if (!account || (is_hurried && gauge_fill(reel->gauge) * 100 < watch->options->threshold_pct))
+        return false;
+    g_autoptr(Survey) survey = take_survey(watch, reel, is_hurried);
+    array_each(struct finding, finding, survey_end(survey)) {
+        add_finding(account, finding);
+        reel->surveyed_bytes = finding->census ? reel->surveyed_bytes : 0;
+    }
+    reports_write(account, watch->reports);
+    keep_findings(survey, reel);
+    return true;
+}
+
+static void step(struct watch *watch)
+{
+    double threshold = watch->options->threshold_pct / 100;
+
+    if (watch->survey && survey_is_over(watch->survey))
+        end_survey(watch);
+    recorder_step(watch->recorder, reports_write, watch->reports);
+    if (!watch->options->watches)
+        return;
+    pointers_each(Reel, reel, recorder_reels(watch->recorder)) {
+        if (!reel->has_crossed_threshold && gauge_fill(reel->gauge) >= threshold)
+            reel->has_crossed_threshold = give_account(watch, reel, OCCASION_THRESHOLD);
+        survey_ahead(watch, reel);
+    }
+}
+
+// False once the user has had enough.
+static bool wait_for_step(const struct watch *watch)
+{
+    Run *run = watch->run;
+    struct pollfd sources[] = {{run->signals, POLLIN, 0},
+                               {recorder_fd(watch->recorder), POLLIN, 0},
+                               {watch->survey ? survey_fd(watch->survey) : -1, POLLIN, 0}};
+    struct timespec timeout = clock_until(MIN(recorder_due(watch->recorder), run->end));
+    struct signalfd_siginfo signal;
+
+    ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL);
+    if (!sources[0].revents || read(run->signals, &signal, sizeof(signal)) != sizeof(signal))
+        return clock_now() < run->end;
+    if (signal.ssi_signo == SIGTSTP && run->session)
+        run_suspend(run);
+    return signal.ssi_signo == SIGTSTP || signal.ssi_signo == SIGWINCH;
+}
+
+// Unlike a name or a path, a pid does not come back.
+static bool has_target(const struct watch *watch, bool is_by_pid)
+{
+    pointers_each(Reel, reel, recorder_reels(watch->recorder)) {
+        g_autoptr(GArray) pids = is_by_pid ? residents_pids(reel->residents, 0) : NULL;
+        if (!pids || pids->len)
+            return true;
+    }
+    return watch->options->watches && !is_by_pid;
+}
+
+// `traced` is for the session, and must last as long.
+static bool start_tracing(struct watch *watch, struct options *traced, char **directory,
+                          GError **error)
+{
+    struct session_options *session = &traced->session;
+    g_autoptr(GError) failure = NULL;
+
+    // Stacks are wanted for all that share a process's cgroup, but only it may be entered.
+    *directory = g_strdup(recorder_only_directory(watch->recorder));
+    if (session->target.pids && *directory && session->injection != INJECT_ALWAYS)
+        session->target = (struct target){.cgroup = *directory};
+    session->measures.touches = session->measures.stacks = true;
+    session->measures.live = session->injection == INJECT_ALWAYS;
+    if (!run_start(watch->run, traced, watch->options->watches ? error : &failure) && !failure)
+        return false;
+    watch->run->end = traced->duration ? clock_now() + traced->duration : NEVER;
+    recorder_use_session(watch->recorder, watch->run->session,
+                         failure && recorder_sees_kills(watch->recorder) ? failure->message : NULL);
+    return true;
+}
+
+bool triage_watch(struct triage_options *options, GError **error)
+{
+    const struct target *target = &options->shared.session.target;
+    struct options traced = options->shared;
+    g_autofree char *directory = NULL;
+    g_auto(Reports) reports = {0};
+    g_auto(Run) run = {0};
+    g_autoptr(Recorder) recorder = NULL;
+
+    if (!reports_open(&reports, &options->shared, error) ||
+        !(recorder = recorder_open(target, options->watches, error)))
+        return false;
+    struct watch watch = {options, recorder, &run, .reports = &reports};
+    if (!start_tracing(&watch, &traced, &directory, error))
+        return false;
+    for (bool goes_on = true; goes_on && !reports.is_cut_off && has_target(&watch, target->pids);) {
+        goes_on = wait_for_step(&watch);
+        step(&watch);
+    }
+    end_survey(&watch);
+    pointers_each(Reel, reel, recorder_reels(recorder))
+        if (!target_is_everything(target) && !reports.is_cut_off)
+            give_account(&watch, reel, OCCASION_END);
+    recorder_step(recorder, reports_write, &reports);
+
+    if (reports.failure) {
+        g_propagate_error(error, g_steal_pointer(&reports.failure));
+        return false;
+    }
+    return reports.count || options->watches ||
+           fail(error, "the cgroup was removed while it was watched, with no OOM kill; --watch "
+                       "waits for it to come back");
+}

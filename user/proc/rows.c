@@ -1,0 +1,25 @@
+#include "proc/rows.h"
+
+#include <glib.h>
+#include <stdlib.h>
+#include <string.h>
+
+char *rows_read(const char *directory, const char *name)
+{
+    g_autofree char *path = g_strconcat(directory, "/", name, NULL);
+    char *text = NULL;
+    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+}
+
+int64_t rows_number(const char *text, const char *label)
+{
+    size_t length = strlen(label);
+
+    while (length && (strncmp(text, label, length) != 0 || !g_ascii_isspace(text[length]))) {
+        text = strchr(text, '\n');
+        if (!text++)
+            return -1;
+    }
+    text += length + strspn(text + length, " \t");
+    return g_ascii_isdigit(*text) ? strtoll(text, NULL, 10) : -1;
+}

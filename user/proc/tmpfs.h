@@ -1,0 +1,30 @@
+// Finds the largest files of tmpfs and shared memory that a cgroup pays for.
+#pragma once
+
+#include "proc/payer.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct tmpfs_file {
+    char *path;     // the target's own bytes
+    unsigned count; // of a folder's small files, which are taken together; else 0
+    int64_t size;   // in memory or in swap
+    struct payment payment;
+    uint64_t device, inode;
+    uint64_t number; // by writers_file()
+    bool is_deleted; // or never had a name
+    int holder;      // a process that has it open or mapped, or 0
+};
+
+struct tmpfs_search {
+    const GPtrArray *vantages;
+    const GArray *pids;  // ints
+    GHashTable *cgroups; // as payer_sample() takes them
+    int64_t charge;      // a larger file of an unknown payer is someone else's
+};
+
+// Largest first. *is_whole is false if the search was cut short.
+GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole);
+// The part of its size that the cgroup pays for.
+int64_t tmpfs_paid(const struct tmpfs_file *file);

@@ -1,0 +1,21 @@
+// The tmpfs mounts that a process sees. Their files stay for as long as this does, though the
+// container may have gone. It keeps no mount of the host's from being unmounted.
+#pragma once
+
+#include <glib.h>
+#include <stdint.h>
+
+typedef struct vantage {
+    int pid;
+    int root;
+    int namespace;     // a descriptor that keeps it alive
+    GPtrArray *points; // paths inside the root
+} Vantage;
+
+// NULL if the process has gone, or may not be looked at.
+Vantage *vantage_open(int pid);
+void vantage_free(Vantage *vantage);
+// The same for all processes that see the same mounts; 0 if the process has gone.
+uint64_t vantage_key(int pid);
+// A handle on a mount's top folder, or -1 if something else has been mounted over it.
+int vantage_open_point(const Vantage *vantage, const char *point);

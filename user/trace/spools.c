@@ -1,0 +1,229 @@
+#include "trace/spools.h"
+
+#include "base/scope.h"
+#include "base/text.h"
+#include "proc/tmpfs.h"
+#include "proc/vantage.h"
+#include "proc/writers.h"
+#include "trace/ration.h"
+
+#include <math.h>
+#include <sys/stat.h>
+
+#define MOST_VANTAGES 8
+#define MOST_WRITERS 8192 // in each of two generations
+#define NOTABLE_CHANGE 0.05
+
+struct spools {
+    const struct tenant *tenant;
+    const Residents *residents;
+    int writers;
+    GPtrArray *vantages;
+    GHashTable *older, *newer; // struct actor, by file
+    GArray *files;             // of the last search, or NULL
+    bool is_whole;
+    int64_t searched_charge, next_search;
+};
+
+static GHashTable *writers_new(void)
+{
+    return g_hash_table_new_full(NULL, NULL, NULL, g_free);
+}
+
+Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers)
+{
+    Spools *spools = g_new(Spools, 1);
+
+    *spools = (Spools){tenant,
+                       residents,
+                       writers,
+                       g_ptr_array_new(),
+                       .older = writers_new(),
+                       .newer = writers_new()};
+    return spools;
+}
+
+void spools_free(Spools *spools)
+{
+    if (!spools)
+        return;
+    g_ptr_array_unref(spools->vantages);
+    g_hash_table_unref(spools->older);
+    g_hash_table_unref(spools->newer);
+    g_clear_pointer(&spools->files, g_array_unref);
+    g_free(spools);
+}
+
+void spools_follow(Spools *spools)
+{
+    g_autoptr(GArray) pids = residents_pids(spools->residents, 0);
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    GPtrArray *vantages = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
+
+    array_each(int, pid, pids) {
+        uint64_t key = vantages->len < MOST_VANTAGES ? vantage_key(*pid) : 0;
+        Vantage *vantage =
+            key && g_hash_table_add(seen, GSIZE_TO_POINTER(key)) ? vantage_open(*pid) : NULL;
+        if (!vantage)
+            continue;
+        g_ptr_array_add(vantages, vantage);
+        pointers_each(char, point, vantage->points) {
+            auto_fd folder = vantage_open_point(vantage, point);
+            writers_watch(spools->writers, folder);
+        }
+    }
+    g_ptr_array_unref(spools->vantages);
+    spools->vantages = vantages;
+}
+
+bool spools_are_stale(const Spools *spools)
+{
+    pointers_each(Vantage, vantage, spools->vantages)
+        if (!vantage_key(vantage->pid))
+            return true;
+    return false;
+}
+
+static const struct actor *writer_of(const Spools *spools, uint64_t file)
+{
+    return g_hash_table_lookup(spools->newer, GSIZE_TO_POINTER(file))
+               ?: g_hash_table_lookup(spools->older, GSIZE_TO_POINTER(file));
+}
+
+static void set_writer(GHashTable *writers, uint64_t file, const struct actor *writer)
+{
+    if (writer)
+        g_hash_table_insert(writers, GSIZE_TO_POINTER(file), g_memdup2(writer, sizeof(*writer)));
+}
+
+void spools_add_writer(Spools *spools, uint64_t file, struct actor writer)
+{
+    if (g_hash_table_size(spools->newer) >= MOST_WRITERS) {
+        GHashTable *kept = writers_new();
+        if (spools->files)
+            array_each(struct tmpfs_file, large, spools->files)
+                set_writer(kept, large->number, writer_of(spools, large->number));
+        g_hash_table_unref(spools->older);
+        spools->older = spools->newer;
+        spools->newer = kept;
+    }
+    set_writer(spools->newer, file, &writer);
+}
+
+// The pages of a cgroup that has been removed count as its parent's.
+static GHashTable *find_payers(const struct tenant *tenant)
+{
+    g_autoptr(GPtrArray) tree = cgroup_tree(tenant->directory);
+    GHashTable *inodes = g_hash_table_new(NULL, NULL);
+    struct stat status;
+
+    g_hash_table_add(inodes, GSIZE_TO_POINTER(tenant->inode));
+    if (stat(tenant->directory, &status) || status.st_ino != tenant->inode)
+        g_ptr_array_add(tree, g_path_get_dirname(tenant->directory));
+    pointers_each(char, directory, tree)
+        if (!stat(directory, &status))
+            g_hash_table_add(inodes, GSIZE_TO_POINTER(status.st_ino));
+    return inodes;
+}
+
+static int64_t sum_of(const GArray *files)
+{
+    int64_t sum = 0;
+    array_each(struct tmpfs_file, file, files)
+        sum += tmpfs_paid(file);
+    return sum;
+}
+
+static GArray *search(Spools *spools, const struct charge *charge, bool may_look_around)
+{
+    g_autoptr(GArray) pids = residents_pids(spools->residents, 0);
+    g_autoptr(GHashTable) payers = find_payers(spools->tenant);
+    int64_t bytes = charge->of[CHARGE_SHMEM];
+    struct tmpfs_search search = {spools->vantages, pids, payers,
+                                  bytes + MAX(charge->of[CHARGE_SWAP], 0) + CHARGE_NOISE};
+    GArray *files = tmpfs_search(search, &spools->is_whole);
+
+    // With no process left, the files may still be where we see them ourselves.
+    Vantage *own = may_look_around && !spools->vantages->len ? vantage_open(getpid()) : NULL;
+    if (own) {
+        g_autoptr(GPtrArray) around = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
+        g_ptr_array_add(around, own);
+        search.vantages = around;
+        search.charge = 0;
+        g_array_unref(files);
+        files = tmpfs_search(search, &spools->is_whole);
+    }
+    return files;
+}
+
+void spools_poll(Spools *spools, const struct charge *charge)
+{
+    int64_t start = clock_now(), change = charge->of[CHARGE_SHMEM] - spools->searched_charge;
+
+    if (start < spools->next_search ||
+        (double)ABS(change) <= NOTABLE_CHANGE * (double)spools->searched_charge + CHARGE_NOISE)
+        return;
+    g_clear_pointer(&spools->files, g_array_unref);
+    spools->files = search(spools, charge, false);
+    spools->searched_charge = charge->of[CHARGE_SHMEM];
+    spools->next_search = ration_next(start, RATION_OF_CHORES);
+}
+
+static void add_spool(const Spools *spools, const struct tmpfs_file *file, Account *account)
+{
+    const struct payment *payment = &file->payment;
+    const struct actor *writer = writer_of(spools, file->number);
+    struct spool spool = {text_printable(file->path), file->count,
+                          amount_exact((double)tmpfs_paid(file)), file->is_deleted,
+                          .holder = residents_actor(spools->residents, file->holder)};
+
+    if (payment->paid < payment->sampled) {
+        double share = (double)payment->paid / payment->sampled;
+        spool.bytes.variance = pow((double)file->size, 2) * share * (1 - share) / payment->sampled;
+        spool.bytes.estimated = true;
+    }
+    if (writer) {
+        struct actor now = residents_actor(spools->residents, writer->pid);
+        spool.writer = *writer;
+        spool.writer.has_exited = now.has_exited || now.comm != writer->comm;
+    }
+    g_array_append_val(account->spools, spool);
+}
+
+static bool is_among(const GArray *files, const struct tmpfs_file *file)
+{
+    array_each(struct tmpfs_file, other, files)
+        if (other->device == file->device && other->inode == file->inode)
+            return true;
+    return false;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    return COMPARE(((const struct spool *)right)->bytes.value,
+                   ((const struct spool *)left)->bytes.value);
+}
+
+void spools_describe(Spools *spools, Account *account)
+{
+    const struct charge *charge = &account->standing.charge;
+
+    if (charge->of[CHARGE_SHMEM] < CHARGE_NOISE)
+        return;
+    g_autoptr(GArray) files = search(spools, charge, true);
+    int64_t missing = charge->of[CHARGE_SHMEM] - sum_of(files) + 4 * CHARGE_NOISE;
+    array_each(struct tmpfs_file, file, files)
+        add_spool(spools, file, account);
+    if (account->occasion == OCCASION_KILL && spools->files) {
+        array_each(struct tmpfs_file, file, spools->files) {
+            if (is_among(files, file) || tmpfs_paid(file) > missing)
+                continue;
+            missing -= tmpfs_paid(file);
+            add_spool(spools, file, account);
+        }
+    }
+    g_array_sort(account->spools, largest_first);
+    if (!spools->is_whole)
+        notices_add(account->notices, "tmpfs_search_cut",
+                    "there are too many files to look at them all, so a large one may be missing");
+}
