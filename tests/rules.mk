@@ -19,7 +19,7 @@ WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-stat
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
 	idle-32 toucher \
 	puppet-by-path plugin_one.so plugin_two.so plugin_mimalloc.so count_hook.so private_stack idle-go python-plain \
-	python-host python-host-static live live-musl own_sampler \
+	python-host python-host-static live live-musl own_sampler filler \
 	steadfast steadfast-musl switching.so cgo injector wary wary-locking wary-indirect wary-fixed)
 
 # $(call workload,NAME,SOURCE,COMPILER,FLAGS)
@@ -45,6 +45,7 @@ $(eval $(call workload,prefixed,prefixed.c,$(CC),$(W)/libprefixed.a -lm))
 $(eval $(call workload,live,live.c,$(CC)))
 $(eval $(call workload,live-musl,live.c,$(MUSL_CC)))
 $(eval $(call workload,toucher,toucher.c,$(CC)))
+$(eval $(call workload,filler,filler.c,$(CC)))
 $(eval $(call workload,own_sampler,own_sampler.c,$(CC)))
 $(eval $(call workload,puppet,puppet.c,$(CC)))
 $(eval $(call workload,puppet-stripped,puppet.c,$(MUSL_CC),-static -s))
@@ -151,4 +152,4 @@ lint: $(SKELETON) $(PROTOBUF:=.h)
 	$(Q)printf '%s\n' $(filter %.c,$(SAMPLER_SOURCES)) | $(TIDY) $(SAMPLER_FLAGS)
 	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name \
 		$$(pkg-config --cflags python3-embed | sed s/-I/-isystem/g)
-	$(Q)echo bpf/heapsnoop.bpf.c | $(TIDY) $(BPF_FLAGS)
+	$(Q)printf '%s\n' $(wildcard bpf/*.bpf.c) | $(TIDY) $(BPF_FLAGS)

@@ -17,6 +17,7 @@ PARTS = [
     "sampler",
     "objects",
     "live",
+    "triage",
     "touches",
 ]
 

@@ -13,6 +13,7 @@ int command_hist(int argc, char **argv);
 int command_stacks(int argc, char **argv);
 int command_leaks(int argc, char **argv);
 int command_objects(int argc, char **argv);
+int command_triage(int argc, char **argv);
 int command_report(int argc, char **argv);
 int command_serve(int argc, char **argv);
 int command_doctor(int argc, char **argv);

@@ -14,6 +14,7 @@ static const struct command {
     {"stacks", command_stacks, "which code allocates"},
     {"leaks", command_leaks, "which code's blocks stay, and whether they keep growing"},
     {"objects", command_objects, "what a Python heap holds, by type, and who holds it"},
+    {"triage", command_triage, "what fills a container, and what filled it when it was killed"},
     {"report", command_report, "any view of a saved profile, and what changed since another"},
     {"serve", command_serve, "Prometheus metrics and pprof profiles over HTTP"},
     {"doctor", command_doctor, "what this kernel and user allow, and the probes for a target"},
