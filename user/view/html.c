@@ -9,9 +9,10 @@
 EMBED(page_body, FILE_OF_PAGE("body.html"));
 EMBED(page_style, FILE_OF_PAGE("style.css"));
 // Each comes after those that it imports from.
-EMBED(page_modules, FILE_OF_PAGE("figures.js") FILE_OF_PAGE("dom.js") FILE_OF_PAGE("stacks.js")
-                        FILE_OF_PAGE("flame.js") FILE_OF_PAGE("chart.js") FILE_OF_PAGE("tables.js")
-                            FILE_OF_PAGE("main.js"));
+EMBED(page_modules,
+      FILE_OF_PAGE("figures.js") FILE_OF_PAGE("dom.js") FILE_OF_PAGE("stacks.js")
+          FILE_OF_PAGE("flame.js") FILE_OF_PAGE("plot.js") FILE_OF_PAGE("chart.js")
+              FILE_OF_PAGE("histogram.js") FILE_OF_PAGE("tables.js") FILE_OF_PAGE("main.js"));
 
 // Joined, they share one scope, and have nothing left to import.
 static char *joined_script(void)

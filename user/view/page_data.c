@@ -24,6 +24,7 @@ struct index {
 struct writer {
     FILE *out;
     struct index frames, texts;
+    bool compares;
 };
 
 static unsigned number_of(struct index *index, const void *item)
@@ -126,6 +127,9 @@ static void write_stacks(struct writer *writer, const struct process *process)
         const struct backtrace *backtrace = row->backtrace;
         enum trend trend = row->holding ? row->holding->verdict.trend : TREND_UNJUDGED;
 
+        // Beside calls, first touches are a measure of another kind.
+        if (row->layer == LAYER_TOUCH && !process_counts_touches(process))
+            continue;
         fputs(opening, writer->out);
         opening = ",[";
         write_amounts(writer->out, &row->tally, row->holding, process->about.has_sampler);
@@ -138,7 +142,7 @@ static void write_stacks(struct writer *writer, const struct process *process)
     fputc(']', writer->out);
 }
 
-// Each is [function, function in brief, file, line, module, kind].
+// Each is [function, function in brief, file, line, module, kind, whether it has a name].
 static void write_frames(struct writer *writer)
 {
     g_autoptr(GHashTable) briefs = g_hash_table_new(NULL, NULL);
@@ -158,6 +162,7 @@ static void write_frames(struct writer *writer)
         write_number(writer->out, ',', frame->line);
         write_text(writer, ',', frame->module);
         write_text(writer, ',', frame_kind_name(frame->kind));
+        write_number(writer->out, ',', frame->named || frame->file || !frame->module);
         fputc(']', writer->out);
     }
     fputc(']', writer->out);
@@ -247,13 +252,17 @@ static void write_processes(struct writer *writer, const Profile *profile)
 {
     pointers_each(struct process, process, profile->processes) {
         const struct holding *held = process->heap ? &process->heap->total : NULL;
-        json_t *object = describe(process, profile->group, process->holders);
+        // These are only the holders that grew, so two runs' cannot be compared.
+        json_t *object =
+            describe(process, profile->group, writer->compares ? NULL : process->holders);
 
         json_object_update_new(object,
                                json_pack("{sisssoso*}", "weights", (int)process_weights(process),
                                          "method", words_source(process), "overhead_pct",
                                          json_of_real(process_overhead_pct(process)), "memory",
                                          memory_over_time(process)));
+        if (process_counts_touches(process))
+            json_object_set_new(object, "counts_touches", json_true());
         write_json(writer->out, process == profile->processes->pdata[0] ? "{" : ",{", object,
                    JSON_EMBED);
         fputs(",\"amounts\":", writer->out);
@@ -309,7 +318,7 @@ void page_write_data(FILE *out, const struct page *page)
     g_autoptr(GHashTable) text_numbers = g_hash_table_new(NULL, NULL);
     g_autoptr(GPtrArray) frames = g_ptr_array_new();
     g_autoptr(GPtrArray) texts = g_ptr_array_new();
-    struct writer writer = {out, {frame_numbers, frames}, {text_numbers, texts}};
+    struct writer writer = {out, {frame_numbers, frames}, {text_numbers, texts}, page->base};
 
     fprintf(out, "{\"weight\":%d,\"sides\":[", page->weight);
     write_side(&writer, page->profile, page->censuses);

@@ -1,10 +1,10 @@
 // Memory over time, for the processes that had the most. Each has been watched for a time of its
 // own, so they are not added up.
-import { make, makeShape } from "./dom.js";
+import { makeShape } from "./dom.js";
 import { asBytes } from "./figures.js";
+import { labelBelow, newPlot, PLOT, ticksTo, withKey } from "./plot.js";
 
 const MOST_CHARTED = 5;
-const PLOT = { left: 62, right: 585, top: 12, bottom: 206 };
 const TIME_UNITS = [
   [86400, "d"],
   [3600, "h"],
@@ -14,14 +14,6 @@ const TIME_UNITS = [
 
 const largest = (lines, axis) =>
   lines.reduce((most, { points }) => Math.max(most, ...points.map((point) => point[axis])), 0);
-
-// From zero, in round steps of a unit.
-function ticksTo(end, unit) {
-  const rough = end / unit / 5;
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const step = [1, 2, 5, 10].find((factor) => factor * power >= rough) * power;
-  return Array.from({ length: Math.floor(end / unit / step) + 1 }, (_, i) => i * step * unit);
-}
 
 function linesOf(process) {
   return Object.entries(process.memory).map(([name, points]) => ({
@@ -43,20 +35,13 @@ export function chartOf(processes) {
   if (!lines.length) return null;
 
   const seconds = largest(lines, 0) || 1;
-  const bytes = Math.max(largest(lines, 1) * 1.05, 1024);
+  const { chart, y } = newPlot(largest(lines, 1), asBytes);
   const x = (time) => PLOT.left + (time / seconds) * (PLOT.right - PLOT.left);
-  const y = (size) => PLOT.bottom - (size / bytes) * (PLOT.bottom - PLOT.top);
   const [unit, unitName] = TIME_UNITS.find(([each]) => seconds >= 3 * each) ?? TIME_UNITS.at(-1);
-  const chart = makeShape("svg", { viewBox: "0 0 600 230", role: "img" });
 
-  for (const size of ticksTo(bytes, 1024 ** Math.floor(Math.log2(bytes / 2) / 10)))
-    chart.append(
-      makeShape("path", { class: "grid", d: `M${PLOT.left} ${y(size)}H${PLOT.right}` }),
-      makeShape("text", { class: "size", x: PLOT.left - 8, y: y(size) + 4 }, asBytes(size)),
-    );
   for (const time of ticksTo(seconds, unit)) {
     const words = `${Number((time / unit).toPrecision(6))} ${unitName}`;
-    chart.append(makeShape("text", { x: x(time), y: PLOT.bottom + 18 }, words));
+    chart.append(labelBelow(x(time), words));
   }
   for (const { name, style, points } of lines) {
     const path = points.map(([time, size]) => `${x(time)},${y(size)}`).join(" ");
@@ -64,8 +49,5 @@ export function chartOf(processes) {
       makeShape("polyline", { class: style, points: path }, makeShape("title", {}, name)),
     );
   }
-  const key = lines.map(({ name, style }) =>
-    make("span", {}, make("i", { className: style }), name),
-  );
-  return make("div", {}, chart, make("p", { className: "key" }, ...key));
+  return withKey(chart, lines);
 }

@@ -62,7 +62,7 @@ function boxOf(view, node, left, width) {
     box.className = `box ${value > 0 ? "more" : value < 0 ? "less" : "same"}`;
     shade = Math.sqrt(Math.abs(value) / Math.max(now.value, base.value, 1));
   }
-  if (width > 0.012) box.append(place.brief, " ", faint(place.briefWhere ?? ""));
+  if (width > 0.02) box.append(place.brief, " ", faint(place.briefWhere ?? ""));
   else box.tabIndex = -1;
   if (view.matches) box.classList.add(view.matches[node.place] ? "match" : "other");
   box.style.setProperty("--shade", shade);
@@ -94,7 +94,11 @@ function layOut(view, top) {
     const rest = narrow.reduce((sum, child) => sum + child.weight, 0);
     if (rest < least) continue;
     const words = `${narrow.length} too narrow to draw`;
-    const box = make("div", { className: "box narrow", title: words }, words);
+    const box = make(
+      "div",
+      { className: "box narrow", title: words },
+      rest > top.weight / 8 ? words : "",
+    );
     boxes.push(positioned(box, node.level + 1, at, rest / top.weight));
   }
   return boxes;
@@ -148,5 +152,5 @@ export function drawFlame(view, stacks, onZoom) {
   };
   byId("key").replaceChildren(...keyOfColours(view, boxes));
   byId("reset").hidden = trail.length === 1;
-  return trail.length === 1 ? stacks : trail.at(-1).stacks;
+  return trail.at(-1).stacks;
 }

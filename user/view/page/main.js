@@ -3,6 +3,7 @@ import { chartOf } from "./chart.js";
 import { byId, faint, figureOf, fill, make } from "./dom.js";
 import { asBytes, asShare, Change, groupBy, MEASURES, sizeOf } from "./figures.js";
 import { drawFlame } from "./flame.js";
+import { histogramOf, sizesOf } from "./histogram.js";
 import { passesThrough, readStacks, searchPlaces } from "./stacks.js";
 import { censusTable, processTable, sizeTable, stackTable } from "./tables.js";
 
@@ -33,16 +34,18 @@ const state = {
 
 // Pids differ between two runs, so there a process is known by its names alone.
 function named(process) {
-  const { comm, container, pid, pids } = process;
+  const { comm, container, pid, pids, exited } = process;
   const program = [comm, container && `[${container}]`].filter(Boolean).join(" ") || "(host)";
-  const detail = hasBase ? "" : pids ? ` ×${pids.length}` : pid ? ` (${pid})` : "";
-  return { ...process, program, label: program + detail };
+  const detail = [pids && `${pids.length} processes`, pid, exited && "ended"]
+    .filter(Boolean)
+    .join(", ");
+  return { ...process, program, label: hasBase || !detail ? program : `${program} (${detail})` };
 }
 
-function describeRun({ run }) {
+function describeRun({ run, censuses }) {
   if (!run.duration_s) return "";
   const end = `${run.timestamp.slice(0, 19).replace("T", " ")} UTC`;
-  return `${run.duration} until ${end}, ${run.method}`;
+  return `${run.duration} until ${end}${censuses.length ? "" : `, ${run.method}`}`;
 }
 
 function drawTotals(processes) {
@@ -74,7 +77,7 @@ function drawNotices(processes) {
   const [summary, list] = byId("notices").children;
   byId("notices").hidden = !all.length;
   byId("notices").open = all.length <= 2;
-  summary.textContent = `${all.length} ${all.length > 1 ? "notices" : "notice"} of what was not seen`;
+  summary.textContent = `${all.length} ${all.length > 1 ? "notices" : "notice"}`;
   list.replaceChildren(...all.slice(0, MOST_NOTICES).map((words) => make("li", {}, words)));
   if (all.length > MOST_NOTICES) list.append(make("li", {}, "Choose a process to see the rest."));
 }
@@ -98,6 +101,22 @@ function drawStacks() {
   fill("stacks", stackTable(state, found));
 }
 
+// What was live at the peak is not known by size, so the live bytes stand in for it.
+function drawSizes(processes) {
+  const sizes = sizesOf(state, processes);
+  const known = offered.filter((measure) => measure !== MEASURES.at(-1));
+  const shown = known.includes(state.measure) ? state.measure : known.at(-1);
+  if (!sizes.length || !shown) return fill("sizes", null);
+  const table = make(
+    "details",
+    {},
+    make("summary", { className: "key" }, "As a table"),
+    sizeTable(state, sizes, known),
+  );
+  byId("sizes").firstElementChild.textContent = `${shown.name} by size`;
+  fill("sizes", make("div", {}, histogramOf(state, sizes, shown), table));
+}
+
 function zoomTo(zoom) {
   state.zoom = zoom;
   drawStacks();
@@ -114,7 +133,7 @@ function draw() {
   drawNotices(processes);
   drawStacks();
   fill("memory", chartOf(processes));
-  fill("sizes", sizeTable(state, processes));
+  drawSizes(processes);
   for (const [id, table] of Object.entries(CENSUS_SECTIONS))
     fill(id, censusTable(state, processes, table));
   fill("processes", processTable(state, everyone, chooseProcess));
@@ -149,6 +168,8 @@ function start() {
   const labels = groupBy(everyone, (process) => process.label).map(([{ label }]) => label);
   const [now, base] = data.sides.map(describeRun);
 
+  if (everyone.some((process) => process.counts_touches))
+    [MEASURES[0].name, MEASURES[1].name] = ["Page faults", "Bytes first touched"];
   document.title = `heapsnoop: ${labels.length === 1 ? labels[0] : `${labels.length} processes`}`;
   byId("run").textContent = hasBase ? `${now}, against a base${base && ` of ${base}`}` : now;
   if (labels.length !== 1) byId("process").append(new Option(`All ${labels.length} processes`, ""));

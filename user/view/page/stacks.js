@@ -26,6 +26,7 @@ function placeOfFrame(places, texts, frame, withLines) {
     brief,
     kind,
     module,
+    nameless: !frame[6] && `[${baseName(module ?? "unknown")}]`,
     where: file ? file + line : (module ?? ""),
     briefWhere: file ? baseName(file) + line : "",
   }));

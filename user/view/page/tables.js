@@ -2,6 +2,7 @@
 // process and on each side of a comparison.
 import { faint, figureOf, make } from "./dom.js";
 import { asBytes, asCount, Change, groupBy, netOf, signed } from "./figures.js";
+import { rangeOf } from "./histogram.js";
 
 const FIRST_LINES = 15;
 const FRAMES_IN_BRIEF = 4;
@@ -52,8 +53,7 @@ function tableOf(view, groups, { columns, after = [], measures, order }) {
   }
 
   lines.sort(order ?? ((a, b) => Math.abs(b.net) - Math.abs(a.net)));
-  do extend();
-  while (order && !more.hidden && body.children.length < 200);
+  extend();
   const head = make(
     "thead",
     {},
@@ -64,14 +64,17 @@ function tableOf(view, groups, { columns, after = [], measures, order }) {
 
 const classOf = (column) => (column.isFigure ? "figure" : column.isName ? "name" : "");
 
+// In brief, a run of bare offsets reads as the name of its module.
 function stackCell(view, [{ path }]) {
   const places = path.map((index) => view.places[index]).reverse();
   const brief = places
+    .filter(({ nameless }, i) => !nameless || nameless !== places[i - 1]?.nameless)
     .slice(0, FRAMES_IN_BRIEF)
-    .flatMap((place, i) => [
+    .flatMap(({ nameless, brief, briefWhere }, i) => [
       i ? faint(" ‹ ") : "",
-      place.brief,
-      faint(` ${place.briefWhere ?? ""}`),
+      ...(nameless
+        ? [faint(nameless.replace(/\..*/, "]"))]
+        : [brief, faint(` ${briefWhere ?? ""}`)]),
     ]);
   const whole = places.map(({ name, where }) => make("li", {}, name, " ", faint(where)));
   return make("details", {}, make("summary", {}, ...brief), make("ol", {}, ...whole));
@@ -95,26 +98,16 @@ export function stackTable(view, stacks) {
   );
 }
 
-export function sizeTable(view, processes) {
-  const sizes = processes.flatMap((owner) =>
-    (owner.sizes ?? []).map(([amounts, layer, least, most]) => {
-      return { owner, amounts, layer: view.texts[layer], least, most };
-    }),
-  );
-  const range = ([{ least, most }]) =>
-    most < 10000 ? `${least} – ${most} B` : `${asBytes(least)} – ${asBytes(most)}`;
-  // What was live at the peak is not known by size.
-  const known = view.measures.filter((measure) => measure.index < 4);
-  const shown = known.includes(view.measure) ? view.measure : known.at(-1);
+export function sizeTable(view, sizes, measures) {
   return tableOf(
     view,
     groupBy(sizes, ({ layer, least, most }) => `${layer} ${least} ${most}`),
     {
       columns: [
         { title: "Layer", cell: ([{ layer }]) => faint(layer) },
-        { title: "Size", isFigure: true, cell: range },
+        { title: "Size", isFigure: true, cell: ([size]) => rangeOf(size) },
       ],
-      measures: known.filter(({ index }) => index >> 1 === shown.index >> 1),
+      measures,
       order: ({ rows: [a] }, { rows: [b] }) => a.layer.localeCompare(b.layer) || a.least - b.least,
     },
   );
@@ -127,7 +120,13 @@ export function censusTable(view, processes, table) {
     .map((row) => ({ ...row, amounts: [row.count ?? 0, row.bytes ?? 0] }));
   const has = (figure) => rows.some((row) => figure in row);
   const name = ([row]) =>
-    make("span", { title: row.name }, row.name, " ", faint(row.meaning ?? row.type ?? ""));
+    make(
+      "span",
+      { title: `${row.name} ${row.meaning ?? ""}` },
+      row.name,
+      " ",
+      faint(row.meaning ?? row.type ?? ""),
+    );
   const growth = (group) => group.reduce((sum, row) => sum + (row.bytes_growth ?? 0), 0);
   const counts = has("count") ? [{ name: "Count", format: asCount, index: 0 }] : [];
   return tableOf(
