@@ -86,8 +86,8 @@ $(BUILD)/heapsnoop: $(OBJECTS)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -o $@
 
 deps:
-	$(Q)scripts/install-deps $(if $(filter test test-vm bench lint fuzz,$(MAKECMDGOALS)),test) \
-		$(filter test-vm bench lint deb static fuzz,$(MAKECMDGOALS))
+	$(Q)scripts/install-deps $(if $(filter test test-vm bench lint fuzz screenshots,$(MAKECMDGOALS)),test) \
+		$(filter test-vm bench lint deb static fuzz screenshots,$(MAKECMDGOALS))
 
 clean:
 	rm -rf $(BUILD)

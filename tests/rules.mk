@@ -1,4 +1,4 @@
-.PHONY: recordings
+.PHONY: recordings screenshots
 
 UNIT_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/*.c))
 
@@ -132,21 +132,27 @@ bench-vm: test-programs
 demo: $(BUILD)/heapsnoop $(W)/puppet
 	$(Q)unshare --pid --fork --mount-proc --kill-child scripts/demo $(abspath $(BUILD)) $(PYTHON)
 
+screenshots: $(BUILD)/heapsnoop $(W)/puppet
+	$(Q)HEAPSNOOP_BUILD=$(abspath $(BUILD)) $(PYTHON) tests/screenshots.py
+
 C_FILES = $(shell find bpf include packaging scripts user vmlinux tests -name '*.[ch]' -o -name '*.cc')
 RUFF ?= ruff
+BIOME ?= biome
 TIDY := xargs -P $(shell nproc) -I FILE clang-tidy --quiet FILE --
 
 format:
 	clang-format -i $(C_FILES)
+	$(BIOME) check --write
 	$(RUFF) format --no-cache tests packaging
 
 lint: $(SKELETON) $(PROTOBUF:=.h)
 	clang-format --dry-run --Werror $(C_FILES)
 	scripts/check-layers
+	$(BIOME) ci --error-on-warnings
 	shellcheck .ci/run $(filter-out %.c %.h,$(wildcard scripts/*)) tests/vm/run tests/vm/init
 	$(RUFF) check --no-cache tests packaging
 	$(RUFF) format --no-cache --check tests packaging
-	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench -m fuzz.__main__
+	cd tests && mypy --cache-dir=/dev/null --strict --follow-imports=silent --allow-untyped-calls --no-warn-return-any -p bench -m screenshots -m fuzz.__main__
 	cd packaging/generate && mypy --cache-dir=/dev/null --strict *.py
 	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c tests/inject/*.c tests/fuzz/*.c tests/fuzz/targets/*.c packaging/*.c) | $(TIDY) $(USER_FLAGS)
 	$(Q)printf '%s\n' $(filter %.c,$(SAMPLER_SOURCES)) | $(TIDY) $(SAMPLER_FLAGS)

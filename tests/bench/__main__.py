@@ -19,6 +19,7 @@ PARTS = [
     "live",
     "triage",
     "touches",
+    "serve",
 ]
 
 print(f"Linux {platform.release()}")
