@@ -265,7 +265,8 @@ def test_directory_entries_and_then_fragmentation(host, container):
     assert account["usage_bytes"] == pytest.approx(usage_of(box.cgroup), rel=0.03)
 
 
-def test_a_spike_in_each_life_of_a_container(host, container, tmp_path):
+@pytest.mark.parametrize("moves", [False, pytest.param(True, marks=pytest.mark.builder)])
+def test_a_spike_in_each_life_of_a_container(host, container, tmp_path, moves):
     box = container(24)
     (folder := tmp_path / "reports").mkdir()
     options = ["--threshold", "100%", "--format", "json", "-o", folder]
@@ -277,6 +278,9 @@ def test_a_spike_in_each_life_of_a_container(host, container, tmp_path):
         assert_gone(box)
     wait_until(lambda: list(folder.glob("*oom_kill.json")))
 
+    config = json.loads((box.bundle / "config.json").read_text())
+    config["linux"]["cgroupsPath"] += "-again" if moves else ""
+    (box.bundle / "config.json").write_text(json.dumps(config))
     box = run_container(host, box.bundle)
     pids.append(box.pid)
     wait_until(lambda: holds(snoop, namespace_of(box)), "the new container to be watched")

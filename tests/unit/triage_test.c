@@ -75,6 +75,7 @@ static void expect_blame(enum occasion occasion, int limit, const struct scene *
     } while (scenes++->age);
     account->standing = (struct standing){
         .charge = moment.charge, .limit = limit * M, .limit_held = charge_held(&moment.charge)};
+    account->was_at_limit = moment.charge.of[CHARGE_USAGE] == limit * M;
     assert_string_equal(blame_names[account_cause(account).blame], blame_names[blame]);
 }
 
@@ -98,11 +99,12 @@ TEST(tells_a_spike_from_a_leak)
     EXPECT(KILL, 200, HEAP_GROWTH, {3, 10}, {2, 70}, {1, 135}, {0, 200});
 }
 
-TEST(blames_neither_page_cache_nor_a_limit_that_was_not_reached)
+TEST(blames_neither_free_cache_nor_a_limit_that_was_not_reached)
 {
     EXPECT(END, 200, NONE, {2, 10, 0, 20}, {0, 10, 0, 190});
     EXPECT(END, 200, HEAP_GROWTH, {2, 10, 0, 190}, {0, 20, 0, 180});
-    EXPECT(KILL, 200, HOST, {2, 30}, {0, 30});
+    EXPECT(KILL, 200, PINNED_CACHE, {2, 10, 0, 20}, {0, 10, 0, 190});
+    EXPECT(KILL, 200, HOST, {2, 30}, {0, 150});
     EXPECT(KILL, 0, HOST, {2, 300}, {0, 900});
 }
 
@@ -113,7 +115,7 @@ int main(void)
         tree_test(reads_v2_where_sockets_are_beside_the_kernel),
         cmocka_unit_test(blames_what_grew_before_what_is_large),
         cmocka_unit_test(tells_a_spike_from_a_leak),
-        cmocka_unit_test(blames_neither_page_cache_nor_a_limit_that_was_not_reached),
+        cmocka_unit_test(blames_neither_free_cache_nor_a_limit_that_was_not_reached),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

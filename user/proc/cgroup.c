@@ -230,34 +230,31 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
     return NULL;
 }
 
-static void queue_children(GQueue *pending, const char *directory)
+GPtrArray *cgroup_children(const char *directory)
 {
+    GPtrArray *children = g_ptr_array_new_with_free_func(g_free);
     DIR *entries = opendir(directory);
 
     for (struct dirent *entry; entries && (entry = readdir(entries));)
         if (entry->d_type == DT_DIR && !g_str_equal(entry->d_name, ".") &&
             !g_str_equal(entry->d_name, ".."))
-            g_queue_push_tail(pending, g_build_filename(directory, entry->d_name, NULL));
+            g_ptr_array_add(children, g_build_filename(directory, entry->d_name, NULL));
     if (entries)
         closedir(entries);
+    return children;
 }
 
+// With no recursion, since whoever owns a delegated cgroup chooses how deep it goes.
 GPtrArray *cgroup_tree(const char *directory)
 {
-    // A queue, since whoever owns a delegated cgroup chooses how deep it goes.
-    GQueue pending = G_QUEUE_INIT;
     GPtrArray *all = g_ptr_array_new_with_free_func(g_free);
+    struct stat status;
 
-    g_queue_push_tail(&pending, g_strdup(directory));
-    while (pending.length) {
-        g_autofree char *path = g_queue_pop_head(&pending);
-        struct stat status;
-        if (stat(path, &status))
-            continue;
-        if (status.st_nlink != 2) // as a directory has that holds no other
-            queue_children(&pending, path);
-        g_ptr_array_add(all, g_steal_pointer(&path));
-    }
+    if (!access(directory, F_OK))
+        g_ptr_array_add(all, g_strdup(directory));
+    for (unsigned i = 0; i < all->len; i++)
+        if (!stat(all->pdata[i], &status) && status.st_nlink != 2) // or it holds no directory
+            g_ptr_array_extend_and_steal(all, cgroup_children(all->pdata[i]));
     return all;
 }
 

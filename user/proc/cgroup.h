@@ -25,6 +25,8 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
 bool cgroup_members(const char *directory, GArray *pids);
 // The same, for that cgroup alone.
 void cgroup_own_members(const char *directory, GArray *pids);
+// The directories just below it.
+GPtrArray *cgroup_children(const char *directory);
 // The directory and all below it, parents first. Empty if it has gone.
 GPtrArray *cgroup_tree(const char *directory);
 

@@ -111,30 +111,36 @@ static unsigned first_own_frame(const struct backtrace *backtrace)
     return 0;
 }
 
-static bool read_the_same(const struct code *a, const struct code *b)
+// Names are interned, so their addresses stand for them.
+static uint64_t reading_of(const struct code *code)
 {
-    unsigned depth = a->backtrace->depth - a->first;
+    uint64_t hash = code->backtrace->cut;
 
-    if (depth != b->backtrace->depth - b->first || a->backtrace->cut != b->backtrace->cut)
-        return false;
-    for (unsigned i = 0; i < depth; i++) {
-        const struct frame *x = a->backtrace->frames[a->first + i];
-        const struct frame *y = b->backtrace->frames[b->first + i];
-        if (x->function != y->function || x->file != y->file || x->line != y->line)
-            return false;
+    for (unsigned i = code->first; i < code->backtrace->depth; i++) {
+        const struct frame *frame = code->backtrace->frames[i];
+        uint64_t parts[] = {(uintptr_t)frame->function, (uintptr_t)frame->file, frame->line};
+        for (size_t part = 0; part < G_N_ELEMENTS(parts); part++)
+            hash = (hash ^ hash >> 29 ^ parts[part]) * 0x9e3779b97f4a7c15ULL;
     }
-    return true;
+    return hash;
 }
 
-static void add_code(GArray *codes, struct code code)
+static void merge_alike(GArray *codes)
 {
-    array_each(struct code, other, codes) {
-        if (read_the_same(other, &code)) {
-            amount_add(&other->bytes, code.bytes);
-            return;
+    g_autoptr(GHashTable) firsts = g_hash_table_new(NULL, NULL);
+    struct code *kept = (void *)codes->data;
+
+    array_each(struct code, code, codes) {
+        void *key = GSIZE_TO_POINTER(reading_of(code));
+        struct code *first = g_hash_table_lookup(firsts, key);
+        if (first) {
+            amount_add(&first->bytes, code->bytes);
+        } else {
+            *kept = *code;
+            g_hash_table_insert(firsts, key, kept++);
         }
     }
-    g_array_append_val(codes, code);
+    g_array_set_size(codes, g_hash_table_size(firsts));
 }
 
 static int compare_codes(const void *left, const void *right)
@@ -151,8 +157,9 @@ void codes_add(GArray *codes, const struct process *process, bool touches)
         struct code code = {row->backtrace, first_own_frame(row->backtrace),
                             touches ? row->tally.bytes : row->holding->bytes};
         if (code.bytes.value > 0)
-            add_code(codes, code);
+            g_array_append_val(codes, code);
     }
+    merge_alike(codes);
     g_array_sort(codes, compare_codes);
 }
 

@@ -59,6 +59,7 @@ typedef struct account {
     int64_t timestamp_us; // since the epoch
     double seconds;       // for which the cgroup has been watched
     struct standing standing;
+    bool was_at_limit;               // of a kill; else it was the host that ran out
     int64_t peak, peaks[KIND_COUNT]; // in that time
     GArray *occupants;               // largest first
     GArray *spools;                  // likewise

@@ -15,8 +15,8 @@
 #define AT_LIMIT 0.9
 
 const char *const blame_names[BLAME_COUNT] = {
-    "none",          "heap",    "heap_growth", "spike",   "fragmentation", "tmpfs",
-    "kernel_caches", "sockets", "kernel",      "hugetlb", "neighbours",    "host"};
+    "none",    "heap",   "heap_growth", "spike",        "fragmentation", "tmpfs", "kernel_caches",
+    "sockets", "kernel", "hugetlb",     "pinned_cache", "neighbours",    "host"};
 
 static const enum kind suspects[] = {KIND_ANONYMOUS, KIND_TMPFS, KIND_KERNEL, KIND_HUGETLB};
 
@@ -97,7 +97,7 @@ static enum blame blame_kernel(const struct charge *charge)
                                                                 : BLAME_KERNEL;
 }
 
-// Where the cause lies outside what the cgroup holds; else BLAME_COUNT.
+// BLAME_COUNT if the cause is one of the suspects.
 static enum blame blame_elsewhere(const Account *account, const struct cause *cause)
 {
     const struct standing *standing = &account->standing;
@@ -105,14 +105,19 @@ static enum blame blame_elsewhere(const Account *account, const struct cause *ca
     bool is_killed = account->occasion == OCCASION_KILL;
     // Reading files takes some kernel memory too.
     bool grows = cause->growth && cause->kind != KIND_KERNEL;
+    int64_t cache = size_of(account, KIND_PAGE_CACHE);
+    int64_t droppable = charge_reclaimable(&standing->charge, KIND_PAGE_CACHE);
 
-    if (is_killed && standing_fill(standing) < FILLED)
+    if (is_killed && !account->was_at_limit)
         return BLAME_HOST;
-    if (standing->limit_cgroup && standing_fill(standing) >= (is_killed ? FILLED : AT_LIMIT) &&
-        !grows && held < standing->limit_held / 4)
+    if (standing->limit_cgroup && (is_killed || standing_fill(standing) >= AT_LIMIT) && !grows &&
+        held < standing->limit_held / 4)
         return BLAME_NEIGHBOURS;
+    // The kernel drops all that it can before it kills.
+    if ((is_killed ? cache : cache - droppable) > standing->charge.of[CHARGE_USAGE] / 2)
+        return BLAME_PINNED_CACHE;
     if (account->occasion == OCCASION_END && !grows && standing_fill(standing) < FILLED &&
-        charge_reclaimable(&standing->charge, KIND_PAGE_CACHE) > held)
+        droppable > held)
         return BLAME_NONE;
     return BLAME_COUNT;
 }
@@ -133,7 +138,7 @@ struct cause account_cause(const Account *account)
     cause.occupant = find_occupant(account, cause.kind == KIND_ANONYMOUS ? cause.growth : 0);
 
     cause.blame = blame_elsewhere(account, &cause);
-    if (cause.blame == BLAME_NONE)
+    if (cause.blame == BLAME_NONE || cause.blame == BLAME_PINNED_CACHE)
         cause.kind = KIND_PAGE_CACHE;
     if (cause.blame == BLAME_COUNT)
         cause.blame = cause.kind == KIND_ANONYMOUS ? blame_heap(account, &cause)

@@ -10,6 +10,9 @@
 
 #define HISTORY (60 * SECOND)
 #define MOST_LIMITS 8
+#define LIMITS_LIFE SECOND
+// The charge that failed may be for a huge page, and others free theirs while the kernel logs it.
+#define AT_LIMIT_WITHIN(limit) ((4 << 20) + (limit) / 10)
 #define NO_LIMIT (1LL << 62)
 #define MOST_UNEXPLAINED 0.1
 
@@ -29,7 +32,8 @@ struct gauge {
     const struct tenant *tenant;
     GQueue readings;
     GPtrArray *ancestors; // their cgroups, by height
-    int64_t since;
+    int64_t since, limits_found_at;
+    bool was_at_limit; // at the last kill
     int64_t peak, peaks[KIND_COUNT];
     int64_t oom_kills; // the last that was known
 };
@@ -73,21 +77,32 @@ static void add_reading(Gauge *gauge, const struct reading *reading)
         gauge->peaks[kind] = MAX(gauge->peaks[kind], charge_of_kind(&reading->charge, kind));
 }
 
-static void read_limits(Gauge *gauge, struct reading *reading)
+static void find_limits(Gauge *gauge, struct reading *reading)
 {
     g_autofree char *directory = g_strdup(gauge->tenant->directory);
 
     for (unsigned height = 0; reading->limits < MOST_LIMITS && charge_is_counted(directory);
          height++, *strrchr(directory, '/') = '\0') {
-        struct charge charge = reading->charge;
         int64_t limit = charge_limit(directory);
         if (height == gauge->ancestors->len)
             g_ptr_array_add(gauge->ancestors, g_path_get_dirname(gauge->ancestors->pdata[height - 1]
                                                                      ?: gauge->tenant->cgroup));
-        if (limit && (!height || charge_read(directory, &charge)))
-            reading->levels[reading->limits++] =
-                (struct level){limit, charge_held(&charge), height};
+        if (limit)
+            reading->levels[reading->limits++] = (struct level){limit, .height = height};
     }
+    gauge->limits_found_at = reading->time;
+}
+
+static bool read_level(const Gauge *gauge, struct charge charge, struct level *level)
+{
+    g_autofree char *directory = g_strdup(gauge->tenant->directory);
+
+    for (unsigned height = 0; height < level->height; height++)
+        *strrchr(directory, '/') = '\0';
+    if (level->height && !charge_read(directory, &charge))
+        return false;
+    level->held = charge_held(&charge);
+    return true;
 }
 
 static bool is_there(const struct tenant *tenant)
@@ -102,7 +117,17 @@ bool gauge_read(Gauge *gauge)
 
     if (!charge_read(gauge->tenant->directory, &reading.charge))
         return false;
-    read_limits(gauge, &reading);
+    // A runtime sets the limit just after it has made the cgroup.
+    if (!gauge->readings.length || reading.time < gauge->since + LIMITS_LIFE ||
+        reading.time > gauge->limits_found_at + LIMITS_LIFE) {
+        find_limits(gauge, &reading);
+    } else {
+        reading.limits = last(gauge)->limits;
+        memcpy(reading.levels, last(gauge)->levels, sizeof(reading.levels));
+    }
+    for (unsigned i = 0; i < reading.limits; i++)
+        if (!read_level(gauge, reading.charge, &reading.levels[i]))
+            return false;
     if (!is_there(gauge->tenant))
         return false;
     add_reading(gauge, &reading);
@@ -172,6 +197,8 @@ bool gauge_add_kill(Gauge *gauge, const struct oom_kill *kill, int64_t victim_gr
     reading.time = MAX(kill->time_ns, reading.time);
     reading.levels[0] = level_at_kill(&reading, kill);
     reading.limits = kill->limit < NO_LIMIT;
+    gauge->limits_found_at = 0;
+    gauge->was_at_limit = kill->limit - kill->limit_usage < AT_LIMIT_WITHIN(kill->limit);
     gauge->oom_kills = MAX(gauge->oom_kills, 0) + 1;
     add_reading(gauge, &reading);
     return is_whole;
@@ -238,6 +265,7 @@ void gauge_describe(const Gauge *gauge, Account *account)
     account->standing = gauge_standing(gauge);
     account->timestamp_us = g_get_real_time() - (clock_now() - now) / MICROSECOND;
     account->seconds = (double)(now - gauge->since) / SECOND;
+    account->was_at_limit = gauge->was_at_limit;
     account->peak = gauge->peak;
     memcpy(account->peaks, gauge->peaks, sizeof(account->peaks));
     // One a second, and all of the last two seconds.

@@ -14,7 +14,7 @@
 #define LONGEST_SEARCH_GAP (5 * SECOND)
 // For the rest of a group to be killed, and for the victim's files to be closed.
 #define SETTLING (50 * MILLISECOND)
-#define MOST_FORMER 64
+#define MOST_FORMER 16
 
 struct recorder {
     Tenancy *tenancy;
@@ -280,11 +280,11 @@ static void retire(Recorder *recorder, unsigned index)
     g_ptr_array_remove_index(recorder->reels, index);
 }
 
-// A container mostly comes back at the same path, and may die again before the next search.
-static void look_for_reborn(Recorder *recorder)
+// A container that comes back may die again before the next search.
+static void look_for_successors(Recorder *recorder)
 {
     for (unsigned i = recorder->former->len; i--;) {
-        struct tenant *tenant = tenant_reborn(recorder->former->pdata[i]);
+        struct tenant *tenant = tenancy_successor(recorder->tenancy, recorder->former->pdata[i]);
         if (tenant) {
             g_ptr_array_remove_index(recorder->former, i);
             add_reel(recorder, tenant);
@@ -344,7 +344,7 @@ void recorder_step(Recorder *recorder, void (*report)(const Account *account, vo
     take_events(recorder);
     if (!recorder->kills->len)
         tidy(recorder, is_round);
-    look_for_reborn(recorder);
+    look_for_successors(recorder);
     if (now >= recorder->next_search)
         search(recorder, NULL);
 }

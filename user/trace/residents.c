@@ -25,6 +25,7 @@ struct resident {
     int64_t earlier[2]; // its anonymous RSS at the start of this generation and of the last
     Census *census;
     bool is_present, is_victim, was_killed;
+    bool is_unpolled;
     bool was_present; // at the poll before
 };
 
@@ -142,7 +143,7 @@ void residents_poll(Residents *residents, bool in_full)
     cgroup_members(residents->directory, pids);
     table_each(struct resident, resident, residents->all) {
         resident->was_present = resident->is_present;
-        resident->is_present = false;
+        resident->is_present = resident->is_unpolled = false;
         has_victim |= resident->is_victim;
     }
     array_each(int, pid, pids)
@@ -158,7 +159,7 @@ void residents_poll(Residents *residents, bool in_full)
 void residents_sweep(Residents *residents)
 {
     table_each(struct resident, resident, residents->all)
-        if (!resident->is_present && !resident->is_victim &&
+        if (!resident->is_present && !resident->is_victim && !resident->is_unpolled &&
             !(resident->was_killed && proc_process_of(resident->pid)))
             g_hash_table_iter_remove(&resident_at);
 }
@@ -180,7 +181,9 @@ void residents_add_program(Residents *residents, const struct sighting *sighting
     if (!sighting->pid || (former && former->is_victim) ||
         g_hash_table_size(residents->all) > residents->present + MOST_UNPOLLED)
         return;
-    take_sighting(add(residents, (int)sighting->pid), sighting);
+    struct resident *resident = add(residents, (int)sighting->pid);
+    resident->is_unpolled = true;
+    take_sighting(resident, sighting);
 }
 
 int64_t residents_add_victim(Residents *residents, const struct oom_kill *kill)

@@ -45,11 +45,6 @@ static struct tenant *tenant_new(const char *directory, const char *cgroup,
     return g_memdup2(&tenant, sizeof(tenant));
 }
 
-struct tenant *tenant_reborn(const struct tenant *former)
-{
-    return tenant_new(former->directory, former->cgroup, former->container);
-}
-
 void tenant_free(struct tenant *tenant)
 {
     if (!tenant)
@@ -182,4 +177,22 @@ GPtrArray *tenancy_list(Tenancy *tenancy, GError **error)
     }
     return tenants->len || add_by_processes(tenancy, tenants, error) ? g_steal_pointer(&tenants)
                                                                      : NULL;
+}
+
+// Docker and systemd use the same path again, and Kubernetes a new one in the same pod.
+struct tenant *tenancy_successor(Tenancy *tenancy, const struct tenant *former)
+{
+    struct tenant *same = tenant_new(former->directory, former->cgroup, former->container);
+
+    if (same || !tenancy->target->container || !former->container.name)
+        return same;
+    g_autofree char *parent = g_path_get_dirname(former->directory);
+    g_autoptr(GPtrArray) siblings = cgroup_children(parent);
+    pointers_each(char, directory, siblings) {
+        g_autofree char *cgroup = cgroup_at(tenancy->cgroups, directory);
+        struct container container = container_of(tenancy->containers, cgroup);
+        if (container.name == former->container.name)
+            return tenant_new(directory, cgroup, container);
+    }
+    return NULL;
 }

@@ -19,6 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tenancy, tenancy_free)
 
 // Those that the target means now, as struct tenant. A named target that means none is an error.
 GPtrArray *tenancy_list(Tenancy *tenancy, GError **error);
-// The cgroup that is now at a former tenant's place, or NULL.
-struct tenant *tenant_reborn(const struct tenant *former);
+// The cgroup that has taken the place of one that has gone, or NULL. It is much cheaper than a
+// list.
+struct tenant *tenancy_successor(Tenancy *tenancy, const struct tenant *former);
 void tenant_free(struct tenant *tenant);

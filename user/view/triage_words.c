@@ -163,6 +163,10 @@ char *words_cause(const Account *account)
                                "cache, which the kernel drops when it needs the room.",
                                BYTES(charge_of_kind(charge, KIND_PAGE_CACHE)),
                                BYTES(charge->of[CHARGE_USAGE]));
+    if (cause.blame == BLAME_PINNED_CACHE)
+        return g_strdup_printf("The cause is not the heap, but %s of page cache that the kernel "
+                               "cannot drop, since it is locked or is still to be written.",
+                               BYTES(charge_of_kind(charge, KIND_PAGE_CACHE)));
     GString *text = g_string_new(NULL);
     if (cause.blame == BLAME_FRAGMENTATION) {
         g_string_append_printf(text,
@@ -175,7 +179,7 @@ char *words_cause(const Account *account)
         add_kind(text, account, &cause, cause.kind);
     }
     if (cause.second != KIND_COUNT) {
-        g_string_append(text, "; and beside it ");
+        g_string_append(text, "; beside that, ");
         add_kind(text, account, &cause, cause.second);
     }
     return g_string_free(g_string_append_c(text, '.'), false);
