@@ -21,6 +21,7 @@
     X(STACK_FILE_PENDING, "stack_file_pending",                                                    \
       "calls whose stack was cut in a file not yet read")                                          \
     X(STACK_PYTHON, "stack_python_unreadable", "calls whose Python frames could not all be read")  \
+    X(STACK_RUBY, "stack_ruby_unreadable", "calls whose Ruby frames could not all be read")        \
     X(STACK_MAPS_BUSY, "stack_maps_busy", "calls whose stack was cut while mappings were locked")
 
 #define HOST_LOSSES(X)                                                                             \

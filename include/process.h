@@ -2,9 +2,9 @@
 // Watched processes: their state in the kernel, what BPF tells of them, and how they are steered.
 #pragma once
 
+#include "interpreters.h"
 #include "live.h"
 #include "losses.h"
-#include "python.h"
 
 #include <linux/types.h>
 
@@ -63,7 +63,7 @@ struct process_state {
     __u64 closed_ns;
     __u64 reported_ns; // of cpu_ns - spent_ns, the part that periods have covered
     __u64 dropped[DROP_LIMIT];
-    struct python python;
+    struct interpreters interpreters;
     struct process_heap heap;
 };
 
@@ -113,7 +113,7 @@ struct listed_code {
 enum command_type {
     COMMAND_SET_MODE,
     COMMAND_SET_STACKS, // also forgets the cached rules, since tables may have been added
-    COMMAND_SET_PYTHON,
+    COMMAND_SET_INTERPRETERS,
     COMMAND_SET_LINKS,
     COMMAND_SET_DORMANT,
     COMMAND_DOUBT,     // frees may be missed from now on
@@ -126,7 +126,7 @@ struct command {
     __u32 tgid;
     __u32 id;
     __u32 argument;
-    struct python python;
+    struct interpreters interpreters;
     // Results
     __s64 credit_ns;
     __u64 spent_ns;

@@ -1,15 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// What BPF needs to walk CPython's frames, and what it sends back about their code.
+// What BPF needs to walk CPython's frames.
 #pragma once
 
-#include <linux/types.h>
+#include "codes.h"
 
-#define ABSENT 0xffff // a field that a version lacks
 #define FRAME_HEAD_BYTES 128
 #define THREAD_HEAD_BYTES 256
 #define CODE_HEAD_BYTES 256
 #define STRING_HEAD_BYTES 64
-#define PIECE_BYTES 512
 
 // Offsets in bytes, unless they say otherwise.
 struct python_layout {
@@ -50,32 +48,4 @@ struct python {
     __u32 sees_deallocs; // else any code's address may have been reused since the last hit
     struct python_layout layout;
     __u16 padding[3];
-};
-
-// A frame is a code's id, which is a hash of what it says, and an instruction's index.
-#define INSTRUCTION_BITS 19
-#define UNKNOWN_INSTRUCTION ((1U << INSTRUCTION_BITS) - 1)
-#define CODE_ID(hash) (((hash) | 1ULL << 63) & ~(__u64)UNKNOWN_INSTRUCTION)
-#define FRAME_IS_PYTHON(frame) ((frame) >> 63)
-#define FRAME_INSTRUCTION(frame) ((__u32)(frame)&UNKNOWN_INSTRUCTION)
-
-enum code_part {
-    PART_NAME,
-    PART_FILE,
-    PART_LINES,
-    PART_COUNT,
-};
-
-#define MAX_TEXT_BYTES (16 << 10)
-#define MAX_LINES_BYTES (1 << 20)
-
-// Sent in order for each new code, and cut off after the last byte that it holds.
-struct code_piece {
-    __u64 code;
-    __u32 offset; // in the part
-    __u32 length; // of the part
-    __u32 first_line;
-    __u16 part;
-    __u16 format; // bytes for each character, or enum line_format
-    __u64 words[PIECE_BYTES / 8];
 };

@@ -20,6 +20,7 @@ enum layer {
     LAYER_PYMALLOC,
     LAYER_MMAP,
     LAYER_TOUCH, // no requests, but the memory that page faults brought in
+    LAYER_RUBY,  // object slots, which no sampler can stand in front of
     LAYER_COUNT,
 };
 
@@ -60,6 +61,7 @@ enum site_flag {
     // Just after the system call in mmap or mremap: its second and third arguments are `count` and
     // `size`, its first `subject`, and its result `extra`.
     SITE_RESULT = 1 << 18,
+    SITE_DOUBLES = 1 << 19, // the size is `count`, doubled `size` times
 };
 
 // Those of include/sampler.h. Their arguments are `subject`, `size`, `count` and `extra`.

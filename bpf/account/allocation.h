@@ -22,6 +22,8 @@ static __always_inline bool hit_read(const struct site *site, const struct regis
         !operand_read(&site->count, registers, &count) ||
         !operand_read(&site->subject, registers, &hit->subject))
         return false;
+    if (site->flags & SITE_DOUBLES)
+        hit->size = 1ULL << hit->size % 64;
     hit->size = saturating_product(hit->size, count);
     return true;
 }

@@ -4,6 +4,8 @@
 
 #include "bpf/base.h"
 
+#define MAX_DRAFTS 1024 // at one moment
+
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
@@ -11,6 +13,17 @@ struct {
     __type(key, __u32); // tgid
     __type(value, struct process_state);
 } processes SEC(".maps");
+
+// A record is too large for the stack, and must not be seen before it is whole. So it is made here.
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(max_entries, MAX_DRAFTS);
+    __type(key, __u32); // the process's id
+    __type(value, struct process_state);
+} drafts SEC(".maps");
+
+__u64 blank_process[sizeof(struct process_state) / 8];
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
@@ -60,26 +73,33 @@ static __always_inline bool process_identify(struct task_struct *task,
 }
 
 // Gives the task's process a record. A new child may have been enrolled a moment ago, so only an
-// exec `replaces` one that is there. Its frame is large, so it shares none with its callers' work.
+// exec `replaces` one that is there.
 static __noinline struct process_state *process_create(struct task_struct *task, bool wants_stacks,
                                                        bool replaces)
 {
-    struct process_state state = {
-        .wants_stacks = wants_stacks,
-        .credit_ns = ALLOWANCE_NS,
-        .alert_below_ns = RESERVE_NS,
-    };
-    if (!process_identify(task, &state.identity))
+    struct process_identity identity = {};
+    long status = -ENOMEM;
+
+    if (!process_identify(task, &identity))
         return NULL;
-    state.identity.id = atomic_add(&last_process_id, 1) + 1;
-    state.image = mix(settings.seed, state.identity.id);
-    long status = bpf_map_update_elem(&processes, &state.identity.tgid, &state,
-                                      replaces ? BPF_ANY : BPF_NOEXIST);
+    identity.id = atomic_add(&last_process_id, 1) + 1;
+    bpf_map_update_elem(&drafts, &identity.id, blank_process, BPF_ANY);
+    struct process_state *draft = bpf_map_lookup_elem(&drafts, &identity.id);
+    if (draft) {
+        draft->identity = identity;
+        draft->image = mix(settings.seed, identity.id);
+        draft->wants_stacks = wants_stacks;
+        draft->credit_ns = ALLOWANCE_NS;
+        draft->alert_below_ns = RESERVE_NS;
+        status = bpf_map_update_elem(&processes, &identity.tgid, draft,
+                                     replaces ? BPF_ANY : BPF_NOEXIST);
+        bpf_map_delete_elem(&drafts, &identity.id);
+    }
     if (status && status != -EEXIST) {
         atomic_add(&host_losses[LOSS_PROCESS_TABLE_FULL], 1);
         return NULL;
     }
-    return process_find(state.identity.tgid);
+    return process_find(identity.tgid);
 }
 
 static __always_inline struct process_event *event_start(enum event_type type)

@@ -70,9 +70,9 @@ int steer(struct command *command)
         state->wants_stacks = command->argument;
         state->image = mix(state->image, 1);
         break;
-    case COMMAND_SET_PYTHON:
+    case COMMAND_SET_INTERPRETERS:
         // A walk that meets half of this finds no thread, and says that it is cut.
-        state->python = command->python;
+        state->interpreters = command->interpreters;
         atomic_add(&state->code_epoch, 1);
         break;
     case COMMAND_SET_LINKS:

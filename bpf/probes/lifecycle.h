@@ -46,8 +46,8 @@ int BPF_PROG(on_fork, struct task_struct *parent_task, struct task_struct *child
     if (!child)
         return 0;
     if (parent) {
-        child->python = parent->python;
-        child->python.sees_deallocs = false; // it may be born paused
+        child->interpreters = parent->interpreters;
+        child->interpreters.python.sees_deallocs = false; // it may be born paused
         child->heap.doubts = settings.watch_all && parent->mode != MODE_EXACT ? DOUBT_PROBES : 0;
     }
     child->identity.borrows_memory =

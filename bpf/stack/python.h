@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bpf/registers.h"
-#include "bpf/stack/codes.h"
+#include "bpf/stack/python_codes.h"
 
 // From 3.11 a caller's frame lies just below its callee's, so one read gets several.
 #define FRAMES_STRETCH_BYTES 1024

@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import median
 
 from bench.figures import heading, row
-from bench.loads import Flask, Load, Loop, Redis, SlowSqlite, Sqlite, Work
+from bench.loads import Flask, Load, Loop, Puma, Redis, SlowSqlite, Sqlite, Work
 from bench.peers import start_bpftrace
 
 from harness import ALLOCATORS, LIBRARIES, Host
@@ -25,6 +25,7 @@ WARM_UP = 1  # spends the first allowance, which the promise leaves out
 LOADS: dict[str, Callable[[Host], Load]] = {
     "redis": Redis,
     "flask": Flask,
+    "puma": Puma,
     "sqlite3": Sqlite,
     "slow sqlite3": SlowSqlite,
     "bare loop": lambda host: Loop(host, "churn 0"),

@@ -75,14 +75,8 @@ class Redis(Load):
         return Work(count, self.rate, float(result["p99_latency_ms"]))
 
 
-class Flask(Load):
-    def __init__(self, host: Host) -> None:
-        self.port = free_port()
-        options = ["--bind", f"127.0.0.1:{self.port}", "--chdir", SOURCES, "--log-level", "error"]
-        master = host.start(*SERVER, sys.executable, "-m", "gunicorn", *options, "shop:app")
-        wait_for_port(self.port)
-        self.pid = master.pid
-        wait_until(lambda: children_of(master.pid))
+class Service(Load):
+    port: int
 
     def drive(self, seconds: float) -> Work:
         text = output_of(
@@ -99,6 +93,24 @@ class Flask(Load):
         )
         ((p99, unit),) = re.findall(r"99%\s+([\d.]+)(\w+)", text)
         return Work(int(count), float(rate), float(p99) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit])
+
+
+class Flask(Service):
+    def __init__(self, host: Host) -> None:
+        self.port = free_port()
+        options = ["--bind", f"127.0.0.1:{self.port}", "--chdir", SOURCES, "--log-level", "error"]
+        master = host.start(*SERVER, sys.executable, "-m", "gunicorn", *options, "shop:app")
+        wait_for_port(self.port)
+        self.pid = master.pid
+        wait_until(lambda: children_of(master.pid))
+
+
+class Puma(Service):
+    def __init__(self, host: Host) -> None:
+        self.port = free_port()
+        options = ["--bind", f"tcp://127.0.0.1:{self.port}", "--config", "-", "--silent"]
+        self.pid = host.start(*SERVER, "puma", *options, SOURCES / "shop.ru").pid
+        wait_for_port(self.port)
 
 
 class Scripted(Load):

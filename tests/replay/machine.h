@@ -95,7 +95,7 @@ static inline void machine_add_row(uint32_t file, struct unwind_row row)
 static inline const struct stack_record *machine_walk(const struct stopped_thread *thread)
 {
     static struct walk walk;
-    struct process_state state = {.python = thread->python};
+    struct process_state state = {.interpreters.python = thread->python};
     struct registers registers = {
         {[REG_STACK] = thread->sp, [REG_FRAME] = thread->fp}, thread->pc, 0};
 

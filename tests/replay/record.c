@@ -80,8 +80,8 @@ static void add_code_file(const char *path, struct vm_area_struct mapping)
     array_each(struct unwind_row, row, code->rows)
         machine_add_row(code_files->len, *row);
     MAP_ENTRY(&files, &(__u64){code_files->len}, true)->rule_flags = code->flags;
-    if (plan->python.runtime) {
-        thread.python = plan->python;
+    if (plan->interpreters.python.runtime) {
+        thread.python = plan->interpreters.python;
         thread.python.runtime += mapping.vm_start - (start & -PAGE_SIZE);
         thread.python.code_dealloc += mapping.vm_start - (start & -PAGE_SIZE);
     }

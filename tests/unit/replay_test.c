@@ -2,7 +2,7 @@
 #include "tests/replay/machine.h"
 
 #include "base/scope.h"
-#include "symbol/python.h"
+#include "symbol/codes.h"
 #include "unit.h"
 
 #define RECORDINGS "tests/replay/recordings"
@@ -17,7 +17,7 @@ struct stretch {
 static GArray *memory, *rules;
 static struct stopped_thread thread;
 static char *own_account;
-static PythonNames *names;
+static Codes *names;
 static int reads_until_failure;
 
 static bool machine_read(uint64_t address, void *buffer, size_t length)
@@ -50,7 +50,7 @@ static bool machine_mapping(uint64_t address, struct vm_area_struct *mapping)
 
 static void machine_receive(const void *record, size_t size)
 {
-    python_add_piece(names, record, size);
+    codes_add_piece(names, record, size);
 }
 
 static void clear_stretch(void *stretch)
@@ -93,8 +93,8 @@ static void load(const char *name)
 static const struct stack_record *replay(int failing_read)
 {
     machine_reset();
-    python_names_free(names);
-    names = python_names_new();
+    codes_free(names);
+    names = codes_new();
     for (unsigned i = 0; i < rules->len; i++) {
         struct unwind_row row = {0};
         memcpy(&row.rule, g_array_index(rules, struct stretch, i).bytes, sizeof(row.rule));
@@ -110,8 +110,8 @@ static char *python_frames(const struct stack_record *record)
     GString *text = g_string_new(NULL);
 
     for (unsigned i = 0; i < record->depth; i++) {
-        if (FRAME_IS_PYTHON(record->frames[i])) {
-            const struct frame *frame = python_name(names, record->frames[i]);
+        if (FRAME_IS_CODE(record->frames[i])) {
+            const struct frame *frame = codes_name(names, record->frames[i]);
             g_string_append_printf(text, frame->line ? "%s:%u;" : "%s:*;", frame->function,
                                    frame->line);
         }
@@ -139,8 +139,8 @@ static void check_whole(void)
     assert_string_equal(frames, own_account);
     assert_int_equal(record->cut, LOSS_NONE);
     // The C library's read comes first, and its start last.
-    assert_false(FRAME_IS_PYTHON(record->frames[0]));
-    assert_false(FRAME_IS_PYTHON(record->frames[record->depth - 1]));
+    assert_false(FRAME_IS_CODE(record->frames[0]));
+    assert_false(FRAME_IS_CODE(record->frames[record->depth - 1]));
 }
 
 static void test_frames_are_the_interpreters_own_account(void **state)

@@ -51,8 +51,8 @@ uint64_t kernel_inode_of(Kernel *kernel, int fd);
 // `result` may be NULL.
 bool kernel_steer(Kernel *kernel, const struct process_identity *identity, enum command_type type,
                   uint32_t argument, struct command *result);
-bool kernel_set_python(Kernel *kernel, const struct process_identity *identity,
-                       const struct python *python);
+bool kernel_set_interpreters(Kernel *kernel, const struct process_identity *identity,
+                             const struct interpreters *interpreters);
 // After an exec it is false too, but gives the state of the program that took over.
 bool kernel_read_process(Kernel *kernel, const struct process_identity *identity,
                          struct process_state *state);

@@ -80,11 +80,11 @@ bool kernel_steer(Kernel *kernel, const struct process_identity *identity, enum 
     return done;
 }
 
-bool kernel_set_python(Kernel *kernel, const struct process_identity *identity,
-                       const struct python *python)
+bool kernel_set_interpreters(Kernel *kernel, const struct process_identity *identity,
+                             const struct interpreters *interpreters)
 {
-    return run_command(kernel, &(struct command){COMMAND_SET_PYTHON, identity->tgid, identity->id,
-                                                 .python = *python});
+    return run_command(kernel, &(struct command){COMMAND_SET_INTERPRETERS, identity->tgid,
+                                                 identity->id, .interpreters = *interpreters});
 }
 
 bool kernel_read_process(Kernel *kernel, const struct process_identity *identity,

@@ -106,6 +106,7 @@ struct plan *plan_file(Image *image, Cfi *cfi, unsigned flags)
     note_foreign_heap(image, plan);
     plan_pymalloc(&planner);
     plan_python_frames(&planner);
+    plan_ruby(&planner);
     plan_native_allocator(&planner);
     plan_usdt(&planner);
     return plan;

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "elf/cfi.h"
-#include "include/python.h"
+#include "include/interpreters.h"
 #include "include/site.h"
 
 struct planned_site {
@@ -12,20 +12,27 @@ struct planned_site {
     uint32_t semaphore; // its file offset, or 0
 };
 
+// Why an interpreter's frames cannot be read.
+struct frames_gap {
+    const char *cause; // NULL if they can
+    const char *notice;
+    const char *versions; // that are known
+};
+
 struct plan {
-    GArray *sites;          // struct planned_site
-    GArray *inner_calls;    // uint32_t: the file offsets of the last bytes of the allocator's calls
-    GArray *hook_targets;   // struct hook_target
-    uint32_t layers;        // LAYER_BITs
-    GArray *evaluators;     // struct range: the parts of an interpreter's loop
-    uint8_t rule_flags;     // for all of its code
-    bool has_samples;       // USDT probes that tell of blocks
-    bool is_sampler;        // and they are our sampler's
-    bool interposes;        // it exports a malloc that takes the C library's place
-    const char *runtime;    // such as "py3.11" or "go"; NULL for plain native code
-    const char *gap;        // why allocations in this file will be missed, or NULL
-    struct python python;   // with the addresses that the file was linked for
-    const char *frames_gap; // why its interpreter's frames cannot be read, or NULL
+    GArray *sites;        // struct planned_site
+    GArray *inner_calls;  // uint32_t: the file offsets of the last bytes of the allocator's calls
+    GArray *hook_targets; // struct hook_target
+    uint32_t layers;      // LAYER_BITs
+    GArray *evaluators;   // struct range: the parts of an interpreter's loop
+    uint8_t rule_flags;   // for all of its code
+    bool has_samples;     // USDT probes that tell of blocks
+    bool is_sampler;      // and they are our sampler's
+    bool interposes;      // it exports a malloc that takes the C library's place
+    const char *runtime;  // such as "py3.11" or "go"; NULL for plain native code
+    const char *gap;      // why allocations in this file will be missed, or NULL
+    struct interpreters interpreters; // with the addresses that the file was linked for
+    struct frames_gap frames_gap;
 };
 
 enum plan_flag {

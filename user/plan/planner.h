@@ -63,9 +63,12 @@ void hooks_make_plain(struct planner *planner, uint64_t function);
 void hooks_add_table_entry(struct planner *planner, uint64_t word, enum layer layer,
                            enum hook_shape shape, struct signature signature);
 
-// native.c, mappings.c, pymalloc.c, python.c, usdt.c
+// native.c, mappings.c, pymalloc.c, python.c, ruby.c, slots.c, usdt.c
 void plan_native_allocator(struct planner *planner);
 void plan_mappings(struct planner *planner, bool is_libc);
 void plan_pymalloc(struct planner *planner);
 void plan_python_frames(struct planner *planner);
+void plan_ruby(struct planner *planner);
+// `pools` is how many sizes of slot there are, or 0 if that is not known.
+void plan_slots(struct planner *planner, unsigned pools);
 void plan_usdt(struct planner *planner);

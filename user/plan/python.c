@@ -152,7 +152,7 @@ static const char *plan_frames(struct planner *planner, struct python_version ve
         return "this Python's evaluator has no unwind table";
     python.code_dealloc = dealloc;
     python.sees_deallocs = add_dealloc_site(planner, dealloc);
-    planner->plan->python = python;
+    planner->plan->interpreters.python = python;
     planner->plan->rule_flags |= is_only_interpreter(planner) ? RULE_INTERPRETER : 0;
     return NULL;
 }
@@ -166,5 +166,6 @@ void plan_python_frames(struct planner *planner)
     if (!python_version_of(planner->image, &version))
         return;
     planner->plan->runtime = python_version_name(version);
-    planner->plan->frames_gap = plan_frames(planner, version);
+    planner->plan->frames_gap =
+        (struct frames_gap){plan_frames(planner, version), "python_frames", "3.9 to 3.15"};
 }

@@ -1,5 +1,7 @@
 #include "profile/layer.h"
 
+#include "include/ruby.h"
+
 #include <glib.h>
 
 #define PAGE 4096
@@ -71,6 +73,16 @@ static struct size_class pymalloc_class(uint64_t size)
     return class;
 }
 
+// Ruby's requests are counted by the size of their slots, so none is wasted.
+static struct size_class slot_class(uint64_t size)
+{
+    uint64_t slot = LEAST_SLOT_BYTES;
+
+    while (slot < size)
+        slot *= 2;
+    return (struct size_class){slot == LEAST_SLOT_BYTES ? 0 : slot / 2 + 1, slot, slot, 0};
+}
+
 // tcmalloc merges classes at start-up, by page size and version; musl's depend on the slot's
 // offset.
 static const struct {
@@ -81,7 +93,7 @@ static const struct {
     [LAYER_JEMALLOC] = {"jemalloc", quartered},      [LAYER_TCMALLOC] = {"tcmalloc", NULL},
     [LAYER_MIMALLOC] = {"mimalloc", mimalloc_class}, [LAYER_MALLOC] = {"malloc", NULL},
     [LAYER_PYMALLOC] = {"pymalloc", pymalloc_class}, [LAYER_MMAP] = {"mmap", NULL},
-    [LAYER_TOUCH] = {"first_touched", NULL},
+    [LAYER_TOUCH] = {"first_touched", NULL},         [LAYER_RUBY] = {"ruby", slot_class},
 };
 
 const char *layer_name(enum layer layer)

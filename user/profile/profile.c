@@ -16,7 +16,8 @@ static const struct {
 
 const char *frame_kind_name(enum frame_kind kind)
 {
-    static const char *const names[] = {[FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python", NULL};
+    static const char *const names[] = {
+        [FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python", [FRAME_RUBY] = "ruby", NULL};
     return names[kind];
 }
 

@@ -13,6 +13,7 @@
 enum frame_kind {
     FRAME_NATIVE,
     FRAME_PYTHON,
+    FRAME_RUBY,
 };
 
 struct frame {

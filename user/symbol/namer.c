@@ -1,13 +1,13 @@
 #include "symbol/namer.h"
 
 #include "base/scope.h"
-#include "symbol/python.h"
+#include "symbol/codes.h"
 
 #include <string.h>
 
 struct namer {
     NativeNames *native;
-    PythonNames *python;
+    Codes *codes;
     bool keeps_interpreter;
 
     GMutex stacks_mutex;
@@ -24,7 +24,7 @@ Namer *namer_new(NativeNames *native, bool keeps_interpreter)
     Namer *namer = g_new0(Namer, 1);
     namer->native = native;
     namer->keeps_interpreter = keeps_interpreter;
-    namer->python = python_names_new();
+    namer->codes = codes_new();
     namer->stacks = new_set();
     namer->old_stacks = new_set();
     return namer;
@@ -34,7 +34,7 @@ void namer_free(Namer *namer)
 {
     if (!namer)
         return;
-    python_names_free(namer->python);
+    codes_free(namer->codes);
     g_hash_table_unref(namer->stacks);
     g_hash_table_unref(namer->old_stacks);
     g_free(namer);
@@ -51,13 +51,13 @@ void namer_add_stack(Namer *namer, const struct stack_record *record)
 
 void namer_add_code(Namer *namer, const struct code_piece *piece, size_t size)
 {
-    python_add_piece(namer->python, piece, size);
+    codes_add_piece(namer->codes, piece, size);
 }
 
 size_t namer_stack_count(Namer *namer)
 {
     LOCK(&namer->stacks_mutex);
-    return g_hash_table_size(namer->stacks) + python_code_count(namer->python);
+    return g_hash_table_size(namer->stacks) + codes_count(namer->codes);
 }
 
 void namer_age_stacks(Namer *namer)
@@ -66,7 +66,7 @@ void namer_age_stacks(Namer *namer)
     g_hash_table_unref(namer->old_stacks);
     namer->old_stacks = namer->stacks;
     namer->stacks = new_set();
-    python_age_codes(namer->python);
+    codes_age(namer->codes);
 }
 
 static bool copy_stack(Namer *namer, uint64_t id, struct stack_record *copy)
@@ -116,11 +116,12 @@ struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack
 
     g_autoptr(GPtrArray) frames = g_ptr_array_sized_new(record.depth + 1);
     for (unsigned i = 0; i < record.depth; i++) {
-        if (FRAME_IS_PYTHON(record.frames[i]))
-            g_ptr_array_add(frames, (void *)python_name(namer->python, record.frames[i]));
+        if (FRAME_IS_CODE(record.frames[i]))
+            g_ptr_array_add(frames, (void *)codes_name(namer->codes, record.frames[i]));
         else
             native_name(namer->native, process, record.frames[i], frames);
     }
+    codes_place_builtins(namer->codes, frames);
     if (!namer->keeps_interpreter)
         fold_embedded_interpreter(frames);
     struct backtrace *backtrace =

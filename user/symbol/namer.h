@@ -1,7 +1,7 @@
 // Turns the stacks that BPF sends into named backtraces. Safe for any thread.
 #pragma once
 
-#include "include/python.h"
+#include "include/codes.h"
 #include "include/unwind.h"
 #include "symbol/native.h"
 

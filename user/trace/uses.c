@@ -37,7 +37,7 @@ struct use *watched_use_of(const struct watched *watched, uint64_t inode)
 void watched_unlink(struct watch *watch, const struct watched *watched, struct use *use)
 {
     use->placed = use->was_armed = false;
-    if (use->file->plan && use->file->plan->python.runtime)
+    if (use->file->plan && use->file->plan->interpreters.python.runtime)
         watched_set_interpreter(watch, watched);
     governor_retire(watch->governor, watched->identity.id, use->file->record.id);
     use->file->own_links -= use->link != NULL;

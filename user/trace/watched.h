@@ -123,7 +123,7 @@ void watched_unhook(struct watch *watch, struct watched *watched);
 void watched_inherit_sampler(struct watch *watch, struct watched *child,
                              const struct watched *parent);
 
-// interpreter.c: tells BPF where its Python is, if it has one.
+// interpreter.c: tells BPF where its interpreters are, if it has any.
 void watched_set_interpreter(struct watch *watch, const struct watched *watched);
 
 // startup.c: sets `pausable` for the program and the libraries that it started with.

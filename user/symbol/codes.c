@@ -1,8 +1,9 @@
-#include "symbol/python.h"
+#include "symbol/codes.h"
 
 #include "base/scope.h"
 #include "base/text.h"
 #include "runtime/python_lines.h"
+#include "runtime/ruby.h"
 
 #define MAX_CODE_BYTES (256 << 20) // in one generation; further codes have no names
 #define CODE_OVERHEAD 256
@@ -17,7 +18,7 @@ struct code {
     GHashTable *frames; // by instruction; NULL until one is named
 };
 
-struct python_names {
+struct codes {
     GMutex mutex;
     GHashTable *codes, *old_codes;
     size_t bytes;
@@ -47,19 +48,20 @@ static unsigned hash_frame(const void *key)
 static int frames_equal(const void *left, const void *right)
 {
     const struct frame *a = left, *b = right;
-    return a->function == b->function && a->file == b->file && a->line == b->line;
+    return a->kind == b->kind && a->function == b->function && a->file == b->file &&
+           a->line == b->line;
 }
 
-PythonNames *python_names_new(void)
+Codes *codes_new(void)
 {
-    PythonNames *names = g_new0(PythonNames, 1);
+    Codes *names = g_new0(Codes, 1);
     names->codes = new_codes();
     names->old_codes = new_codes();
     names->frames = g_hash_table_new_full(hash_frame, frames_equal, g_free, NULL);
     return names;
 }
 
-void python_names_free(PythonNames *names)
+void codes_free(Codes *names)
 {
     if (!names)
         return;
@@ -69,7 +71,7 @@ void python_names_free(PythonNames *names)
     g_free(names);
 }
 
-void python_add_piece(PythonNames *names, const struct code_piece *piece, size_t size)
+void codes_add_piece(Codes *names, const struct code_piece *piece, size_t size)
 {
     LOCK(&names->mutex);
     struct code *code = g_hash_table_lookup(names->codes, &piece->code);
@@ -95,13 +97,13 @@ void python_add_piece(PythonNames *names, const struct code_piece *piece, size_t
     }
 }
 
-size_t python_code_count(PythonNames *names)
+size_t codes_count(Codes *names)
 {
     LOCK(&names->mutex);
     return g_hash_table_size(names->codes);
 }
 
-void python_age_codes(PythonNames *names)
+void codes_age(Codes *names)
 {
     LOCK(&names->mutex);
     g_hash_table_unref(names->old_codes);
@@ -110,7 +112,7 @@ void python_age_codes(PythonNames *names)
     names->bytes = 0;
 }
 
-static const char *text_of(const struct code *code, enum code_part part)
+static const char *python_text(const struct code *code, enum code_part part)
 {
     const GByteArray *bytes = code->parts[part].bytes;
     unsigned width = code->parts[part].format;
@@ -131,10 +133,10 @@ static const char *text_of(const struct code *code, enum code_part part)
     return text_name(text->str);
 }
 
-static const struct frame *shared_frame(PythonNames *names, const char *function, const char *file,
-                                        unsigned line)
+static const struct frame *shared_frame(Codes *names, enum frame_kind kind, const char *function,
+                                        const char *file, unsigned line)
 {
-    struct frame wanted = {.kind = FRAME_PYTHON,
+    struct frame wanted = {.kind = kind,
                            .function = function ? function : text_name("[unknown]"),
                            .file = file,
                            .line = line,
@@ -148,7 +150,7 @@ static const struct frame *shared_frame(PythonNames *names, const char *function
     return frame;
 }
 
-static unsigned line_of(const struct code *code, unsigned instruction)
+static unsigned python_line(const struct code *code, unsigned instruction)
 {
     const GByteArray *bytes = code->parts[PART_LINES].bytes;
     unsigned format = code->parts[PART_LINES].format;
@@ -159,7 +161,30 @@ static unsigned line_of(const struct code *code, unsigned instruction)
                           instruction);
 }
 
-const struct frame *python_name(PythonNames *names, uint64_t key)
+static const struct frame *python_frame(Codes *names, const struct code *code, unsigned instruction)
+{
+    return shared_frame(names, FRAME_PYTHON, python_text(code, PART_NAME),
+                        python_text(code, PART_FILE), python_line(code, instruction));
+}
+
+// NULL if it is empty.
+static char *ruby_text(const struct code *code, enum code_part part)
+{
+    const GByteArray *bytes = code->parts[part].bytes;
+    return bytes && bytes->len ? g_strndup((const char *)bytes->data, bytes->len) : NULL;
+}
+
+static const struct frame *ruby_frame(Codes *names, const struct code *code, unsigned line)
+{
+    g_autofree char *label = ruby_text(code, PART_NAME), *file = ruby_text(code, PART_FILE),
+                    *owner = ruby_text(code, PART_OWNER);
+    g_autofree char *function =
+        label ? ruby_qualify(label, owner, code->parts[PART_OWNER].format) : NULL;
+
+    return shared_frame(names, FRAME_RUBY, text_name(function), text_name(file), line);
+}
+
+const struct frame *codes_name(Codes *names, uint64_t key)
 {
     LOCK(&names->mutex);
     uint64_t id = CODE_ID(key);
@@ -169,13 +194,30 @@ const struct frame *python_name(PythonNames *names, uint64_t key)
 
     code = code ? code : g_hash_table_lookup(names->codes, &id);
     if (!code)
-        return shared_frame(names, NULL, NULL, 0);
+        return shared_frame(names, FRAME_IS_RUBY(key) ? FRAME_RUBY : FRAME_PYTHON, NULL, NULL, 0);
     code->frames = code->frames ? code->frames : g_hash_table_new(NULL, NULL);
     const struct frame *frame = g_hash_table_lookup(code->frames, GUINT_TO_POINTER(instruction));
     if (!frame) {
-        frame = shared_frame(names, text_of(code, PART_NAME), text_of(code, PART_FILE),
-                             line_of(code, instruction));
+        frame = (FRAME_IS_RUBY(key) ? ruby_frame : python_frame)(names, code, instruction);
         g_hash_table_insert(code->frames, GUINT_TO_POINTER(instruction), (void *)frame);
     }
     return frame;
+}
+
+void codes_place_builtins(Codes *names, GPtrArray *frames)
+{
+    const struct frame *caller = NULL;
+
+    for (unsigned i = frames->len; i--;) {
+        const struct frame *frame = frames->pdata[i];
+        if (frame->kind != FRAME_RUBY || !frame->named)
+            continue;
+        if (!ruby_is_builtin(frame->file)) {
+            caller = frame;
+        } else if (caller) {
+            LOCK(&names->mutex);
+            frames->pdata[i] = (void *)shared_frame(names, FRAME_RUBY, frame->function,
+                                                    caller->file, caller->line);
+        }
+    }
 }

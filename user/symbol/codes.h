@@ -1,0 +1,20 @@
+// Names interpreters' frames from what BPF has sent of their code. Safe for any thread.
+#pragma once
+
+#include "include/codes.h"
+#include "profile/profile.h"
+
+typedef struct codes Codes;
+
+Codes *codes_new(void);
+void codes_free(Codes *names);
+
+void codes_add_piece(Codes *names, const struct code_piece *piece, size_t size);
+size_t codes_count(Codes *names);
+// Forgets the codes that have not been sent again since the last time.
+void codes_age(Codes *names);
+
+// It lives as long as `names`.
+const struct frame *codes_name(Codes *names, uint64_t key);
+// Gives each of Ruby's own methods in a stack its caller's file and line, as Ruby's backtraces do.
+void codes_place_builtins(Codes *names, GPtrArray *frames);
