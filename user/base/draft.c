@@ -26,6 +26,7 @@ struct draft {
     off_t start;
     int failure; // an errno
     sigset_t old_mask;
+    char buffer[64 << 10];
 };
 
 // As /dev/stdout and /dev/fd/3 do. The file behind it is the caller's, who may be appending to it.
@@ -150,6 +151,7 @@ FILE *draft_begin(Draft *draft, enum drafting how)
     signal(SIGXFSZ, SIG_IGN);
     draft->failure = fd < 0 ? errno : 0;
     draft->stream = fd < 0 ? fopencookie(NULL, "w", (cookie_io_functions_t){0}) : fdopen(fd, "w");
+    setvbuf(draft->stream, draft->buffer, _IOFBF, sizeof(draft->buffer));
     return draft->stream;
 }
 

@@ -8,6 +8,10 @@
 
 bool output_open(Output *output, const char *path, GError **error)
 {
+    static char buffer[64 << 10];
+
+    if (!path && !isatty(STDOUT_FILENO))
+        setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
     *output = (Output){.path = path, .draft = path ? draft_open(path, error) : NULL};
     return !path || output->draft;
 }

@@ -47,17 +47,42 @@ static void join(struct process *group, const struct about *member)
         about->rss_growth = (isnan(about->rss_growth) ? 0 : about->rss_growth) + member->rss_growth;
 }
 
+// What rows are ordered by, the largest first.
+struct ranks {
+    double of[5];
+};
+
+static struct ranks ranks_of(const struct tally *tally, const struct holding *holding,
+                             enum sort sort)
+{
+    struct ranks ranks = {{0, -1}};
+
+    if (holding && (sort == SORT_LIVE || (sort == SORT_GROWTH && holding->verdict.trend)))
+        ranks = (struct ranks){{sort == SORT_GROWTH ? holding->verdict.rate.value : 0,
+                                holding->bytes.value, holding->peak_bytes.value}};
+    if (tally) {
+        ranks.of[3] = (sort == SORT_CALLS ? tally->calls : tally->bytes).value;
+        ranks.of[4] = (sort == SORT_CALLS ? tally->bytes : tally->calls).value;
+    }
+    return ranks;
+}
+
+static int ranks_order(struct ranks a, struct ranks b)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(a.of); i++)
+        if (a.of[i] != b.of[i])
+            return COMPARE(b.of[i], a.of[i]);
+    return 0;
+}
+
 int holding_order(const struct holding *a, const struct holding *b, enum sort sort)
 {
-    static const struct holding unknown = {.bytes.value = -1};
+    return ranks_order(ranks_of(NULL, a, sort), ranks_of(NULL, b, sort));
+}
 
-    a = a ? a : &unknown;
-    b = b ? b : &unknown;
-    if (sort != SORT_LIVE && !(sort == SORT_GROWTH && (a->verdict.trend || b->verdict.trend)))
-        return 0;
-    int order = sort == SORT_GROWTH ? COMPARE(b->verdict.rate.value, a->verdict.rate.value) : 0;
-    order = order ? order : COMPARE(b->bytes.value, a->bytes.value);
-    return order ? order : COMPARE(b->peak_bytes.value, a->peak_bytes.value);
+int tally_order(const struct tally *a, const struct tally *b, enum sort sort)
+{
+    return ranks_order(ranks_of(a, NULL, sort), ranks_of(b, NULL, sort));
 }
 
 // Where blocks have been judged, their growth counts; for those that go unseen, that of RSS.
@@ -137,49 +162,54 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
     return arranged;
 }
 
-static int compare_sizes(const void *left, const void *right, G_GNUC_UNUSED void *data)
-{
-    const struct row *a = *(void *const *)left, *b = *(void *const *)right;
-    return a->layer != b->layer ? COMPARE(a->layer, b->layer) : COMPARE(a->key, b->key);
-}
-
-int tally_order(const struct tally *a, const struct tally *b, enum sort sort)
-{
-    int by_calls = COMPARE(b->calls.value, a->calls.value);
-    int by_bytes = COMPARE(b->bytes.value, a->bytes.value);
-    return (sort == SORT_CALLS && by_calls) || !by_bytes ? by_calls : by_bytes;
-}
-
 double tally_share(const struct tally *part, const struct tally *all, enum sort sort)
 {
     return sort == SORT_CALLS ? part->calls.value / MAX(all->calls.value, 1)
                               : part->bytes.value / MAX(all->bytes.value, 1);
 }
 
-static int compare_stacks(const void *left, const void *right, void *data)
-{
-    const struct row *a = *(void *const *)left, *b = *(void *const *)right;
-    int order = holding_order(a->holding, b->holding, *(enum sort *)data);
+// Copies of what is compared: to follow the pointers of many rows would miss the cache each time.
+struct ranked {
+    struct ranks ranks;
+    enum layer layer;
+    uint64_t key;
+    struct row *row;
+};
 
-    order = order ? order : tally_order(&a->tally, &b->tally, *(enum sort *)data);
-    return order ? order : compare_sizes(left, right, NULL);
+static int compare_ranked(const void *left, const void *right)
+{
+    const struct ranked *a = left, *b = right;
+    int order = ranks_order(a->ranks, b->ranks);
+
+    order = order ? order : COMPARE(a->layer, b->layer);
+    return order ? order : COMPARE(a->key, b->key);
 }
 
-static GPtrArray *rows_sorted(GHashTable *rows, GCompareDataFunc compare, enum sort sort)
+// With no sort, by layer and key alone.
+static GPtrArray *rows_sorted(GHashTable *rows, const enum sort *sort)
 {
-    GPtrArray *sorted = g_ptr_array_sized_new(g_hash_table_size(rows));
-    table_each(struct row, row, rows)
-        g_ptr_array_add(sorted, row);
-    g_ptr_array_sort_with_data(sorted, compare, &sort);
+    unsigned count = g_hash_table_size(rows);
+    g_autoptr(GArray) all = g_array_sized_new(false, false, sizeof(struct ranked), count);
+    GPtrArray *sorted = g_ptr_array_sized_new(count);
+
+    table_each(struct row, row, rows) {
+        struct ranked ranked = {.layer = row->layer, .key = row->key, .row = row};
+        if (sort)
+            ranked.ranks = ranks_of(&row->tally, row->holding, *sort);
+        g_array_append_val(all, ranked);
+    }
+    g_array_sort(all, compare_ranked);
+    array_each(struct ranked, ranked, all)
+        g_ptr_array_add(sorted, ranked->row);
     return sorted;
 }
 
 GPtrArray *process_sizes(const struct process *process)
 {
-    return rows_sorted(process->sizes, compare_sizes, SORT_BYTES);
+    return rows_sorted(process->sizes, NULL);
 }
 
 GPtrArray *process_stacks(const struct process *process, enum sort sort)
 {
-    return rows_sorted(process->stacks, compare_stacks, sort);
+    return rows_sorted(process->stacks, &sort);
 }

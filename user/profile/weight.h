@@ -21,7 +21,8 @@ extern const char *const weight_fields[WEIGHT_COUNT];
 
 // `holding` may be NULL, which weighs nothing.
 struct amount weigh(const struct tally *tally, const struct holding *holding, enum weight weight);
-// False for first touches beside requests, which are in no total and would count their memory twice.
+// False for first touches beside requests, which are in no total and would count their memory
+// twice.
 static inline bool row_has_weight(const struct process *process, const struct row *row)
 {
     return row->layer != LAYER_TOUCH || process_counts_touches(process);

@@ -40,8 +40,11 @@ void csv_put_text(FILE *out, const char *text)
 void csv_put_number(FILE *out, bool is_known, double number)
 {
     fputc(',', out);
-    if (is_known)
-        fprintf(out, "%.0f", number + 0.0);
+    // Integers are printed several times faster.
+    if (is_known && fabs(number) < 0x1p63)
+        fprintf(out, "%lld", llrint(number));
+    else if (is_known)
+        fprintf(out, "%.0f", number);
 }
 
 void csv_put_amount(FILE *out, const struct amount *amount)

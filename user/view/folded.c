@@ -16,7 +16,6 @@ struct line {
 struct folder {
     const struct view *view;
     GHashTable *frames; // their words
-    GHashTable *by_text;
     GPtrArray *lines;
     GString *text;
 };
@@ -47,19 +46,6 @@ static void append_stack(struct folder *folder, const struct backtrace *backtrac
     }
 }
 
-// Layers and processes of one name share their lines.
-static struct line *line_in_hand(struct folder *folder)
-{
-    struct line *line = g_hash_table_lookup(folder->by_text, folder->text->str);
-    if (!line) {
-        line = g_malloc0(sizeof(*line) + folder->text->len + 1);
-        g_hash_table_insert(folder->by_text,
-                            memcpy(line->text, folder->text->str, folder->text->len), line);
-        g_ptr_array_add(folder->lines, line);
-    }
-    return line;
-}
-
 static void add_process(struct folder *folder, const struct process *process, const char *root,
                         bool is_base)
 {
@@ -75,8 +61,10 @@ static void add_process(struct folder *folder, const struct process *process, co
             continue;
         g_string_assign(folder->text, name);
         append_stack(folder, row->backtrace);
-        struct line *line = line_in_hand(folder);
-        *(is_base ? &line->base : &line->now) += value;
+        struct line *line = g_malloc0(sizeof(*line) + folder->text->len + 1);
+        memcpy(line->text, folder->text->str, folder->text->len);
+        g_ptr_array_add(folder->lines, line);
+        *(is_base ? &line->base : &line->now) = value;
     }
 }
 
@@ -94,13 +82,31 @@ static int compare_lines(const void *left, const void *right)
     return strcmp((*(struct line *const *)left)->text, (*(struct line *const *)right)->text);
 }
 
+// Layers, and processes of one name, share their lines.
+static void write_lines(FILE *out, GPtrArray *lines, bool has_base)
+{
+    g_ptr_array_sort(lines, compare_lines);
+    for (unsigned i = 0; i < lines->len; i++) {
+        struct line *line = lines->pdata[i],
+                    *next = i + 1 < lines->len ? lines->pdata[i + 1] : NULL;
+        if (next && g_str_equal(line->text, next->text)) {
+            next->base += line->base;
+            next->now += line->now;
+            continue;
+        }
+        fputs(line->text, out);
+        if (has_base)
+            fprintf(out, " %.0f", round(line->base));
+        fprintf(out, " %.0f\n", round(line->now));
+    }
+}
+
 void view_folded(FILE *out, const Profile *profile, const struct view *view)
 {
     g_autoptr(GHashTable) frames = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GHashTable) by_text = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GString) text = g_string_new(NULL);
-    struct folder folder = {view, frames, by_text, lines, text};
+    struct folder folder = {view, frames, lines, text};
     const Profile *base = view->base;
 
     for (unsigned i = 0; i < profile->processes->len; i++)
@@ -110,11 +116,5 @@ void view_folded(FILE *out, const Profile *profile, const struct view *view)
         add_process(&folder, base->processes->pdata[i], root_of(is_lone_pair ? profile : base, i),
                     true);
     }
-    g_ptr_array_sort(lines, compare_lines);
-    pointers_each(struct line, line, lines) {
-        fputs(line->text, out);
-        if (base)
-            fprintf(out, " %.0f", round(line->base));
-        fprintf(out, " %.0f\n", round(line->now));
-    }
+    write_lines(out, lines, base);
 }

@@ -191,8 +191,8 @@ void json_write_frames(FILE *out, const struct backtrace *backtrace, GHashTable 
     fputs(",\"frames\":[", out);
     for (unsigned depth = 0; depth < backtrace->depth; depth++) {
         if (depth)
-            fputc(',', out);
-        fputs(frame_text(encoded, backtrace->frames[depth]), out);
+            fputc_unlocked(',', out);
+        fputs_unlocked(frame_text(encoded, backtrace->frames[depth]), out);
     }
     fputc(']', out);
 }
