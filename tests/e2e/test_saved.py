@@ -145,6 +145,19 @@ def test_go_reads_the_same_totals(host, tmp_path, runs):
     assert [again[f] for f in FIELDS] == [process[f] for f in FIELDS]
 
 
+@builder
+def test_go_reads_the_same_totals_of_estimates(host, tmp_path):
+    steps = [f"{verb} 30000 {size}" for size in (24, 300, 900) for verb in ("alloc", "leak")]
+    host.run("leaks", "-o", path := tmp_path / "a.pb.gz", "--", PUPPET, *steps)
+    process = only(report(host, path), method="sampler")
+    assert any("bytes_interval" in stack for stack in process["stacks"])
+    assert go_totals(path) == [process[f] for f in FIELDS]
+    golden = only(report(host, GOLDEN / "leaks.pb.gz"))
+    assert sum(stack["bytes"] for stack in golden["stacks"]) > golden["bytes"]
+    host.run("report", GOLDEN / "leaks.pb.gz", "-o", path)
+    assert go_totals(path) == [golden[f] for f in FIELDS] and only(report(host, path)) == golden
+
+
 def covers(whole, part):
     """Later releases may add fields, but not change or drop one."""
     if isinstance(part, dict):

@@ -320,18 +320,19 @@ static void a_census_comes_back_whole(void **state)
 static void merging_sums_calls_and_keeps_the_later_level(void **state)
 {
     g_autoptr(Profile) sum = example(), later = example(), elsewhere = example();
+    g_autoptr(Merger) merger = merger_new(sum, false);
     double calls = first(sum)->total.calls.value;
 
     later->timestamp_us += 3600LL * G_USEC_PER_SEC;
     first(later)->heap->total.bytes = amount_exact(77);
-    profile_merge(sum, later, false);
+    merger_add(merger, later);
     assert_true(sum->processes->len == 1 && sum->seconds == 120);
     assert_true(first(sum)->total.calls.value == 2 * calls);
     assert_true(first(sum)->heap->total.bytes.value == 77);
 
     elsewhere->timestamp_us = later->timestamp_us + 15LL * G_USEC_PER_SEC;
     first(elsewhere)->about.start_time++;
-    profile_merge(sum, elsewhere, false);
+    merger_add(merger, elsewhere);
     assert_true(sum->processes->len == 2 && sum->seconds == 135);
     assert_true(first(sum)->about.id != ((struct process *)sum->processes->pdata[1])->about.id);
 }

@@ -22,7 +22,7 @@ static int oldest_first(const void *left, const void *right)
     return COMPARE(a->loaded->profile->timestamp_us, b->loaded->profile->timestamp_us);
 }
 
-static bool merge(const struct file *first, struct file *later, GError **error)
+static bool merge(Merger *merger, const struct file *first, struct file *later, GError **error)
 {
     Loaded *sum = first->loaded, *part = later->loaded;
     const char *mismatch = !sum->censuses != !part->censuses
@@ -32,12 +32,25 @@ static bool merge(const struct file *first, struct file *later, GError **error)
     if (mismatch)
         return fail(error, "cannot merge %s and %s, since only one has %s; report each alone",
                     first->path, later->path, mismatch);
-    profile_merge(sum->profile, part->profile, false);
+    merger_add(merger, part->profile);
     if (part->censuses)
-        censuses_merge(sum->censuses, g_steal_pointer(&part->censuses));
+        g_ptr_array_extend_and_steal(sum->censuses, g_steal_pointer(&part->censuses));
     g_ptr_array_extend_and_steal(sum->frames, part->frames);
     part->frames = g_ptr_array_new();
     g_clear_pointer(&later->loaded, loaded_free);
+    return true;
+}
+
+static bool merge_into_first(GArray *files, GError **error)
+{
+    struct file *first = &g_array_index(files, struct file, 0);
+    g_autoptr(Merger) merger = merger_new(first->loaded->profile, false);
+
+    for (unsigned i = 1; i < files->len; i++)
+        if (!merge(merger, first, first + i, error))
+            return false;
+    if (first->loaded->censuses)
+        censuses_keep_latest(first->loaded->censuses);
     return true;
 }
 
@@ -94,9 +107,8 @@ Loaded *collection_load(const GPtrArray *paths, const struct options *options, G
     g_array_sort(files, oldest_first);
 
     struct file *first = &g_array_index(files, struct file, 0);
-    for (unsigned i = 1; i < files->len; i++)
-        if (!merge(first, first + i, error))
-            return NULL;
+    if (files->len > 1 && !merge_into_first(files, error))
+        return NULL;
     keep_wanted(first->loaded, &options->session.target);
     if (!options->filter.include && !options->filter.exclude)
         return g_steal_pointer(&first->loaded);

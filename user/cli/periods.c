@@ -12,17 +12,10 @@ static bool shows_sum(const struct options *options)
     return options->interval && options->format > FORMAT_CSV;
 }
 
-static bool write_period(const Profile *period, Profile **sum, bool is_last,
-                         struct options *options, Output *output, GError **error)
+static bool write_report(const Profile *profile, struct options *options, Output *output,
+                         GError **error)
 {
-    if (shows_sum(options)) {
-        *sum = *sum ? *sum : profile_new(period->measures);
-        profile_merge(*sum, period, true);
-        if (!is_last && !output_can_replace(output))
-            return true;
-    }
-    bool is_written =
-        output_result(output, options, &(struct result){.profile = *sum ? *sum : period}, error);
+    bool is_written = output_result(output, options, &(struct result){.profile = profile}, error);
 
     options->view.is_first = false;
     return is_written;
@@ -44,6 +37,7 @@ static int report(struct options *options, const struct report_steps *steps, GEr
     g_auto(Output) output = {0};
     g_auto(Run) run = {0};
     g_autoptr(Profile) sum = NULL;
+    g_autoptr(Merger) merger = NULL;
     bool has_frames = options->view.subject == SUBJECT_PROCESSES &&
                       (options->format == FORMAT_TEXT || options->format == FORMAT_PPROF);
     g_autoptr(History) history = has_frames ? history_new() : NULL;
@@ -67,7 +61,13 @@ static int report(struct options *options, const struct report_steps *steps, GEr
             history_add(history, period, 0);
         if (steps)
             steps->complete(period, happening == RUN_OVER, steps->context);
-        if (!write_period(period, &sum, happening == RUN_OVER, options, &output, error))
+        if (shows_sum(options) && !sum)
+            merger = merger_new(sum = profile_new(period->measures), true);
+        if (sum)
+            merger_add(merger, period);
+        if (sum && happening != RUN_OVER && !output_can_replace(&output))
+            continue;
+        if (!write_report(sum ? sum : period, options, &output, error))
             return EXIT_FAILED;
     }
 

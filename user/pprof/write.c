@@ -32,7 +32,9 @@ struct writer {
     Arena arena;
     Pb__Sample *batch[BATCH];
     size_t count;
-    double written[TYPE_COUNT]; // for the process in hand
+    // For the process in hand
+    double sums[TYPE_COUNT];    // of its samples so far, before rounding
+    double factors[TYPE_COUNT]; // for its estimates
 };
 
 static int64_t whole(double value)
@@ -72,7 +74,7 @@ static Pb__Sample *add_sample(struct writer *writer, const struct about *about,
 
     RESERVE(&writer->arena, sample, value, TYPE_COUNT);
     for (size_t i = 0; i < TYPE_COUNT; i++)
-        writer->written[i] += (double)APPEND(sample, value, values[i]);
+        APPEND(sample, value, values[i]);
     RESERVE(&writer->arena, sample, label, MOST_LABELS);
     add_label(writer, sample, "pid", NULL, about->pid);
     add_label(writer, sample, "comm", about->comm, 0);
@@ -80,21 +82,54 @@ static Pb__Sample *add_sample(struct writer *writer, const struct about *about,
     return sample;
 }
 
-static void values_of(const struct tally *tally, const struct holding *holding,
-                      int64_t values[TYPE_COUNT])
+static struct amount row_weight(const struct process *process, const struct row *row, size_t type)
 {
-    for (size_t i = 0; i < TYPE_COUNT; i++)
-        values[i] = whole(weigh(tally, holding, sample_types[i].weight).value);
+    return row_has_weight(process, row)
+               ? weigh(&row->tally, row->holding, sample_types[type].weight)
+               : amount_exact(0);
+}
+
+static double total_weight(const struct process *process, size_t type)
+{
+    return weigh(&process->total, process->heap ? &process->heap->total : NULL,
+                 sample_types[type].weight)
+        .value;
+}
+
+// Other readers take the sum of the samples for the total, which we know better than that. So
+// estimates that overshoot it are scaled down, and add_rest() makes up for those that fall short.
+static double factor_for(const struct process *process, GHashTable *rows, size_t type)
+{
+    double room = total_weight(process, type), estimated = 0;
+
+    table_each(struct row, row, rows) {
+        struct amount amount = row_weight(process, row, type);
+        estimated += amount.estimated ? amount.value : 0;
+        room -= amount.estimated ? 0 : amount.value;
+    }
+    return estimated > 0 ? CLAMP(room / estimated, 0, 1) : 1;
+}
+
+// What rounding takes from one sample goes to the next.
+static int64_t next_value(struct writer *writer, size_t type, double value)
+{
+    double before = round(writer->sums[type]);
+
+    writer->sums[type] += value;
+    return whole(writer->saved->is_plain ? value : round(writer->sums[type]) - before);
 }
 
 static Pb__Sample *add_row(struct writer *writer, const struct process *process,
                            const struct row *row)
 {
     const struct about *about = &process->about;
-    int64_t values[TYPE_COUNT] = {0};
+    int64_t values[TYPE_COUNT];
 
-    if (row_has_weight(process, row))
-        values_of(&row->tally, row->holding, values);
+    for (size_t i = 0; i < TYPE_COUNT; i++) {
+        struct amount amount = row_weight(process, row, i);
+        values[i] =
+            next_value(writer, i, amount.value * (amount.estimated ? writer->factors[i] : 1));
+    }
     Pb__Sample *sample = add_sample(writer, about, values);
     const int64_t *count_and_bytes = values[0] > 0 ? values : values + 2;
 
@@ -121,15 +156,13 @@ static void add_sizes(struct writer *writer, const struct process *process)
     }
 }
 
-// What its stacks do not account for, so that other readers come to the same totals.
 static void add_rest(struct writer *writer, const struct process *process)
 {
     int64_t values[TYPE_COUNT];
     bool has_any = false;
 
-    values_of(&process->total, process->heap ? &process->heap->total : NULL, values);
     for (size_t i = 0; i < TYPE_COUNT; i++) {
-        values[i] = whole(fmax((double)values[i] - writer->written[i], 0));
+        values[i] = next_value(writer, i, fmax(total_weight(process, i) - writer->sums[i], 0));
         has_any |= values[i] > 0;
     }
     if (has_any)
@@ -141,10 +174,15 @@ static void add_process(struct writer *writer, const Profile *profile, unsigned 
     const struct process *process = profile->processes->pdata[index];
     const struct saved *saved = writer->saved;
     bool has_stacks = profile->measures.stacks || g_hash_table_size(process->stacks);
-    // Estimates of stacks never add up to the total, and the gap is no call.
-    bool lacks_stacks = !profile->measures.stacks || process->lost[LOSS_STACK_TABLE_FULL].value;
+    GHashTable *rows = has_stacks ? process->stacks : process->sizes;
+    // A collector takes differences, for which no sample's figure may ever fall.
+    bool is_fitted =
+        !saved->is_plain && (process->total.calls.estimated || process->about.has_sampler);
 
-    memset(writer->written, 0, sizeof(writer->written));
+    for (size_t i = 0; i < TYPE_COUNT; i++) {
+        writer->sums[i] = 0;
+        writer->factors[i] = is_fitted ? factor_for(process, rows, i) : 1;
+    }
     table_each(struct row, row, process->stacks) {
         Pb__Sample *sample = add_row(writer, process, row);
         code_locate(writer->code, &writer->arena, row->backtrace, sample);
@@ -156,7 +194,7 @@ static void add_process(struct writer *writer, const Profile *profile, unsigned 
     }
     if (!has_stacks)
         add_sizes(writer, process);
-    else if (lacks_stacks)
+    if (!saved->is_plain || process->lost[LOSS_STACK_TABLE_FULL].value)
         add_rest(writer, process);
 }
 

@@ -6,6 +6,13 @@
 #include <inttypes.h>
 #include <math.h>
 
+struct merger {
+    Profile *sum;
+    bool is_same_run;
+    GHashTable *known; // the sum's processes, by identity_of()
+    uint32_t last_id;
+};
+
 const char *profile_mismatch(const Profile *a, const Profile *b)
 {
     const struct measures *x = &a->measures, *y = &b->measures;
@@ -47,7 +54,7 @@ static double mean_growth(const struct process *a, const struct process *b)
 }
 
 // Readies it for a later part of its life.
-static void move_on(struct process *sum, const struct process *later)
+static void move_on(struct process *sum, const struct process *later, bool lists_idle_stacks)
 {
     struct about about = later->about;
 
@@ -59,6 +66,10 @@ static void move_on(struct process *sum, const struct process *later)
     // Other tools do not say which process it was, and their profiles are summed whole.
     if (!about.imported)
         process_drop_levels(sum);
+    // Or else a stack that makes no more calls would seem to have freed its blocks.
+    if (!about.imported && !lists_idle_stacks)
+        table_each(struct row, row, sum->stacks)
+            g_clear_pointer(&row->holding, g_free);
     g_clear_pointer(&sum->holders, census_free);
 }
 
@@ -81,48 +92,60 @@ static void merge_period(Profile *sum, const Profile *later, bool is_same_run)
         notices_add(sum->notices, notice->code, notice->message);
 }
 
-void profile_merge(Profile *sum, const Profile *later, bool is_same_run)
+Merger *merger_new(Profile *sum, bool is_same_run)
 {
-    g_autoptr(GHashTable) known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    uint32_t last_id = 0;
+    Merger *merger = g_new(Merger, 1);
 
+    *merger = (Merger){sum, is_same_run,
+                       .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
     pointers_each(struct process, process, sum->processes) {
-        g_hash_table_insert(known, identity_of(&process->about, is_same_run), process);
-        last_id = MAX(last_id, process->about.id);
+        g_hash_table_insert(merger->known, identity_of(&process->about, is_same_run), process);
+        merger->last_id = MAX(merger->last_id, process->about.id);
         if (!process->readings)
             add_readings(process, process, sum);
     }
+    return merger;
+}
+
+void merger_free(Merger *merger)
+{
+    g_hash_table_unref(merger->known);
+    g_free(merger);
+}
+
+void merger_add(Merger *merger, const Profile *later)
+{
+    g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+    Profile *sum = merger->sum;
+
     pointers_each(struct process, part, later->processes) {
-        g_autofree char *identity = identity_of(&part->about, is_same_run);
-        struct process *process = g_hash_table_lookup(known, identity);
+        g_autofree char *identity = identity_of(&part->about, merger->is_same_run);
+        struct process *process = g_hash_table_lookup(merger->known, identity);
 
         // A second of that name is the program that it went on to exec.
-        if (g_hash_table_remove(known, identity)) {
-            move_on(process, part);
+        if (process && !g_hash_table_contains(taken, process)) {
+            move_on(process, part, sum->measures.live);
         } else {
             process = process_new(&part->about);
-            process->about.id = is_same_run ? part->about.id : ++last_id;
+            process->about.id = merger->is_same_run ? part->about.id : ++merger->last_id;
             g_ptr_array_add(sum->processes, process);
+            g_hash_table_insert(merger->known, g_steal_pointer(&identity), process);
         }
+        g_hash_table_add(taken, process);
         process->seconds += part->seconds;
         process_add(process, part);
         add_readings(process, part, later);
         if (sum->measures.live)
             process_judge(process);
     }
-    merge_period(sum, later, is_same_run);
+    merge_period(sum, later, merger->is_same_run);
 }
 
-void censuses_merge(GPtrArray *sum, GPtrArray *later)
+void censuses_keep_latest(GPtrArray *censuses)
 {
-    g_autoptr(GHashTable) newer = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
-    pointers_each(Census, census, later)
-        g_hash_table_add(newer, identity_of(&census->about, false));
-    for (unsigned i = sum->len; i--;) {
-        g_autofree char *identity = identity_of(&((Census *)sum->pdata[i])->about, false);
-        if (g_hash_table_contains(newer, identity))
-            g_ptr_array_remove_index(sum, i);
-    }
-    g_ptr_array_extend_and_steal(sum, later);
+    for (unsigned i = censuses->len; i--;)
+        if (!g_hash_table_add(seen, identity_of(&((Census *)censuses->pdata[i])->about, false)))
+            g_ptr_array_remove_index(censuses, i);
 }

@@ -6,8 +6,17 @@
 // What one measured and the other did not, such as "size classes"; NULL if they can be merged.
 const char *profile_mismatch(const Profile *a, const Profile *b);
 
-// Adds a profile that ends no earlier; neither is grouped. A process that is in both has its calls
-// summed, and keeps the later live heap. Time that both cover counts once.
-void profile_merge(Profile *sum, const Profile *later, bool is_same_run);
-// Takes over the later censuses, which replace any of the same process.
-void censuses_merge(GPtrArray *sum, GPtrArray *later);
+typedef struct merger Merger;
+
+// Borrows the sum, which is not grouped. The periods of one run follow each other, and agree on
+// the ids of processes.
+Merger *merger_new(Profile *sum, bool is_same_run);
+void merger_free(Merger *merger);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(Merger, merger_free)
+
+// Adds a profile that ends no earlier. A process that is in both has its calls summed, and keeps
+// the later live heap. Time that both cover counts once.
+void merger_add(Merger *merger, const Profile *later);
+
+// Of those of one process, leaves the last in the list.
+void censuses_keep_latest(GPtrArray *censuses);
