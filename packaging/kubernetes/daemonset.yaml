@@ -34,7 +34,8 @@ spec:
             - {name: http, containerPort: 9479}
           readinessProbe:
             httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 6
           # No CPU limit: while heapsnoop is throttled, it cannot pause a target that is over budget.
           resources:
             requests: {cpu: 100m, memory: 256Mi}

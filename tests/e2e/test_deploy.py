@@ -4,22 +4,27 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
-import uuid
 from pathlib import Path
 
 import pytest
 import yaml
+from containers import make_cgroup, unique
+from serving import Metrics, fetch
 
 from harness import (
     BUILD,
+    IN_GUEST,
     ROOT,
     WORKLOADS,
+    Host,
     Namespace,
     Snoop,
     breakpoints,
     notices,
     only,
+    read_line,
     under,
     wait_until,
 )
@@ -37,9 +42,10 @@ AS_ANOTHER_USER = ("setpriv", "--reuid=1000", "--regid=1000", "--clear-groups")
 
 
 @pytest.fixture
-def node():
-    with Namespace() as namespace:
-        yield namespace
+def node(host):
+    """A guest's own PID namespace is what `hostPID` gives."""
+    with Host() if IN_GUEST else Namespace() as started:
+        yield started
 
 
 @pytest.fixture
@@ -54,7 +60,7 @@ def pod(host, tmp_path):
     """Starts heapsnoop in the PID namespace of a process, and in new ones of all other kinds."""
 
     def start(beside, capabilities, *arguments, mounts=(), shares_network=False):
-        bundle = tmp_path / (name := f"heapsnoop-{uuid.uuid4().hex[:8]}")
+        bundle = tmp_path / (name := unique("heapsnoop"))
         (bundle / "rootfs").mkdir(parents=True)
         shutil.copy(STATIC, bundle / "rootfs")
         subprocess.run(["runc", "spec", "--bundle", bundle], check=True)
@@ -93,12 +99,13 @@ def has_urgent_thread(pid):
 
 
 def test_the_static_program_in_an_empty_root(pod, puppet):
-    snoop = pod(puppet.outer_pid, GRANTED, "stacks", "--exact", "--format", "json")
+    snoop = pod(puppet.outer_pid, GRANTED, "stacks", "--exact", "-p", puppet.pid, "--format=json")
     puppet.do("alloc 100 3000")
-    process = only(snoop.report(), pid=puppet.pid)
+    process = only(snoop.report())
     assert under(process, "allocate_blocks") == (100, 300000) and not notices(process)
 
 
+@pytest.mark.builder
 def test_the_static_program_loads_nothing_from_its_host(host, tmp_path):
     (tmp_path / "nsswitch.conf").write_text("passwd: sss files\ngroup: sss files\n")
     trace = ["strace", "-f", "-e", "trace=openat", "-o", tmp_path / "trace", STATIC]
@@ -157,3 +164,38 @@ def test_kubectl_debug_can_inject(pod, puppet):
     puppet.do("leak 10 4000000")
     process = only(snoop.report())
     assert (process["method"], process["calls"]) == ("sampler", 10)
+
+
+@pytest.mark.builder
+def test_the_daemon_set_serves_a_pod_by_name(host, pod, puppet, tmp_path):
+    container_id = os.urandom(32).hex()
+    cgroup = make_cgroup(host, limit=512 << 20) / f"cri-containerd-{container_id}.scope"
+    cgroup.mkdir()
+    host.callback(cgroup.rmdir)
+    (cgroup / "cgroup.procs").write_text(str(puppet.outer_pid))
+    names = {"sandbox-namespace": "shop", "sandbox-name": "cart-0", "container-name": "app"}
+    annotations = {f"io.kubernetes.cri.{key}": name for key, name in names.items()}
+    (state := tmp_path / "tasks/k8s.io" / container_id).mkdir(parents=True)
+    (state / "config.json").write_text(json.dumps({"annotations": annotations}))
+
+    sources = {volume["name"]: volume["hostPath"]["path"] for volume in POD["volumes"]}
+    sources["containers"] = str(tmp_path / "tasks")
+    mounts = [
+        {"source": sources[m["name"]], "destination": m["mountPath"], "options": ["rbind", "ro"]}
+        for m in DAEMON["volumeMounts"]
+    ]
+    address = f"0.0.0.0:{DAEMON['ports'][0]['containerPort']}"
+    assert f"--listen={address}" in DAEMON["args"]
+    arguments = [word.replace(address, "127.0.0.1:0") for word in DAEMON["args"]]
+    snoop = pod(puppet.outer_pid, GRANTED, *arguments, mounts=mounts, shares_network=True)
+    port = int(re.search(r"Serving .*:(\d+)/", read_line(snoop.process.stderr))[1])
+    assert fetch(port, DAEMON["readinessProbe"]["httpGet"]["path"])[0] == 200
+
+    def of_the_pod(name):
+        return Metrics(fetch(port, "/metrics")[1].decode()).sum(name, container="shop/cart-0/app")
+
+    puppet.do("alloc 100 3000")
+    wait_until(lambda: of_the_pod("calls_total") >= 100, "the pod's calls")
+    assert of_the_pod("memory_limit_bytes") == 512 << 20
+    os.kill(snoop.pid, signal.SIGTERM)
+    snoop.wait()
