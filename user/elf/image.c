@@ -8,6 +8,7 @@
 #define MAX_SECTIONS 65536
 #define MAX_CODE_BYTES (1ULL << 31) // all that a relative jump can span
 #define MAX_DYNAMIC_TAGS 4096
+#define MAX_INTERNED_BYTES (64 << 10)
 #define MAX_NOTE_BYTES (1 << 20)
 #define MIN_ID_BYTES 2
 #define MAX_ID_BYTES 64
@@ -375,6 +376,7 @@ bool image_got_slot(Image *image, uint64_t address, uint64_t *target)
 GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
 {
     GPtrArray *strings = g_ptr_array_new();
+    size_t room = MAX_INTERNED_BYTES;
     GElf_Shdr header;
     GElf_Dyn entry;
     Elf_Data *data = section_data(image, ".dynamic", &header);
@@ -382,8 +384,11 @@ GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
     for (int i = 0; data && i < MAX_DYNAMIC_TAGS && gelf_getdyn(data, i, &entry); i++) {
         const char *value =
             entry.d_tag == tag ? string_at(image, header.sh_link, entry.d_un.d_val) : NULL;
-        if (value && strnlen(value, PATH_MAX) < PATH_MAX)
+        size_t length = value ? strnlen(value, room) : room;
+        if (length < room) {
             g_ptr_array_add(strings, (void *)g_intern_string(value));
+            room -= length;
+        }
     }
     return strings;
 }

@@ -16,6 +16,7 @@
 #define MAX_AMOUNT (1 << 28)
 
 struct lister {
+    const Image *image;
     Decoder *decoder;
     GArray *steps;
     GArray *targets; // uint64_t, one for each step
@@ -165,7 +166,9 @@ static void list_stretch(struct lister *lister, struct range stretch)
     int untrusted = 0;
 
     if (stretch.start >= stretch.end || is_padding || length > lister->bytes_left ||
-        lister->steps->len >= MAX_STEPS)
+        lister->steps->len >= MAX_STEPS ||
+        !image_read(lister->image, stretch.start, &(char){0}, 1) ||
+        !image_read(lister->image, stretch.end - 1, &(char){0}, 1))
         return;
     lister->bytes_left -= length;
     while (address < stretch.end && lister->steps->len < MAX_STEPS) {
@@ -206,9 +209,9 @@ static GArray *code_ranges(const Image *image)
     return ranges;
 }
 
-static void list_uncovered(struct lister *lister, const Image *image, const GArray *functions)
+static void list_uncovered(struct lister *lister, const GArray *functions)
 {
-    g_autoptr(GArray) ranges = code_ranges(image);
+    g_autoptr(GArray) ranges = code_ranges(lister->image);
     uint64_t address = 0;
     unsigned next = 0;
 
@@ -332,9 +335,9 @@ GArray *listing_read(const Image *image, const Cfi *cfi)
     g_autoptr(Decoder) decoder = decoder_open((Image *)image);
     g_autoptr(GArray) targets = g_array_new(false, false, sizeof(uint64_t));
     GArray *steps = g_array_new(false, false, sizeof(struct step));
-    struct lister lister = {decoder, steps, targets, MAX_LISTED_BYTES, UINT16_MAX, false};
+    struct lister lister = {image, decoder, steps, targets, MAX_LISTED_BYTES, UINT16_MAX, false};
 
-    list_uncovered(&lister, image, cfi_functions(cfi));
+    list_uncovered(&lister, cfi_functions(cfi));
     link_steps(steps, targets);
     mark_far_targets(steps);
     mark_stayers(steps);
