@@ -43,6 +43,7 @@ CASES = {
     "python_lines": Case("python_lines"),
     "perf_map": Case("perf_map"),
     "proc": Case("proc"),
+    "saved": Case("saved"),
     **{
         f"heap-{name}": Case("heap", heap=(python, "-BS", HERE / "seeds" / "heap.py"))
         for name, python in PYTHONS.items()

@@ -6,8 +6,9 @@ FUZZ_MAIN ?= $(BUILD)/tests/fuzz/replay.o
 
 $(FUZZ_PROGRAMS): %: %.o $(FUZZ_MAIN) $(BUILD)/libheapsnoop.a
 	$(call say,LINK)
-	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $(WRAPPED) $^ $(USER_LIBS) -o $@
+	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $(WRAPPED) $(filter %.o,$^) $(filter %.a,$^) $(USER_LIBS) -o $@
 $(BUILD)/tests/fuzz/targets/proc: WRAPPED := -Wl,--wrap=open,--wrap=g_file_get_contents
+$(BUILD)/tests/fuzz/targets/saved: $(filter-out %/main.o,$(filter $(BUILD)/user/cli/%,$(OBJECTS)))
 
 # With no padding between their segments, so that most mutations hit something.
 ELF_SEEDS := $(BUILD)/tests/fuzz/seeds/elf
@@ -35,7 +36,9 @@ fuzzers: $(FUZZ_PROGRAMS) fuzz-seeds
 test-programs: fuzzers
 
 FUZZ_SECONDS ?= 600
-FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=undefined
+# Without the check of pointer arithmetic, which objects to NULL + 0.
+FUZZ_FLAGS := -O1 -g -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all \
+	-fno-sanitize=pointer-overflow
 
 fuzz: | $(AFTER_DEPS)
 	$(Q)$(MAKE) BUILD=$(BUILD)/fuzz CC=$(CLANG) CFLAGS='$(FUZZ_FLAGS)' LDFLAGS=-fsanitize=fuzzer FUZZ_MAIN= fuzzers
