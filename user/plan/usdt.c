@@ -43,7 +43,7 @@ static bool read_argument(const char *text, struct operand *operand)
 {
     g_auto(GStrv) parts = g_regex_split_simple("^(?:-?[1248]@\\$(-?\\d{1,9})|-?8@%(\\w+)|-?8@(-?"
                                                "\\d{0,9})\\(%(\\w+)(?:,%(\\w+),?([1248]?))?\\))$",
-                                               text, 0, 0);
+                                               text, G_REGEX_RAW, 0);
     enum {
         CONSTANT = 1,
         REGISTER,

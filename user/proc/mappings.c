@@ -22,7 +22,7 @@ static void add_mapping(GArray *mappings, char *line)
 {
     struct mapping mapping = {.start = strtoull(line, &line, 16)};
 
-    mapping.end = strtoull(line + 1, &line, 16);
+    mapping.end = strtoull(line + (*line == '-'), &line, 16);
     if (strlen(line) < sizeof(" rwxp"))
         return;
     mapping.is_readable = line[1] == 'r';
@@ -30,7 +30,7 @@ static void add_mapping(GArray *mappings, char *line)
     mapping.is_code = line[3] == 'x';
     mapping.is_shared = line[4] == 's';
     mapping.offset = strtoull(line + 5, &line, 16);
-    mapping.inode = strtoull(strchrnul(line + 1, ' '), &line, 10);
+    mapping.inode = strtoull(strchrnul(line + (*line == ' '), ' '), &line, 10);
     // A running process can have a range listed twice.
     if (mappings->len)
         mapping.start =
