@@ -4,14 +4,13 @@ import contextlib
 import csv
 import json
 import os
-import random
 import re
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from censuses import Heap, census, row
+from censuses import Heap, between_censuses, census, row, scramble
 from test_python_stacks import altered_python
 
 from harness import HEAPSNOOP, PYTHONS, SOURCES, notices, only, read_line, wait_until
@@ -25,24 +24,6 @@ def states(pid):
         with contextlib.suppress(OSError):
             found.add((thread / "stat").read_text().rpartition(") ")[2][0])
     return found
-
-
-def between_censuses(host, heap, *options):
-    """Gives the function that has the second census taken, and returns the report."""
-    snoop = host.start(
-        HEAPSNOOP, "objects", "-p", heap.pid, "-d", "1h", *options, stderr=subprocess.PIPE
-    )
-    while not (line := read_line(snoop.stderr)).startswith("Waiting"):
-        assert line
-
-    def finish(interrupts=True):
-        if interrupts:
-            snoop.send_signal(signal.SIGINT)
-        output = snoop.communicate()[0].decode()
-        assert snoop.returncode == 0
-        return output
-
-    return finish
 
 
 @builder
@@ -182,25 +163,10 @@ def test_scrambled_memory_is_survived(host, python):
     heap = Heap(host, python)
     heap.run("STEPS = case_steps(); next(STEPS); [next(STEPS) for _ in CASES]; make_holders()")
     heap.last_words("signal.pause()")
-    maps = Path(f"/proc/{heap.pid}/maps").read_text()
-    spans = re.findall(r"^(\w+)-(\w+) rw-p \w+ 00:00 0 *(?:\[heap\])?$", maps, re.MULTILINE)
-    spans = [range(int(start, 16), int(end, 16), 8) for start, end in spans]
-    spans = [span for span in spans if len(span) < 1 << 22]
-    chance = random.Random(1)
-
-    def anywhere():
-        return chance.choice(chance.choices(spans, [len(span) for span in spans])[0])
-
-    with open(f"/proc/{heap.pid}/mem", "r+b", buffering=0) as memory:
-        for _ in range(8):
-            for _ in range(10_000):
-                word = chance.choice(
-                    [anywhere(), (1 << chance.randrange(65)) - 1, 1 << chance.randrange(64)]
-                )
-                os.pwrite(memory.fileno(), word.to_bytes(8, "little"), anywhere())
-            process = heap.census("--show-values")
-            assert sum(total["bytes"] for total in process["totals"]) == process["anonymous_bytes"]
-            assert process["notices"]
+    for _ in scramble(heap.pid, 8):
+        process = heap.census("--show-values")
+        assert sum(total["bytes"] for total in process["totals"]) == process["anonymous_bytes"]
+        assert process["notices"]
 
 
 @builder

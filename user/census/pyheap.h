@@ -1,8 +1,8 @@
 // A CPython heap that is being read: what the py*.c files share.
 #pragma once
 
-#include "census/glibc.h"
 #include "census/pymalloc.h"
+#include "census/reader.h"
 #include "runtime/python.h"
 
 #define HEAP_TYPE_FLAG (1U << 9)
@@ -113,8 +113,8 @@ typedef struct pyheap {
     void *refer_data;
 } Pyheap;
 
-// pyattach.c: NULL if there is no interpreter, or with a notice if it cannot be read.
-Pyheap *pyheap_open(Memory *memory, Glibc *glibc, Census *census);
+// pyattach.c: NULL if the file holds no interpreter, or with a notice if it cannot be read.
+Pyheap *pyheap_open(const struct reading *reading, const Loaded *file, const Loaded *program);
 void pyheap_free(Pyheap *heap);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pyheap, pyheap_free)
 

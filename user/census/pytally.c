@@ -1,4 +1,5 @@
-#include "census/pytally.h"
+// Sums a CPython heap by type, and finds what it wastes.
+#include "census/pyheap.h"
 
 #include "base/scope.h"
 #include "census/pyshape.h"
@@ -12,7 +13,7 @@ struct sequence {
     struct pytype *type;
 };
 
-struct pytally {
+typedef struct pytally {
     Pyheap *heap;
     Pystrings *strings;
     GArray *opaque, *sequences; // which must wait until all blocks are known
@@ -20,12 +21,16 @@ struct pytally {
     struct shape total;
     bool malloc_has_classes, malloc_has_numbers;
     struct pytype *unboxing; // the type of the sequence whose items are being looked at
-};
+} Pytally;
 
-Pytally *pytally_new(Pyheap *heap)
+static void *open_tally(const struct reading *reading, const Loaded *file, const Loaded *program)
 {
-    Pytally *tally = g_new(Pytally, 1);
+    Pyheap *heap = pyheap_open(reading, file, program);
 
+    if (!heap)
+        return NULL;
+
+    Pytally *tally = g_new(Pytally, 1);
     *tally = (Pytally){.heap = heap,
                        .strings = pystrings_new(heap),
                        .opaque = g_array_new(false, false, sizeof(uint64_t)),
@@ -33,13 +38,14 @@ Pytally *pytally_new(Pyheap *heap)
     return tally;
 }
 
-void pytally_free(Pytally *tally)
+static void close_tally(void *self)
 {
-    if (!tally)
-        return;
+    Pytally *tally = self;
+
     pystrings_free(tally->strings);
     g_array_unref(tally->opaque);
     g_array_unref(tally->sequences);
+    pyheap_free(tally->heap);
     g_free(tally);
 }
 
@@ -175,7 +181,7 @@ static inline void add_object(Pytally *tally, const struct pyobject *object,
     }
 }
 
-void pytally_add_block(void *data, const struct block *block, const uint8_t *copy)
+static void add_block(void *data, const struct block *block, const uint8_t *copy)
 {
     Pytally *tally = data;
     struct head_copy spare;
@@ -190,6 +196,12 @@ void pytally_add_block(void *data, const struct block *block, const uint8_t *cop
     add_object(tally, &object, &shape);
     if (object.type->is_opaque && pyshape_may_adopt(tally->heap, &object))
         g_array_append_val(tally->opaque, object.address);
+}
+
+static uint64_t try_page(void *self, uint64_t page)
+{
+    Pymalloc *pymalloc = ((Pytally *)self)->heap->pymalloc;
+    return pymalloc ? pymalloc_walk_pool(pymalloc, page, add_block, self) : 0;
 }
 
 static void add_reached(void *data, const struct pyobject *object, const struct shape *shape)
@@ -262,7 +274,8 @@ static void report_type(const struct pytype *type, Census *census)
                  "ints and floats in them that an array would hold unboxed");
 }
 
-void pytally_finish(Pytally *tally, bool shows_values, Census *census)
+// Reaches the objects that lie in no heap that was walked, and reports types and waste.
+static void report_types(Pytally *tally, bool shows_values, Census *census)
 {
     Pyheap *heap = tally->heap;
     bool has_pools = heap->pymalloc && pymalloc_finish(heap->pymalloc);
@@ -302,7 +315,7 @@ static void count_held(void *data, G_GNUC_UNUSED const struct pyobject *object,
     ((Pytally *)data)->visited++;
 }
 
-void pytally_report_holders(Pytally *tally, Census *census)
+static void report_holders(Pytally *tally, Census *census)
 {
     uint64_t held = 0;
 
@@ -319,12 +332,29 @@ void pytally_report_holders(Pytally *tally, Census *census)
     census_add(rest, OF_BYTES, tally->total.cost.bytes - held);
 }
 
-uint64_t pytally_progress(const Pytally *tally)
+static struct malloc_share report(void *self, struct reading *reading)
 {
+    Pytally *tally = self;
+    const struct shape *all = &tally->total;
+    Census *census = reading->census;
+
+    report_types(tally, reading->options->shows_values, census);
+    reading->stage = "finding holders";
+    if (reading->options->holders)
+        report_holders(tally, census);
+    census_total(census, "objects", all->cost.bytes - all->cost.nonresident,
+                 "objects and their buffers");
+    if (tally->heap->pymalloc)
+        pymalloc_report(tally->heap->pymalloc, all->cost.bytes - all->unpooled.bytes, census);
+    return (struct malloc_share){all->unpooled.malloc_resident, all->unpooled.malloc_overhead};
+}
+
+static uint64_t progress(const void *self)
+{
+    const Pytally *tally = self;
     return tally->visited ? tally->visited : tally->count;
 }
 
-const struct shape *pytally_total(const Pytally *tally)
-{
-    return &tally->total;
-}
+const struct reader python_reader = {
+    "/libpython", open_tally, add_block, try_page, report, close_tally, progress,
+};

@@ -4,7 +4,7 @@
 #include "base/scope.h"
 #include "base/text.h"
 #include "base/units.h"
-#include "census/pytally.h"
+#include "census/reader.h"
 #include "patch/pause.h"
 #include "proc/process.h"
 
@@ -16,20 +16,18 @@
 #define MAX_SEGMENTS 64
 
 struct taking {
-    const struct census_options *options;
-    Census *census;
-    Memory *memory;
-    Glibc *glibc;
-    Pyheap *python;
-    Pytally *tally;
-    const char *stage;
+    struct reading reading;
+    const struct reader *reader; // or NULL
+    void *objects;               // what it opened
 };
 
 static bool pulse(void *data)
 {
     struct taking *taking = data;
-    return taking->options->progress(taking->options->progress_data, taking->stage,
-                                     taking->tally ? pytally_progress(taking->tally) : 0);
+    const struct census_options *options = taking->reading.options;
+
+    return options->progress(options->progress_data, taking->reading.stage,
+                             taking->reader ? taking->reader->progress(taking->objects) : 0);
 }
 
 // How far a loaded file reaches from its start. Its zeroed data has no mapping of its own, and the
@@ -87,21 +85,31 @@ static uint64_t claim_stacks(Pages *pages)
     return bytes;
 }
 
+static uint64_t claim_generated_code(Pages *pages)
+{
+    uint64_t bytes = 0;
+
+    array_each(struct mapping, mapping, pages->mappings)
+        if (mapping->is_code && mapping->anonymous)
+            bytes += pages_claim(pages, mapping->start, mapping->end - mapping->start, USE_COUNTED);
+    return bytes;
+}
+
 // Nothing lists malloc's mapped chunks, and a stripped build hides its list of arenas. So both are
 // known by their headers, in whatever memory is not yet accounted for.
 static void sweep(struct taking *taking, block_visitor visit)
 {
-    Pages *pages = taking->memory->pages;
-    Pymalloc *pymalloc = taking->python ? taking->python->pymalloc : NULL;
+    Pages *pages = taking->reading.memory->pages;
+    Glibc *glibc = taking->reading.glibc;
 
     array_each(struct mapping, mapping, pages->mappings) {
         uint64_t at = mapping->start;
-        if (mapping->inode || !mapping->anonymous || !(pymalloc || taking->glibc))
+        if (mapping->inode || !mapping->anonymous || !(taking->reader || glibc))
             continue;
         while ((at = pages_next_to_sweep(pages, at, mapping->end)) < mapping->end) {
-            uint64_t size = pymalloc ? pymalloc_walk_pool(pymalloc, at, visit, taking->tally) : 0;
-            if (!size && taking->glibc)
-                size = glibc_walk_mapped(taking->glibc, at, visit, taking->tally);
+            uint64_t size = taking->reader ? taking->reader->try_page(taking->objects, at) : 0;
+            if (!size && glibc)
+                size = glibc_walk_mapped(glibc, at, visit, taking->objects);
             at += MAX(size, PAGE_BYTES);
         }
     }
@@ -109,35 +117,27 @@ static void sweep(struct taking *taking, block_visitor visit)
 
 static void read_heaps(struct taking *taking)
 {
-    const struct census_options *options = taking->options;
-    Census *census = taking->census;
-    Memory *memory = taking->memory;
-    uint64_t static_bytes = claim_static_data(memory);
-    struct shape objects = {0};
+    struct reading *reading = &taking->reading;
+    Census *census = reading->census;
+    Pages *pages = reading->memory->pages;
+    uint64_t static_bytes = claim_static_data(reading->memory);
+    struct malloc_share share = {0};
 
-    taking->glibc = glibc_open(memory);
-    taking->python = pyheap_open(memory, taking->glibc, census);
-    taking->tally = taking->python ? pytally_new(taking->python) : NULL;
-    if (taking->glibc)
-        glibc_walk_arenas(taking->glibc, taking->tally ? pytally_add_block : NULL, taking->tally);
-    sweep(taking, taking->tally ? pytally_add_block : NULL);
-    if (taking->tally) {
-        pytally_finish(taking->tally, options->shows_values, census);
-        taking->stage = "finding holders";
-        if (options->holders)
-            pytally_report_holders(taking->tally, census);
-        objects = *pytally_total(taking->tally);
-        census_total(census, "objects", objects.cost.bytes - objects.cost.nonresident,
-                     "objects and their buffers");
-        if (taking->python->pymalloc)
-            pymalloc_report(taking->python->pymalloc, objects.cost.bytes - objects.unpooled.bytes,
-                            census);
-    }
-    if (taking->glibc)
-        glibc_report(taking->glibc, objects.unpooled.malloc_resident,
-                     objects.unpooled.malloc_overhead, census);
-    census_total(census, "stacks", claim_stacks(memory->pages), "thread stacks");
+    reading->glibc = glibc_open(reading->memory);
+    taking->reader = reader_find(reading, &taking->objects);
+    block_visitor visit = taking->reader ? taking->reader->add_block : NULL;
+    if (reading->glibc)
+        glibc_walk_arenas(reading->glibc, visit, taking->objects);
+    sweep(taking, visit);
+    if (taking->reader)
+        share = taking->reader->report(taking->objects, reading);
+    if (reading->glibc)
+        glibc_report(reading->glibc, share.resident, share.overhead, census);
+    census_total(census, "stacks", claim_stacks(pages), "thread stacks");
     census_total(census, "static", static_bytes, "data of the program and its libraries");
+    uint64_t code = claim_generated_code(pages);
+    if (code)
+        census_total(census, "generated_code", code, "code from a JIT compiler");
 }
 
 G_GNUC_PRINTF(3, 4) static void note(Census *census, const char *code, const char *format, ...)
@@ -150,10 +150,10 @@ G_GNUC_PRINTF(3, 4) static void note(Census *census, const char *code, const cha
     notices_add(census->notices, code, message);
 }
 
-static void close_accounts(const struct taking *taking)
+static void close_accounts(const struct reading *reading)
 {
-    Census *census = taking->census;
-    const Pages *pages = taking->memory->pages;
+    Census *census = reading->census;
+    const Pages *pages = reading->memory->pages;
     uint64_t rest = pages->anonymous;
 
     pointers_each(struct census_row, row, census->tables[TABLE_TOTALS])
@@ -161,12 +161,13 @@ static void close_accounts(const struct taking *taking)
     census_total(census, "unexplained", rest, "unexplained");
     census->anonymous = (int64_t)pages->anonymous;
     census->swapped = (int64_t)pages->swapped;
-    census->torn = (int64_t)taking->memory->torn;
+    census->torn = (int64_t)reading->memory->torn;
     census_sort(census);
 
-    if (!taking->glibc && !census->about.runtime)
+    if (!reading->glibc && !census->about.runtime)
         note(census, "not_covered",
-             "it has no Python and no heap of glibc's malloc, the two that can be read; "
+             "it has no Python, no Ruby and no heap of glibc's malloc, which are all that can be "
+             "read; "
              "`heapsnoop stacks` shows what it allocates from now on");
     if (census->swapped)
         note(census, "swapped",
@@ -175,7 +176,7 @@ static void close_accounts(const struct taking *taking)
              format_bytes((double)census->swapped).text);
     if (census->torn)
         note(census, "torn_reads", "%" PRId64 " reads found what made no sense; %s", census->torn,
-             taking->options->pause
+             reading->options->pause
                  ? "a thread was in the middle of a change, or part of the heap is swapped out"
                  : "--pause keeps the process from changing its heap meanwhile");
     if (pages->is_spent)
@@ -215,17 +216,17 @@ Census *census_take(int pid, const struct census_options *options, GError **erro
     if (!memory)
         return NULL;
 
-    struct taking taking = {options, census, memory, .stage = "reading the heap"};
+    struct taking taking = {.reading = {options, census, memory, .stage = "reading the heap"}};
     memory->pages->pulse = options->progress ? pulse : NULL;
     memory->pages->pulse_data = &taking;
     read_heaps(&taking);
     if (pause)
         census->paused_seconds = (double)(clock_now() - census->time) / SECOND;
     g_clear_pointer(&pause, pause_end);
-    close_accounts(&taking);
-    pytally_free(taking.tally);
-    pyheap_free(taking.python);
-    glibc_free(taking.glibc);
+    close_accounts(&taking.reading);
+    if (taking.reader)
+        taking.reader->close(taking.objects);
+    glibc_free(taking.reading.glibc);
 
     if (memory->pages->is_cancelled)
         (void)fail(error, "the census of process %d was interrupted", pid);

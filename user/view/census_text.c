@@ -10,6 +10,7 @@
 #define WIDTH 100
 #define DEFAULT_TOP 10
 #define LEAST_NAME_WIDTH 24
+#define MOST_NAME_WIDTH 56 // for which figures are given up
 
 enum style {
     AS_BYTES,
@@ -177,6 +178,16 @@ static void add_line(GPtrArray *lines, const Census *census, const GPtrArray *co
     lines_add(lines, "%s", fitted);
 }
 
+// Types in one namespace differ only at their ends.
+static int name_width(enum census_table table, const GPtrArray *rows, unsigned shown)
+{
+    int width = LEAST_NAME_WIDTH;
+
+    for (unsigned i = 0; table == TABLE_TYPES && i < shown; i++)
+        width = MAX(width, text_width(((struct census_row *)rows->pdata[i])->name) + 2);
+    return MIN(width, MOST_NAME_WIDTH);
+}
+
 static GPtrArray *choose_columns(const GPtrArray *rows, const struct layout *layout, int width)
 {
     GPtrArray *columns = g_ptr_array_new();
@@ -185,7 +196,7 @@ static GPtrArray *choose_columns(const GPtrArray *rows, const struct layout *lay
         bool is_measured = false;
         pointers_each(struct census_row, row, rows)
             is_measured |= row->of[column->figure] != UNMEASURED;
-        if (is_measured && ((width -= column_width(column)) >= LEAST_NAME_WIDTH || !columns->len))
+        if (is_measured && ((width -= column_width(column)) >= 0 || !columns->len))
             g_ptr_array_add(columns, (void *)column);
     }
     return columns;
@@ -209,8 +220,9 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
     bool shows_growth = is_ranked && census->growth_seconds;
     g_autoptr(GPtrArray) rows =
         shows_growth ? census_grown(census, table) : g_ptr_array_copy((GPtrArray *)all, NULL, NULL);
-    g_autoptr(GPtrArray) columns = choose_columns(all, &layouts[table], width);
     unsigned shown = table == TABLE_TOTALS ? rows->len : MIN(top, rows->len);
+    g_autoptr(GPtrArray) columns =
+        choose_columns(all, &layouts[table], width - name_width(table, rows, shown));
     double rest = 0;
 
     if (table == TABLE_SIZE_CLASSES)
