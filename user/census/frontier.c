@@ -1,6 +1,6 @@
 #include "census/frontier.h"
 
-#define UNSORTED_BITS (HOLDER_BITS + 13) // the holder, and the place within 64 KiB
+#define UNSORTED_BITS (HOLDER_BITS + NEAR_BITS - 3)
 #define DIGIT_BITS 11
 #define DIGITS (1 << DIGIT_BITS)
 #define LEAST_WORTH_SORTING 512

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define HOLDER_BITS 20
+#define NEAR_BITS 16 // of an address, which sorting leaves in no order
 
 struct frontier {
     uint64_t *steps;

@@ -131,6 +131,16 @@ bool memory_read_slowly(Memory *memory, uint64_t address, void *buffer, size_t s
     return is_whole;
 }
 
+void memory_expect(Memory *memory, uint64_t address, size_t size)
+{
+    uint64_t end = ROUND_UP(address + size, PAGE_BYTES) / PAGE_BYTES;
+
+    for (uint64_t page = address / PAGE_BYTES; page < end; page++)
+        if (memory->tags[page % CACHED_PAGES] != page + 1 &&
+            pages_state(memory->pages, page * PAGE_BYTES) >= PAGE_SHARED)
+            fetch(memory, page, end - page);
+}
+
 void memory_forget(Memory *memory, uint64_t address, size_t size)
 {
     for (uint64_t page = address / PAGE_BYTES; page * PAGE_BYTES < address + size; page++)

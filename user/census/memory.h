@@ -26,6 +26,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Memory, memory_free)
 bool memory_is_alive(Memory *memory);
 
 bool memory_read_slowly(Memory *memory, uint64_t address, void *buffer, size_t size);
+// Fetches a range that is about to be read in no order, in as few calls as it can.
+void memory_expect(Memory *memory, uint64_t address, size_t size);
 // The next read of this range is from the target again.
 void memory_forget(Memory *memory, uint64_t address, size_t size);
 

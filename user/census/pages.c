@@ -150,7 +150,7 @@ static uint64_t step(Pages *pages, uint64_t address)
     return pages_spend(pages, GRAIN) ? ROUND_DOWN(address, unit) + unit : UINT64_MAX;
 }
 
-uint64_t pages_resident(Pages *pages, uint64_t start, uint64_t size)
+uint64_t pages_resident_slowly(Pages *pages, uint64_t start, uint64_t size)
 {
     uint64_t end = start + size, bytes = 0;
 

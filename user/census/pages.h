@@ -124,8 +124,16 @@ static inline bool pages_mark(Pages *pages, uint64_t address, enum mark mark)
 
 void pages_unmark_all(Pages *pages, enum mark mark);
 
+uint64_t pages_resident_slowly(Pages *pages, uint64_t start, uint64_t size);
+
 // How much of a range is in the anonymous RSS.
-uint64_t pages_resident(Pages *pages, uint64_t start, uint64_t size);
+static inline uint64_t pages_resident(Pages *pages, uint64_t start, uint64_t size)
+{
+    if (size > PAGE_BYTES - start % PAGE_BYTES)
+        return pages_resident_slowly(pages, start, size);
+    return pages_state(pages, start) >= PAGE_SHARED ? size : 0;
+}
+
 // Gives a use to the pages of a range that have none, and returns how many bytes of them are
 // resident.
 uint64_t pages_claim(Pages *pages, uint64_t start, uint64_t size, unsigned use);

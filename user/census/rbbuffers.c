@@ -4,6 +4,7 @@
 
 // With a page's more, and two for each that is a table, they can still be numbered in a frontier.
 #define BATCH (1U << (HOLDER_BITS - 2))
+#define MANY_NEAR 12
 #define MAX_TABLE_POWER 40
 // A larger chunk is more likely a buffer, with stale pointers in its unused part, than a node.
 #define MAX_NODE_BYTES 1024
@@ -184,6 +185,19 @@ static void read_buffer(Rbbuffers *buffers, const struct rbbuffer *buffer)
         duplicates_add(duplicates, hash, buffer->address, ROUND_UP(buffer->slot_bytes + bytes, 8));
 }
 
+// Where many steps are near each other, all of that memory is cheaper than its pages one by one.
+static void look_ahead(Rbbuffers *buffers, const struct frontier *order, size_t i)
+{
+    uint64_t near = step_address(order->steps[i]) >> NEAR_BITS;
+
+    if (i + MANY_NEAR >= order->count)
+        return;
+    __builtin_prefetch(&buffers->waiting[step_holder(order->steps[i + MANY_NEAR])]);
+    if ((!i || step_address(order->steps[i - 1]) >> NEAR_BITS != near) &&
+        step_address(order->steps[i + MANY_NEAR]) >> NEAR_BITS == near)
+        memory_expect(buffers->heap->memory, near << NEAR_BITS, 1 << NEAR_BITS);
+}
+
 static void read_waiting(Rbbuffers *buffers)
 {
     while (buffers->order.count) {
@@ -191,8 +205,10 @@ static void read_waiting(Rbbuffers *buffers)
 
         buffers->order = (struct frontier){0};
         frontier_sort(&order);
-        for (size_t i = 0; i < order.count && pages_spend(buffers->heap->pages, GRAIN); i++)
+        for (size_t i = 0; i < order.count && pages_spend(buffers->heap->pages, GRAIN); i++) {
+            look_ahead(buffers, &order, i);
             read_buffer(buffers, &buffers->waiting[step_holder(order.steps[i])]);
+        }
         frontier_clear(&order);
     }
     buffers->count = 0;
