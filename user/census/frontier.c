@@ -12,15 +12,19 @@ void frontier_sort(struct frontier *frontier)
         return;
 
     g_autofree uint64_t *other = g_new(uint64_t, frontier->count);
+    uint64_t differing = 0;
+
+    for (size_t i = 0; i < frontier->count; i++)
+        differing |= frontier->steps[i] ^ frontier->steps[0];
     frontier->room = frontier->count;
     for (unsigned shift = UNSORTED_BITS; shift < 64; shift += DIGIT_BITS) {
         uint64_t *steps = frontier->steps;
         size_t places[DIGITS + 1] = {0};
 
+        if ((differing >> shift) % DIGITS == 0)
+            continue;
         for (size_t i = 0; i < frontier->count; i++)
             places[(steps[i] >> shift) % DIGITS + 1]++;
-        if (places[(steps[0] >> shift) % DIGITS + 1] == frontier->count)
-            continue;
         for (size_t digit = 1; digit < DIGITS; digit++)
             places[digit] += places[digit - 1];
         for (size_t i = 0; i < frontier->count; i++)

@@ -16,7 +16,6 @@
 #define MAX_HEAP_HEADER 64
 
 #define CHUNK_HEAD 16 // of which the first half is the previous chunk's to use
-#define CHUNK_OVERHEAD 8
 #define LEAST_CHUNK 32
 #define PREVIOUS_IN_USE 1
 #define IS_MAPPED 2

@@ -122,6 +122,18 @@ static inline bool pages_mark(Pages *pages, uint64_t address, enum mark mark)
     return !(before & bit);
 }
 
+// The marks of an address and of the 63 grains after it, as far as its region goes.
+static inline uint64_t pages_marks_from(Pages *pages, uint64_t address, enum mark mark)
+{
+    const uint64_t *bits = pages_region(pages, address)->marks[mark];
+    uint64_t grain = address % REGION_BYTES / GRAIN, word = grain / 64;
+
+    if (!bits)
+        return 0;
+    uint64_t next = word + 1 < REGION_BYTES / GRAIN / 64 ? bits[word + 1] : 0;
+    return (uint64_t)(((unsigned __int128)next << 64 | bits[word]) >> grain % 64);
+}
+
 void pages_unmark_all(Pages *pages, enum mark mark);
 
 uint64_t pages_resident_slowly(Pages *pages, uint64_t start, uint64_t size);

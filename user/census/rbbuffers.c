@@ -44,14 +44,55 @@ void rbbuffers_free(Rbbuffers *buffers)
     g_free(buffers);
 }
 
+// Returns what it costs.
+static inline uint64_t charge(Rbbuffers *buffers, struct rbtype *type, const struct block *block,
+                              uint64_t requested)
+{
+    uint64_t bytes = block->usable + block->overhead;
+    uint64_t resident =
+        pages_resident(buffers->heap->pages, block->address - block->overhead, bytes);
+
+    type->malloc_bytes += requested;
+    type->rounding_bytes += bytes - requested;
+    type->nonresident += bytes - resident;
+    buffers->share.resident += block->home == HOME_MALLOC ? resident : 0;
+    buffers->heap->transient -= block->home == HOME_POOL ? (int64_t)resident : 0;
+    buffers->share.overhead += block->overhead;
+    return bytes;
+}
+
+// The same for a buffer, in the block that has been found for it. 0 if it cannot be in that.
+static inline uint64_t settle(Rbbuffers *buffers, const struct rbbuffer *buffer,
+                              const struct block *block)
+{
+    if (buffer->size - buffer->spare > block->usable)
+        return 0;
+    if (block->overhead) {
+        pages_mark(buffers->heap->pages, block->address, MARK_OWNED);
+        buffers->in_glibc++;
+    }
+    // Ruby can shrink a frozen array's buffer, and leave its old room on record.
+    if (buffer->size > block->usable)
+        return charge(buffers, buffer->type, block, buffer->size - buffer->spare);
+    buffer->type->unused.count += buffer->spare != 0;
+    buffer->type->unused.bytes += buffer->spare;
+    return charge(buffers, buffer->type, block, buffer->size);
+}
+
 void rbbuffers_add(Rbbuffers *buffers, struct rbbuffer buffer)
 {
+    struct block block;
+
     if (!buffer.size || !buffer.address)
         return;
     if (!may_be_pointer(buffer.address) || buffer.size >= ADDRESS_LIMIT) {
         buffers->heap->memory->torn++;
         return;
     }
+    if (buffer.kind == BUFFER_PLAIN &&
+        glibc_block_by_marks(buffers->heap->pages, buffer.address, &block) &&
+        settle(buffers, &buffer, &block))
+        return;
     frontier_add(&buffers->order, buffer.address, buffers->count);
     buffers->waiting[buffers->count++] = buffer;
 }
@@ -89,34 +130,14 @@ void rbbuffers_add_guesses(Rbbuffers *buffers, const struct rbtype *type, const 
     }
 }
 
-// Returns what it costs.
-static uint64_t charge(Rbbuffers *buffers, struct rbtype *type, const struct block *block,
-                       uint64_t requested)
-{
-    uint64_t bytes = block->usable + block->overhead;
-    uint64_t resident =
-        pages_resident(buffers->heap->pages, block->address - block->overhead, bytes);
-
-    type->malloc_bytes += requested;
-    type->rounding_bytes += bytes - requested;
-    type->nonresident += bytes - resident;
-    buffers->share.resident += block->home == HOME_MALLOC ? resident : 0;
-    buffers->heap->transient -= block->home == HOME_POOL ? (int64_t)resident : 0;
-    buffers->share.overhead += block->overhead;
-    return bytes;
-}
-
 // False if nothing of that size can be there.
 static bool find_block(Rbbuffers *buffers, uint64_t address, uint64_t size, struct block *block)
 {
     Rbheap *heap = buffers->heap;
 
     if (address % GRAIN == 0 && pages_is_marked(heap->pages, address, MARK_LOOSE) &&
-        glibc_block_at(heap->glibc, address, block)) {
-        pages_mark(heap->pages, address, MARK_OWNED);
-        buffers->in_glibc++;
+        glibc_block_at(heap->glibc, address, block))
         return true;
-    }
     // The transient heap is a mapping of its own in 3.1, and one large chunk in 3.2.
     unsigned use = pages_use(heap->pages, address);
     if (use == USE_COUNTED || use == USE_MALLOC) {
@@ -135,18 +156,12 @@ static uint64_t own(Rbbuffers *buffers, struct rbbuffer buffer)
 {
     Memory *memory = buffers->heap->memory;
     struct block block;
+    uint64_t bytes = find_block(buffers, buffer.address, buffer.size, &block)
+                         ? settle(buffers, &buffer, &block)
+                         : 0;
 
-    if (!find_block(buffers, buffer.address, buffer.size, &block) ||
-        buffer.size - buffer.spare > block.usable) {
-        memory->torn += pages_state(memory->pages, buffer.address) != PAGE_SWAPPED;
-        return 0;
-    }
-    // Ruby can shrink a frozen array's buffer, and leave its old room on record.
-    if (buffer.size > block.usable)
-        return charge(buffers, buffer.type, &block, buffer.size - buffer.spare);
-    buffer.type->unused.count += buffer.spare != 0;
-    buffer.type->unused.bytes += buffer.spare;
-    return charge(buffers, buffer.type, &block, buffer.size);
+    memory->torn += !bytes && pages_state(memory->pages, buffer.address) != PAGE_SWAPPED;
+    return bytes;
 }
 
 static void read_table(Rbbuffers *buffers, const struct rbbuffer *buffer)

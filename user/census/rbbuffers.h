@@ -1,5 +1,5 @@
-// Charges Ruby's objects for what they keep outside their slots. Buffers lie in no order, so they
-// are set aside, and then read in order of address.
+// Charges Ruby's objects for what they keep outside their slots. Buffers lie in no order, so those
+// that must be read are set aside, and then read in order of address.
 #pragma once
 
 #include "census/duplicates.h"
