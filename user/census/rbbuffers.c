@@ -79,22 +79,22 @@ static inline uint64_t settle(Rbbuffers *buffers, const struct rbbuffer *buffer,
     return charge(buffers, buffer->type, block, buffer->size);
 }
 
-void rbbuffers_add(Rbbuffers *buffers, struct rbbuffer buffer)
+void rbbuffers_add(Rbbuffers *buffers, const struct rbbuffer *buffer)
 {
     struct block block;
 
-    if (!buffer.size || !buffer.address)
+    if (!buffer->size || !buffer->address)
         return;
-    if (!may_be_pointer(buffer.address) || buffer.size >= ADDRESS_LIMIT) {
+    if (!may_be_pointer(buffer->address) || buffer->size >= ADDRESS_LIMIT) {
         buffers->heap->memory->torn++;
         return;
     }
-    if (buffer.kind == BUFFER_PLAIN &&
-        glibc_block_by_marks(buffers->heap->pages, buffer.address, &block) &&
-        settle(buffers, &buffer, &block))
+    if (buffer->kind == BUFFER_PLAIN &&
+        glibc_block_by_marks(buffers->heap->pages, buffer->address, &block) &&
+        settle(buffers, buffer, &block))
         return;
-    frontier_add(&buffers->order, buffer.address, buffers->count);
-    buffers->waiting[buffers->count++] = buffer;
+    frontier_add(&buffers->order, buffer->address, buffers->count);
+    buffers->waiting[buffers->count++] = *buffer;
 }
 
 void rbbuffers_add_table(Rbbuffers *buffers, struct rbtype *type, const uint8_t *table)
@@ -108,10 +108,10 @@ void rbbuffers_add_table(Rbbuffers *buffers, struct rbtype *type, const uint8_t 
         return;
     }
     rbbuffers_add(buffers,
-                  (struct rbbuffer){word_in(table, at->table_entries),
-                                    (uint64_t)at->table_entry_bytes << entries, .type = type});
+                  &(struct rbbuffer){word_in(table, at->table_entries),
+                                     (uint64_t)at->table_entry_bytes << entries, .type = type});
     rbbuffers_add(buffers,
-                  (struct rbbuffer){word_in(table, at->table_bins), 1ULL << bins, .type = type});
+                  &(struct rbbuffer){word_in(table, at->table_bins), 1ULL << bins, .type = type});
 }
 
 static bool is_ownerless(Pages *pages, uint64_t address)
@@ -152,15 +152,15 @@ static bool find_block(Rbbuffers *buffers, uint64_t address, uint64_t size, stru
 }
 
 // Returns what it costs; 0 if it is not there.
-static uint64_t own(Rbbuffers *buffers, struct rbbuffer buffer)
+static uint64_t own(Rbbuffers *buffers, const struct rbbuffer *buffer)
 {
     Memory *memory = buffers->heap->memory;
     struct block block;
-    uint64_t bytes = find_block(buffers, buffer.address, buffer.size, &block)
-                         ? settle(buffers, &buffer, &block)
+    uint64_t bytes = find_block(buffers, buffer->address, buffer->size, &block)
+                         ? settle(buffers, buffer, &block)
                          : 0;
 
-    memory->torn += !bytes && pages_state(memory->pages, buffer.address) != PAGE_SWAPPED;
+    memory->torn += !bytes && pages_state(memory->pages, buffer->address) != PAGE_SWAPPED;
     return bytes;
 }
 
@@ -174,13 +174,13 @@ static void read_table(Rbbuffers *buffers, const struct rbbuffer *buffer)
     // Only an st_table has a type, which is static.
     if (!at->id_table_bytes ||
         pages_use(heap->pages, word_in(table, at->table_type)) == USE_STATIC) {
-        if (own(buffers, *buffer))
+        if (own(buffers, buffer))
             rbbuffers_add_table(buffers, buffer->type, table);
     } else if (own(buffers,
-                   (struct rbbuffer){buffer->address, at->id_table_bytes, .type = buffer->type})) {
-        rbbuffers_add(buffers, (struct rbbuffer){word_in(table, at->id_table_items),
-                                                 (uint64_t)half_in(table, 0) * at->id_item_bytes,
-                                                 .type = buffer->type});
+                   &(struct rbbuffer){buffer->address, at->id_table_bytes, .type = buffer->type})) {
+        rbbuffers_add(buffers, &(struct rbbuffer){word_in(table, at->id_table_items),
+                                                  (uint64_t)half_in(table, 0) * at->id_item_bytes,
+                                                  .type = buffer->type});
     }
 }
 
@@ -192,7 +192,7 @@ static void read_buffer(Rbbuffers *buffers, const struct rbbuffer *buffer)
         read_table(buffers, buffer);
         return;
     }
-    uint64_t bytes = own(buffers, *buffer);
+    uint64_t bytes = own(buffers, buffer);
     if (!bytes || buffer->kind != BUFFER_TEXT)
         return;
     uint64_t length = buffer->size - buffer->spare - 1, hash = duplicates_start(duplicates, length);

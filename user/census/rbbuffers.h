@@ -14,9 +14,9 @@ enum rbbuffer_kind {
 struct rbbuffer {
     uint64_t address, size; // as it was asked for
     struct rbtype *type;
-    uint64_t spare : 48;      // of that size
-    uint64_t slot_bytes : 12; // of its string
-    uint64_t kind : 4;
+    uint64_t spare;      // of that size
+    uint32_t slot_bytes; // of a text's string
+    enum rbbuffer_kind kind;
 };
 
 typedef struct rbbuffers Rbbuffers;
@@ -24,7 +24,7 @@ typedef struct rbbuffers Rbbuffers;
 Rbbuffers *rbbuffers_new(Rbtypes *types, Duplicates *duplicates);
 void rbbuffers_free(Rbbuffers *buffers);
 
-void rbbuffers_add(Rbbuffers *buffers, struct rbbuffer buffer);
+void rbbuffers_add(Rbbuffers *buffers, const struct rbbuffer *buffer);
 // Adds the buffers of an st_table, from a copy of it.
 void rbbuffers_add_table(Rbbuffers *buffers, struct rbtype *type, const uint8_t *table);
 // Adds words of which any may point at a chunk. Those that have no owner by the end are the type's.

@@ -75,17 +75,17 @@ static uint64_t try_page(void *self, uint64_t address)
 
 static bool add_items(Rbtally *tally, const struct slot *slot, uint32_t pointer, uint64_t count)
 {
-    rbbuffers_add(tally->buffers, (struct rbbuffer){word_in(slot->copy, pointer),
-                                                    count < MAX_ITEMS ? count * 8 : UINT64_MAX,
-                                                    .type = slot->type});
+    rbbuffers_add(tally->buffers, &(struct rbbuffer){word_in(slot->copy, pointer),
+                                                     count < MAX_ITEMS ? count * 8 : UINT64_MAX,
+                                                     .type = slot->type});
     return count;
 }
 
 static bool add_table(Rbtally *tally, const struct slot *slot, uint32_t pointer)
 {
     rbbuffers_add(tally->buffers,
-                  (struct rbbuffer){word_in(slot->copy, pointer), tally->heap.at.table_bytes,
-                                    slot->type, .kind = BUFFER_TABLE});
+                  &(struct rbbuffer){word_in(slot->copy, pointer), tally->heap.at.table_bytes,
+                                     slot->type, .kind = BUFFER_TABLE});
     return true;
 }
 
@@ -133,8 +133,8 @@ static bool add_string(Rbtally *tally, const struct slot *slot)
              room = word_in(slot->copy, at->string_room);
     if (!(slot->flags & at->string_borrow_flags) && is_sound(tally, length, room))
         rbbuffers_add(tally->buffers,
-                      (struct rbbuffer){word_in(slot->copy, at->string_text), room + 1, slot->type,
-                                        room - length, slot->bytes, BUFFER_TEXT});
+                      &(struct rbbuffer){word_in(slot->copy, at->string_text), room + 1, slot->type,
+                                         room - length, slot->bytes, BUFFER_TEXT});
     return true;
 }
 
@@ -150,8 +150,8 @@ static bool add_array(Rbtally *tally, const struct slot *slot)
         return false;
     if (!(slot->flags & at->array_borrow_flags) && is_sound(tally, length, room))
         rbbuffers_add(tally->buffers,
-                      (struct rbbuffer){word_in(slot->copy, at->array_items), room * 8, slot->type,
-                                        .spare = (room - length) * 8});
+                      &(struct rbbuffer){word_in(slot->copy, at->array_items), room * 8, slot->type,
+                                         .spare = (room - length) * 8});
     return true;
 }
 
