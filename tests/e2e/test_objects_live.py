@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import re
+import select
 import signal
 import subprocess
 from pathlib import Path
@@ -79,6 +80,36 @@ def test_a_heap_that_changes_is_read_all_the_same(host):
             assert process["lost"].get("torn_reads", 0) <= 4
             assert row(process, "types", "__main__.Slotted")["count"] == 3000
     assert heap.run("1 + 1", settles=False) == 2
+
+
+@builder
+@pytest.mark.parametrize(
+    "make, grow",
+    [
+        ("list(ITEMS)", "GROWS.extend(itertools.repeat(None, 2_000_000))"),
+        ("dict.fromkeys(ITEMS)", "GROWS.update(MORE)"),
+    ],
+    ids=["list", "dict"],
+)
+def test_a_container_that_moves_during_a_census_keeps_its_items(host, make, grow):
+    heap = Heap(host)
+    heap.run(f"import itertools; ITEMS = map(Slotted, range(100_000)); GROWS = {make}")
+    heap.run("make_rows(50_000); MORE = dict.fromkeys(range(300_000))")
+    snoop = host.start(HEAPSNOOP, "objects", "-p", heap.pid, "--format", "json")
+
+    def has_begun():
+        if select.select([snoop.stdout], [], [], 0)[0]:
+            return True
+        with contextlib.suppress(OSError):
+            opened = map(os.readlink, Path(f"/proc/{snoop.pid}/fd").iterdir())
+            return f"/proc/{heap.pid}/pagemap" in opened
+
+    wait_until(has_begun)
+    snoop.send_signal(signal.SIGSTOP)
+    heap.run(grow)
+    snoop.send_signal(signal.SIGCONT)
+    process = only(json.loads(snoop.communicate()[0]))
+    assert row(process, "holders", "__main__.GROWS")["count"] > 100_000
 
 
 def test_a_paused_process_resumes_if_heapsnoop_is_killed(host):

@@ -146,3 +146,10 @@ void memory_forget(Memory *memory, uint64_t address, size_t size)
     for (uint64_t page = address / PAGE_BYTES; page * PAGE_BYTES < address + size; page++)
         memory->tags[page % CACHED_PAGES] = 0;
 }
+
+void memory_refresh(Memory *memory)
+{
+    pages_refresh(memory->pages, memory->pid);
+    memory->file_mapping = NULL;
+    memset(memory->tags, 0, sizeof(memory->tags));
+}

@@ -30,6 +30,8 @@ bool memory_read_slowly(Memory *memory, uint64_t address, void *buffer, size_t s
 void memory_expect(Memory *memory, uint64_t address, size_t size);
 // The next read of this range is from the target again.
 void memory_forget(Memory *memory, uint64_t address, size_t size);
+// So is that of any range, even one mapped since the start. Pointers to mappings do not outlast it.
+void memory_refresh(Memory *memory);
 
 // Untouched memory reads as the zeros that it is. So does what cannot be read, but that fails.
 static inline bool memory_read(Memory *memory, uint64_t address, void *buffer, size_t size)

@@ -137,6 +137,31 @@ struct region *pages_load(Pages *pages, uint64_t address)
     return pages->recent[key % RECENT_REGIONS].region = region;
 }
 
+// Returns whether to forget it, since something may be there by now.
+static int refresh_region(void *key, void *value, void *pages)
+{
+    struct region *region = value;
+
+    if (region->is_empty)
+        return true;
+    struct region *fresh = read_region(pages, (GPOINTER_TO_SIZE(key) - 1) << REGION_BITS);
+    memcpy(region->states, fresh->states, sizeof(region->states));
+    free_region(fresh);
+    return false;
+}
+
+void pages_refresh(Pages *pages, int pid)
+{
+    GArray *mappings = mappings_read(pid, NULL);
+
+    if (!mappings)
+        return;
+    g_array_unref(pages->mappings);
+    pages->mappings = mappings;
+    g_hash_table_foreach_remove(pages->regions, refresh_region, pages);
+    memset(pages->recent, 0, sizeof(pages->recent));
+}
+
 void pages_unmark_all(Pages *pages, enum mark mark)
 {
     table_each(struct region, region, pages->regions)

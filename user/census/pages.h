@@ -72,6 +72,9 @@ typedef struct pages {
 Pages *pages_open(int pid, GError **error);
 void pages_free(Pages *pages);
 
+// Reads the mappings and the states of pages again. Totals, uses and marks stay.
+void pages_refresh(Pages *pages, int pid);
+
 struct region *pages_load(Pages *pages, uint64_t address);
 bool pages_renew(Pages *pages);
 

@@ -9,7 +9,9 @@
 #define MAX_INTERPRETERS 1024
 #define MAX_THREADS (1 << 16)
 #define MAX_THREAD_FRAMES (1 << 16)
-#define BORROWED_BIT 1ULL // of a reference in a frame
+#define MAX_REFRESHES 16
+#define LEAST_WORTH_REFRESHING 1000 // items
+#define BORROWED_BIT 1ULL           // of a reference in a frame
 
 struct holder {
     char *name;
@@ -37,6 +39,7 @@ struct traversal {
     struct frontier next, guesses;
     object_visitor visit;
     void *data;
+    unsigned refreshes;
 };
 
 static void refer(void *data, uint64_t address, bool is_guess)
@@ -55,6 +58,28 @@ static void refer(void *data, uint64_t address, bool is_guess)
         frontier_add(&traversal->guesses, address, traversal->holder);
 }
 
+// A container that grows moves its buffer, often to memory that was not mapped when the census
+// began. Such containers are the usual leaks, and all that is in them would be left with no holder.
+static bool measure(struct traversal *traversal, uint64_t address, struct head_copy *copy,
+                    struct pyobject *object, struct shape *shape)
+{
+    Pyheap *heap = traversal->heap;
+
+    for (uint64_t torn = heap->memory->torn; pyobject_at(heap, address, copy, object);) {
+        enum kind kind = object->type->kind;
+
+        pyshape_measure(heap, object, shape);
+        if (heap->memory->torn == torn || traversal->refreshes == MAX_REFRESHES ||
+            (kind != KIND_LIST && kind != KIND_DICT && kind != KIND_SET) ||
+            word_in(object->head, heap->frames.object_size) < LEAST_WORTH_REFRESHING)
+            return true;
+        traversal->refreshes++;
+        heap->memory->torn = torn;
+        memory_refresh(heap->memory);
+    }
+    return false;
+}
+
 static void visit_step(struct traversal *traversal, uint64_t step)
 {
     Pyheap *heap = traversal->heap;
@@ -63,10 +88,9 @@ static void visit_step(struct traversal *traversal, uint64_t step)
     struct pyobject object;
     struct shape shape;
 
-    if (!pyobject_at(heap, step_address(step), &copy, &object))
-        return;
     traversal->holder = step_holder(step);
-    pyshape_measure(heap, &object, &shape);
+    if (!measure(traversal, step_address(step), &copy, &object, &shape))
+        return;
     if (object.type->is_opaque)
         pyshape_adopt(heap, &object, &shape);
     if (object.address == holder->address) {
