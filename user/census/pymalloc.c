@@ -1,6 +1,7 @@
 #include "census/pymalloc.h"
 
 #include "base/units.h"
+#include "census/pools.h"
 
 #define CLASS_COUNT 32
 #define MAX_POOL_BYTES (16 << 10)
@@ -15,10 +16,6 @@ struct pool_header {
     uint32_t arena, size_class, next_offset, max_next_offset;
 };
 
-struct size_class_sum {
-    uint64_t blocks, free_blocks, used, full, empty;
-};
-
 struct arena {
     uint64_t start; // of its first pool
     uint32_t index;
@@ -28,7 +25,7 @@ struct arena {
 struct pymalloc {
     Memory *memory;
     uint64_t pool_bytes, arena_bytes;
-    struct size_class_sum classes[CLASS_COUNT];
+    struct pool_sum classes[CLASS_COUNT];
     struct arena arena; // the one that is being walked
     uint64_t arenas, live, resident, empty_resident;
     struct saving pinned;
@@ -125,10 +122,8 @@ static void close_arena(Pymalloc *pymalloc)
 static void count_pool(Pymalloc *pymalloc, uint64_t pool, const struct pool_header *header,
                        unsigned size)
 {
-    struct size_class_sum *sum = &pymalloc->classes[header->size_class];
     struct arena *arena = &pymalloc->arena;
     uint64_t resident = pages_resident(pymalloc->memory->pages, pool, pymalloc->pool_bytes);
-    unsigned room = capacity(pymalloc, size);
 
     pages_claim(pymalloc->memory->pages, pool, pymalloc->pool_bytes, USE_POOL + size / GRAIN);
     // Each interpreter numbers its own arenas, so the index alone does not tell them apart.
@@ -139,9 +134,7 @@ static void count_pool(Pymalloc *pymalloc, uint64_t pool, const struct pool_head
     arena->live += (uint64_t)header->count * size;
     arena->resident += resident;
     pymalloc->empty_resident += header->count ? 0 : resident;
-    sum->blocks += header->count;
-    sum->free_blocks += header->count ? room - header->count : 0;
-    ++*(!header->count ? &sum->empty : header->count == room ? &sum->full : &sum->used);
+    pool_sum_add(&pymalloc->classes[header->size_class], header->count, capacity(pymalloc, size));
 }
 
 uint64_t pymalloc_walk_pool(Pymalloc *pymalloc, uint64_t page, block_visitor visit, void *data)
@@ -181,16 +174,6 @@ bool pymalloc_finish(Pymalloc *pymalloc)
     return pymalloc->arenas;
 }
 
-static void report_class(const struct size_class_sum *sum, unsigned size, struct census_row *row)
-{
-    census_add(row, OF_COUNT, sum->blocks);
-    census_add(row, OF_BYTES, sum->blocks * size);
-    census_add(row, OF_FREE_BLOCKS, sum->free_blocks);
-    census_add(row, OF_USED_POOLS, sum->used);
-    census_add(row, OF_FULL_POOLS, sum->full);
-    census_add(row, OF_EMPTY_POOLS, sum->empty);
-}
-
 void pymalloc_report(const Pymalloc *pymalloc, uint64_t charged, Census *census)
 {
     if (!pymalloc->arenas)
@@ -202,15 +185,15 @@ void pymalloc_report(const Pymalloc *pymalloc, uint64_t charged, Census *census)
 
     census->about.layers |= LAYER_BIT(LAYER_PYMALLOC);
     for (unsigned i = 0; i < CLASS_COUNT; i++) {
-        const struct size_class_sum *sum = &pymalloc->classes[i];
+        const struct pool_sum *sum = &pymalloc->classes[i];
         unsigned size = (i + 1) * GRAIN;
         g_autofree char *name = g_strdup_printf("%u", size);
         if (!sum->blocks && !sum->empty)
             continue;
         struct census_row *row = census_row(census, TABLE_SIZE_CLASSES, NULL, name);
         census_add(row, OF_BLOCK, size);
-        report_class(sum, size, row);
-        report_class(sum, size, heap);
+        pool_sum_report(sum, size, row);
+        pool_sum_report(sum, size, heap);
         census_add(heap, OF_OVERHEAD,
                    (sum->used + sum->full) *
                        (pymalloc->pool_bytes - capacity(pymalloc, size) * size));

@@ -39,25 +39,13 @@ uint64_t rbpage_claim_transient(Rbheap *heap, uint64_t address)
 void rboccupancy_add(struct rboccupancy *occupancy, Rbheap *heap, const struct rbpage *page,
                      uint32_t live)
 {
-    struct rbsize_sum *sum = &occupancy->sizes[page->slot_bytes / 8];
+    unsigned size = page->slot_bytes / 8;
     uint64_t resident = pages_resident(heap->pages, page->body, heap->at.page_bytes);
 
     occupancy->resident += resident;
     occupancy->empty_resident += live ? 0 : resident;
-    sum->live += live;
-    sum->free += live ? page->slots - live : 0;
-    sum->most_slots = MAX(sum->most_slots, page->slots);
-    ++*(!live ? &sum->empty : live == page->slots ? &sum->full : &sum->used);
-}
-
-static void report_size(const struct rbsize_sum *sum, unsigned size, struct census_row *row)
-{
-    census_add(row, OF_COUNT, sum->live);
-    census_add(row, OF_BYTES, sum->live * size);
-    census_add(row, OF_FREE_BLOCKS, sum->free);
-    census_add(row, OF_USED_POOLS, sum->used);
-    census_add(row, OF_FULL_POOLS, sum->full);
-    census_add(row, OF_EMPTY_POOLS, sum->empty);
+    occupancy->most_slots[size] = MAX(occupancy->most_slots[size], page->slots);
+    pool_sum_add(&occupancy->sizes[size], live, page->slots);
 }
 
 void rboccupancy_report(const struct rboccupancy *occupancy, const Rbheap *heap, Census *census)
@@ -67,19 +55,19 @@ void rboccupancy_report(const struct rboccupancy *occupancy, const Rbheap *heap,
 
     census->about.layers |= LAYER_BIT(LAYER_RUBY);
     for (unsigned i = 0; i < RUBY_SLOT_SIZES; i++) {
-        const struct rbsize_sum *sum = &occupancy->sizes[i];
+        const struct pool_sum *sum = &occupancy->sizes[i];
         unsigned size = i * 8;
-        if (!sum->live && !sum->empty)
+        if (!sum->blocks && !sum->empty)
             continue;
         g_autofree char *name = size ? g_strdup_printf("%u", size) : g_strdup("any");
         struct census_row *row = census_row(census, TABLE_SIZE_CLASSES, NULL, name);
         if (size)
             census_add(row, OF_BLOCK, size);
-        report_size(sum, size, row);
-        report_size(sum, size, all);
-        overhead += (sum->used + sum->full) * page_bytes - (sum->live + sum->free) * size;
-        free += sum->free * size + sum->empty * page_bytes;
-        sparse += sum->free / MAX(sum->most_slots, 1);
+        pool_sum_report(sum, size, row);
+        pool_sum_report(sum, size, all);
+        overhead += (sum->used + sum->full) * page_bytes - (sum->blocks + sum->free_blocks) * size;
+        free += sum->free_blocks * size + sum->empty * page_bytes;
+        sparse += sum->free_blocks / MAX(occupancy->most_slots[i], 1);
     }
 
     uint64_t spare = occupancy->resident - MIN((uint64_t)all->of[OF_BYTES], occupancy->resident);

@@ -2,6 +2,7 @@
 // full they are.
 #pragma once
 
+#include "census/pools.h"
 #include "census/rbheap.h"
 
 #define RUBY_SLOT_SIZES (RUBY_MOST_SLOT / 8 + 1)
@@ -13,11 +14,9 @@ struct rbpage {
 };
 
 struct rboccupancy {
-    struct rbsize_sum {
-        uint64_t live, free;
-        uint64_t used, full, empty; // pages
-        uint64_t most_slots;        // in one
-    } sizes[RUBY_SLOT_SIZES];       // by bytes / 8
+    // By bytes / 8.
+    struct pool_sum sizes[RUBY_SLOT_SIZES];
+    uint32_t most_slots[RUBY_SLOT_SIZES]; // in one page
     uint64_t resident, empty_resident;
 };
 
