@@ -82,7 +82,7 @@ struct ruby {
     __u64 vm;           // 0 if there is none that we can read
     __u64 names;        // the array of all symbols
     __u64 classpath_id; // the name of the variable that holds a class's name, before 3.3
-    __u64 tls_index;    // its module and offset; 0 in a program, whose module is the first
+    __u64 tls_index;    // the library's number among those with thread variables, and an offset
     __u64 code_start, code_bytes;
     __u32 tls_offset; // from there to the thread's execution context
     __u16 tls_stride; // in the C library's vector of modules

@@ -49,10 +49,7 @@ __noinline int ruby_start(struct ruby_walk *walk, const struct ruby *ruby, __u64
 
     walk->next = walk->stretch_bytes = 0;
     walk->cut = LOSS_NONE;
-    words[0] = 1;
-    words[1] = 0;
-    if (ruby->tls_index)
-        bpf_probe_read_user(words, 2 * sizeof(*words), (void *)ruby->tls_index);
+    bpf_probe_read_user(words, 2 * sizeof(*words), (void *)ruby->tls_index);
     __u64 variables = peek(peek(thread_pointer() + TLS_VECTOR) + words[0] * ruby->tls_stride);
     __u64 context = peek(variables + words[1] + ruby->tls_offset);
     if (!context || bpf_probe_read_user(words, CONTEXT_WORDS * sizeof(*words), (void *)context) ||

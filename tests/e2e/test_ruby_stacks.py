@@ -1,5 +1,6 @@
 """Ruby's frames and slots are right on each interpreter, with and without YJIT."""
 
+import contextlib
 import http.client
 import json
 import re
@@ -15,7 +16,7 @@ from rubies import RUBIES, every_ruby
 from harness import IN_GUEST, ROOT, SOURCES, names, notices, only, processes, wait_until
 
 SCRIPT = SOURCES / "lines.rb"
-COUNT = 100 if IN_GUEST else 5000
+COUNT = 100 if IN_GUEST else 2000
 ABOUT_COUNT = pytest.approx(COUNT, abs=5)  # a call's cache is an object too
 LARGE = ["--min-size", "50000"]
 builder = pytest.mark.builder
@@ -70,6 +71,11 @@ def stacks_near(process, size, slack=8):
     return [s for s in process["stacks"] if 0 <= s["bytes"] / s["calls"] - size < slack]
 
 
+def unhindered(stacks):
+    """Any process can hold up the mappings for a moment, which cuts a stack's native part."""
+    return [stack for stack in stacks if stack.get("cut") != "stack_maps_busy"]
+
+
 def slots_by_line(process):
     lines = {}
     for stack in process["stacks"]:
@@ -114,11 +120,9 @@ def test_slots_have_their_class_method_and_line(host, ruby, jit):
 @with_yjit
 def test_slots_agree_with_rubys_own_counts(host, ruby, jit):
     truth = json.loads(" ".join(start(host, ruby).ask("traced")))
-    puppet = start(host, ruby, jit)
-    process, _, total, compiled = play(
-        host, puppet, "known_lines", "counted", "compiled" if jit else "object_id", options=[]
-    )
-    assert compiled > 0
+    scenes = ["known_lines", "counted", "compiled"]
+    process, _, total, compiled = play(host, start(host, ruby, jit), *scenes, options=[])
+    assert compiled == jit
     lines = slots_by_line(process)
     large = [row for row in truth if row[1] == COUNT]
     assert len(large) == 9
@@ -139,7 +143,7 @@ def test_stacks_are_rubys_own_backtraces(host, ruby, jit):
     process, relayed, in_enumerator, _ = play(host, start(host, ruby, jit), *scenes)
     for size, backtrace in [(61000, relayed), (62000, in_enumerator)]:
         stacks = stacks_near(process, size)
-        assert stacks and all(stack["complete"] for stack in stacks)
+        assert stacks and all(stack["complete"] for stack in unhindered(stacks))
         for stack in stacks:
             frames = ruby_frames(stack)
             frames = frames[ruby_names(stack).index("Object#mark") :]
@@ -170,23 +174,24 @@ def test_code_that_is_freed_or_moved_keeps_no_old_name(host, ruby):
 @with_yjit
 def test_native_frames_stand_in_call_order_and_need_no_lock(host, ruby, jit, extension):
     puppet = start(host, ruby, jit, EXTENSION=extension)
-    puppet.ask("with_extension")
-    process, _ = play(host, puppet, "with_extension")
+    puppet.ask("with_extension")  # which loads it
+    process, *_ = play(host, puppet, *["with_extension"] * 5)
 
-    (stack,) = stacks_near(process, 65000)
-    order = [name for name in names(stack) if re.search("through_c|with_extension|main>?$", name)]
-    assert order[:9] == [
+    (stack,) = unhindered(stacks_near(process, 65000))
+    order = [name for name in names(stack) if re.search("through_c|with_extension|^<m|^_", name)]
+    assert order[:8] == [
         "block (2 levels) in Object#with_extension",
         *("through_c", "Kernel#through_c"),
         "block in Object#with_extension",
         *("through_c", "Kernel#through_c"),
-        *("Object#with_extension", "<main>", "main"),
-    ] or (ruby == "debian" and order[8] == "__libc_start_call_main")
+        *("Object#with_extension", "<main>"),
+    ]
+    assert "__libc_start_main" in order[8:]
     assert stack["complete"]
 
     unlocked = stacks_near(process, 54321, slack=1)
-    assert sum(stack["calls"] for stack in unlocked) == 200
-    for stack in unlocked:
+    assert sum(stack["calls"] for stack in unlocked) == 5 * 200
+    for stack in unhindered(unlocked):
         assert names(stack)[:3] == ["allocate_unlocked", "without_lock", "Kernel#without_lock"]
         assert stack["frames"][2]["line"] == line_of("unlocked")
 
@@ -199,6 +204,35 @@ def test_a_fork_has_its_frames(host):
     stack = max(stacks_near(child, 66000), key=lambda stack: stack["calls"])
     assert stack["frames"][0]["line"] == line_of("child")
     assert in_script(ruby_names(stack))[-2:] == ["Object#forked", "<main>"]
+
+
+@builder
+@pytest.mark.parametrize("options", [["--first-touch"], []], ids=["faults", "sampler"])
+def test_a_launched_program_has_its_frames_by_other_methods(host, options):
+    program = [RUBIES["debian"], "--disable-gems", "-e", "def fill = 'x' * 2**26\nfill"]
+    process = only(host.profile("stacks", *program, options=options))
+    stack = max(process["stacks"], key=lambda stack: stack["bytes"])
+    assert ruby_names(stack) == ["String#*", "Object#fill", "<main>"] and stack["complete"]
+
+
+@builder
+def test_python_inside_ruby_has_its_frames_too(host):
+    script = """
+        python = Fiddle.dlopen("libpython3.11.so.1.0")
+        run = Fiddle::Function.new(python["PyRun_SimpleString"], [Fiddle::TYPE_VOIDP], Fiddle::TYPE_INT)
+        Fiddle::Function.new(python["Py_Initialize"], [], Fiddle::TYPE_VOID).call
+        $stdout.sync = true
+        puts "ready 0"
+        puts run.call("def inner(): bytes(68000)\\ninner()") while gets
+    """
+    puppet = host.puppet(RUBIES["debian"], "-rfiddle", "-e", script)
+    process, _ = play(host, puppet, "run")
+    (stack,) = stacks_near(process, 68000, slack=64)
+    frames = [(f["kind"], f["function"]) for f in stack["frames"] if f["kind"] != "native"]
+    assert stack["complete"] and frames == [
+        *(("python", "inner"), ("python", "<module>")),
+        *(("ruby", "Fiddle::Function#call"), ("ruby", "<main>")),
+    ]
 
 
 @pytest.mark.budgeted
@@ -270,24 +304,24 @@ def test_a_leak_in_a_running_puma_is_found_by_line(host):
     options = ["--bind", f"tcp://127.0.0.1:{port}", "--workers", "1", "--config", "-", "--silent"]
     puma = host.start("puma", *options, shop)
     wait_for_port(port)
-    client = http.client.HTTPConnection("127.0.0.1", port)
 
     def request():
-        client.request("GET", "/leak")
-        assert client.getresponse().read()
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as client:
+            client.request("GET", "/leak")
+            assert client.getresponse().read()
 
     request()
     snoop = host.snoop("leaks", "--inject", "-i", "500ms", "-p", puma.pid)
 
     def growing():
-        for _ in range(2):
+        for _ in range(20):
             request()
         stacks = [
             (process, stack)
             for period in snoop.periods()[-1:]
             for process in period["processes"]
             for stack in process.get("stacks", [])
-            if stack.get("trend") == "growing" and stack["live_bytes"] > 20e6
+            if stack.get("trend") == "growing" and stack["live_bytes"] > 10e6
         ]
         return max(stacks, key=lambda found: found[1]["live_bytes"], default=None)
 

@@ -134,10 +134,14 @@ def with_extension
   through_c { through_c { mark(65_000) } }
   200.times { without_lock } # unlocked
   busy.kill.join
+  sleep 0.02
   0
 end
 
-def compiled = RubyVM::YJIT.runtime_stats[:inline_code_size]
+def compiled
+  return false unless defined?(RubyVM::YJIT) && RubyVM::YJIT.enabled?
+  RubyVM::YJIT.runtime_stats[:inline_code_size] > 0
+end
 
 def forked
   Process.wait(fork { in_child })

@@ -135,20 +135,15 @@ static struct route route_of(struct planner *planner, const char *name, unsigned
                : (struct route){0};
 }
 
-// A library passes the address of an index to __tls_get_addr, and reads through the result.
+// The library passes the address of an index to __tls_get_addr, and reads through the result.
 static bool find_context(struct planner *planner, struct ruby *ruby)
 {
     g_autoptr(GPtrArray) needed = image_dynamic_strings(planner->image, DT_NEEDED);
-    const struct symbol *variable = image_find(planner->image, "ruby_current_ec");
     bool has_called = false;
 
     ruby->tls_stride = g_ptr_array_find(needed, g_intern_string("libc.so.6"), NULL)
                            ? GLIBC_TLS_STRIDE
                            : MUSL_TLS_STRIDE;
-    if (image_dynamic_slot(planner->image, DT_DEBUG)) {
-        ruby->tls_offset = variable ? variable->address : 0;
-        return variable;
-    }
     array_each(struct instruction, instruction, code_of(planner, "rb_block_given_p")) {
         const struct place *from = &instruction->from;
         if (has_called && is_field(from)) {
@@ -214,18 +209,11 @@ static const struct range *find_evaluator(struct planner *planner)
                                   : tail_callee(planner, code_of(planner, "rb_iseq_eval")));
 }
 
-// The library, or a program that does nothing but start it. In any other, some code is its own.
-static bool is_only_interpreter(struct planner *planner)
+// In any other, some code is its own.
+static bool is_only_interpreter(const Image *image)
 {
-    g_autoptr(GPtrArray) sonames = image_dynamic_strings(planner->image, DT_SONAME);
-    const struct symbol *start = image_find(planner->image, "ruby_run_node");
-
-    if (sonames->len)
-        return g_str_has_prefix(sonames->pdata[0], "libruby");
-    array_each(struct instruction, instruction, code_of(planner, "main"))
-        if (start && callee_of(planner, instruction) == start->address)
-            return true;
-    return false;
+    g_autoptr(GPtrArray) sonames = image_dynamic_strings(image, DT_SONAME);
+    return sonames->len && g_str_has_prefix(sonames->pdata[0], "libruby");
 }
 
 // Returns why it cannot be done, or NULL.
@@ -233,6 +221,8 @@ static const char *plan_frames(struct planner *planner, struct ruby ruby)
 {
     const struct range *evaluator = find_evaluator(planner);
 
+    if (image_dynamic_slot(planner->image, DT_DEBUG))
+        return "this Ruby was built without --enable-shared";
     if (!evaluator || !find_variables(planner, &ruby))
         return "this Ruby was built in a way that hides its threads or its symbols";
     array_each(struct range, code, image_code_ranges(planner->image)) {
@@ -243,7 +233,7 @@ static const char *plan_frames(struct planner *planner, struct ruby ruby)
     }
     g_array_append_vals(planner->plan->evaluators, evaluator, 1);
     planner->plan->interpreters.ruby = ruby;
-    planner->plan->rule_flags |= is_only_interpreter(planner) ? RULE_INTERPRETER : 0;
+    planner->plan->rule_flags |= is_only_interpreter(planner->image) ? RULE_INTERPRETER : 0;
     return NULL;
 }
 

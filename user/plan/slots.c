@@ -16,6 +16,7 @@
 struct hunt {
     struct planner *planner;
     bool has_pools;
+    bool has_one_copy;       // which all objects pass through
     struct instruction test; // of one gate; the others test the same bits of the same field
 };
 
@@ -124,10 +125,11 @@ static bool add_gate(const struct hunt *hunt, const struct instruction *branch)
         planner_add_inner_call(planner, call);
     struct value pool = flow.registers[argument_register(POOL_ARGUMENT - 1)];
     return (pool.known || !hunt->has_pools) &&
-           add_slot_site(hunt, branch->address,
-                         (struct site){.size = pool.is,
-                                       .rule = cfi_rule_at(planner->cfi, branch->address, &end),
-                                       .flags = SITE_FORWARDS | SITE_IN_CALLER});
+           add_slot_site(
+               hunt, branch->address,
+               (struct site){.size = pool.is,
+                             .rule = cfi_rule_at(planner->cfi, branch->address, &end),
+                             .flags = SITE_IN_CALLER | (hunt->has_one_copy ? 0 : SITE_FORWARDS)});
 }
 
 // False if the function has none, or one that cannot be probed.
@@ -181,16 +183,16 @@ static bool add_sites(struct planner *planner, unsigned pools)
 {
     const struct symbol *protected = image_find(planner->image, "rb_wb_protected_newobj_of");
     const struct symbol *unprotected = image_find(planner->image, "rb_wb_unprotected_newobj_of");
-    struct hunt hunt = {planner, pools > 1, {0}};
+    struct hunt hunt = {planner, .has_pools = pools > 1};
 
     if (!protected || !unprotected || !pools)
         return false;
     // From 3.4 both pass the request on to one function, which has the gate.
     uint64_t second = first_callee(planner, unprotected->address);
-    bool is_shared = second && second == first_callee(planner, protected->address);
-    uint64_t slow_path = learn_gate(&hunt, is_shared ? second : protected->address);
+    hunt.has_one_copy = second && second == first_callee(planner, protected->address);
+    uint64_t slow_path = learn_gate(&hunt, hunt.has_one_copy ? second : protected->address);
     return slow_path && add_callers(&hunt, slow_path) &&
-           (is_shared || add_unprotected(&hunt, second));
+           (hunt.has_one_copy || add_unprotected(&hunt, second));
 }
 
 void plan_slots(struct planner *planner, unsigned pools)

@@ -22,7 +22,7 @@ static struct ruby placed_ruby(const struct use *use)
     ruby.vm += bias;
     ruby.names += bias;
     ruby.classpath_id += bias;
-    ruby.tls_index += ruby.tls_index ? bias : 0;
+    ruby.tls_index += bias;
     ruby.code_start += bias;
     return ruby;
 }
@@ -42,10 +42,9 @@ void watched_set_interpreter(struct watch *watch, const struct watched *watched)
                           "%s: %s, so stacks show its C frames; they are read from %s",
                           use->file->path, plan->frames_gap.cause, plan->frames_gap.versions);
         // A program with the interpreter in it may load the library too, which it then overrides.
-        bool is_program = use->file->debug_slot;
-        if (plan->interpreters.python.runtime && (is_program || !found.python.runtime))
+        if (plan->interpreters.python.runtime && (use->file->debug_slot || !found.python.runtime))
             found.python = placed_python(use);
-        if (plan->interpreters.ruby.vm && (is_program || !found.ruby.vm))
+        if (plan->interpreters.ruby.vm && !found.ruby.vm)
             found.ruby = placed_ruby(use);
     }
     kernel_set_interpreters(watch->kernel, &watched->identity, &found);
