@@ -1,15 +1,16 @@
 """Runs libFuzzer on each case in turn. Usage: python3 -m fuzz SECONDS [CASE...]"""
 
+import random
 import resource
 import shutil
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 from fuzz.cases import CASES
 
 from harness import BUILD
+
+MOST_BYTES = 1 << 15
 
 
 def cpu_seconds() -> float:
@@ -20,10 +21,16 @@ def cpu_seconds() -> float:
 def fuzz(name: str, seconds: str) -> bool:
     case, corpus, log = CASES[name], BUILD / "corpus" / name, BUILD / f"{name}.log"
     corpus.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        for path in case.inputs(Path(scratch)):
-            shutil.copy(path, corpus)
-    options = [f"-max_total_time={seconds}", "-max_len=32768", f"-artifact_prefix={BUILD}/{name}-"]
+    for path in case.inputs:
+        shutil.copy(path, corpus)
+    # The tests replay no corruptions, since no two runs of an interpreter have quite the same heap.
+    for size in (1 << 10, 1 << 13, MOST_BYTES) if case.heap else ():
+        (corpus / f"random-{size}").write_bytes(random.randbytes(size))
+    options = [
+        f"-max_total_time={seconds}",
+        f"-max_len={MOST_BYTES}",
+        f"-artifact_prefix={BUILD}/{name}-",
+    ]
     before = cpu_seconds()
     with log.open("w") as output:
         status = subprocess.call(

@@ -1,10 +1,11 @@
 """What each fuzz target is run on."""
 
 import os
-import random
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
+
+from rubies import RUBIES
 
 from harness import BUILD, PYTHONS
 
@@ -27,11 +28,10 @@ class Case:
         heap = shlex.join(map(str, self.heap))
         return {**os.environ, "G_SLICE": "always-malloc", "HEAPSNOOP_FUZZ_HEAP": heap}
 
-    def inputs(self, scratch: Path) -> list[Path]:
+    @property
+    def inputs(self) -> list[Path]:
         """The seeds, among which are inputs that have shown a fault."""
-        for count in (0, 100, 1000, 4000) if self.heap else ():
-            (scratch / f"{count}-corruptions").write_bytes(random.Random(0).randbytes(8 * count))
-        folders = [scratch, HERE / "seeds" / self.target]
+        folders = [HERE / "seeds" / self.target]
         folders += [BUILT / "seeds" / self.seeds] if self.seeds else []
         return sorted(path for folder in folders for path in folder.glob("*"))
 
@@ -47,5 +47,9 @@ CASES = {
     **{
         f"heap-{name}": Case("heap", heap=(python, "-BS", HERE / "seeds" / "heap.py"))
         for name, python in PYTHONS.items()
+    },
+    **{
+        f"heap-ruby-{name}": Case("heap", heap=(ruby, "--disable-gems", HERE / "seeds" / "heap.rb"))
+        for name, ruby in RUBIES.items()
     },
 }

@@ -9,9 +9,9 @@ from harness import PATIENCE
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_seeds(name, tmp_path):
+def test_seeds(name):
     case = CASES[name]
-    inputs = [str(path) for path in case.inputs(tmp_path)]
+    inputs = [str(path) for path in case.inputs]
     result = subprocess.run(
         [case.program, *inputs],
         env=case.environment,
