@@ -56,13 +56,12 @@ struct scene {
 };
 
 static void expect_blame(enum occasion occasion, int limit, const struct scene *scenes,
-                         enum blame blame)
+                         size_t count, enum blame blame)
 {
     g_autoptr(Account) account = account_new(occasion);
-    struct moment moment;
+    struct moment moment = {0};
 
-    do {
-        const struct scene *s = scenes;
+    for (const struct scene *s = scenes; s < scenes + count; s++) {
         moment = (struct moment){
             s->age,
             {{[CHARGE_USAGE] = (s->anonymous + s->tmpfs + s->cache + s->sockets) * M,
@@ -72,7 +71,7 @@ static void expect_blame(enum occasion occasion, int limit, const struct scene *
               [CHARGE_INACTIVE_FILE] = s->cache * M,
               [CHARGE_SOCKETS] = s->sockets * M}}};
         g_array_append_val(account->history, moment);
-    } while (scenes++->age);
+    }
     account->standing = (struct standing){
         .charge = moment.charge, .limit = limit * M, .limit_held = charge_held(&moment.charge)};
     account->was_at_limit = moment.charge.of[CHARGE_USAGE] == limit * M;
@@ -80,7 +79,8 @@ static void expect_blame(enum occasion occasion, int limit, const struct scene *
 }
 
 #define EXPECT(occasion, limit, blame, ...)                                                        \
-    expect_blame(OCCASION_##occasion, limit, (struct scene[]){__VA_ARGS__}, BLAME_##blame)
+    expect_blame(OCCASION_##occasion, limit, (struct scene[]){__VA_ARGS__},                        \
+                 G_N_ELEMENTS(((struct scene[]){__VA_ARGS__})), BLAME_##blame)
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
 TEST(blames_what_grew_before_what_is_large)

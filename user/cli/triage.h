@@ -27,5 +27,5 @@ typedef struct reports {
 bool reports_open(Reports *reports, const struct options *options, GError **error);
 void reports_close(Reports *reports);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Reports, reports_close)
-// What a file cannot take goes to standard output.
-void reports_write(const Account *account, void *reports);
+// What a file cannot take goes to standard output. The context is the Reports.
+void reports_write(const Account *account, void *context);

@@ -21,7 +21,7 @@ bool reports_open(Reports *reports, const struct options *options, GError **erro
     const char *path = options->output;
 
     *reports = (Reports){options, .is_folder = path && g_file_test(path, G_FILE_TEST_IS_DIR)};
-    if (!reports->is_folder)
+    if (!path || !reports->is_folder)
         return output_open(&reports->output, path, error);
     return !access(path, W_OK | X_OK) ||
            fail(error, "cannot write in %s: %s; give -o a folder that can be written", path,
