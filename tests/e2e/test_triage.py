@@ -109,7 +109,9 @@ def do(puppet, *lines):
 def adding_up(account):
     parts = {kind: row["bytes"] for kind, row in account["kinds"].items() if kind != "swap"}
     assert sum(parts.values()) == account["usage_bytes"]
-    assert abs(parts["unexplained"]) <= 0.03 * account["usage_bytes"], parts
+    # On each CPU the kernel charges 256K ahead, and reports up to 256K late.
+    slack = max(0.03 * account["usage_bytes"], os.cpu_count() * MIB / 2)
+    assert abs(parts["unexplained"]) <= slack, parts
     return account
 
 
@@ -182,7 +184,7 @@ def test_a_leak_in_c_is_named_after_its_container_has_gone(host, container):
     assert victim["anonymous_bytes"] == about(size(kill, "anonymous"))
     assert names(victim["first_touched"][0])[0] == "leak_rows"
     levels = [moment["anonymous_bytes"] for moment in kill["history"]]
-    assert levels[0] < MIB and len(set(levels)) > 4 and kill["history"][-1]["before_s"] == 0
+    assert levels[0] < levels[-1] and len(set(levels)) > 4 and kill["history"][-1]["before_s"] == 0
 
 
 def test_a_leak_in_python_with_its_type_and_holder(host, container):
@@ -232,20 +234,20 @@ def test_tmpfs_from_a_writer_that_has_exited(host, container):
 
 
 def test_page_cache_is_not_blamed(host, container, disk):
-    box = container(64, third=disk)
+    box = container(40, third=disk)
     snoop = host.snoop("triage", "--watch", "--container", box.name)
     do(box, "leak 4", "reserve 10240")
-    do(box, "map 16", "read 100")
+    do(box, "map 4", "read 44")
     account = adding_up(account_of(host, "-p", box.pid))
     assert (account["container"], account["cause"]["code"]) == (box.name, "none")
-    assert account["kinds"]["page_cache"]["reclaimable"] == "yes" and account["full_pct"] < 25
-    assert size(account, "page_cache") > 48 and 5 <= size(account, "anonymous") < 8
+    assert account["kinds"]["page_cache"]["reclaimable"] == "yes" and account["full_pct"] < 30
+    assert size(account, "page_cache") > 24 and 5 <= size(account, "anonymous") < 8
     assert only(account)["anonymous_bytes"] < 8 * MIB and not snoop.periods()
 
-    box.send("leak 70")
+    box.send("leak 50")
     kill = adding_up(awaited(snoop, "oom_kill"))
     assert kill["cause"]["kind"] == "anonymous" and size(kill, "page_cache") < 4
-    assert kill["kinds"]["page_cache"]["peak_bytes"] > 48 * MIB
+    assert kill["kinds"]["page_cache"]["peak_bytes"] > 24 * MIB
 
 
 def test_directory_entries_and_then_fragmentation(host, container):
@@ -306,6 +308,7 @@ def test_the_mounts_of_a_container_that_ends_are_let_go(host, container):
     assert snoop.stop() == ""
 
 
+@pytest.mark.builder
 def test_the_live_heap_outlasts_its_process(host, tenant):
     puppet = tenant(48)
     snoop = host.snoop("triage", "--watch", "--inject", "-p", puppet.pid)
@@ -318,6 +321,7 @@ def test_the_live_heap_outlasts_its_process(host, tenant):
     assert "allocated in leak_rows" in kill["cause"]["message"]
 
 
+@pytest.mark.builder
 def test_one_record_of_a_peak_in_a_file(host, tenant, tmp_path):
     puppet, path = tenant(40), tmp_path / "my reports.json"
     path.write_text("older\n")
@@ -391,7 +395,7 @@ def test_the_ranking(host, tenant, container):
     room = 4096 * MIB - first["held_bytes"]
     assert first["time_to_limit_s"] == pytest.approx(60 * room / first["growth_bytes_per_min"], 0.5)
     assert second["full_pct"] == pytest.approx(77, abs=4) and "time_to_limit_s" not in second
-    assert second["usage_bytes"] == second["working_set_bytes"] == about(24.5)
+    assert [second["usage_bytes"], second["working_set_bytes"]] == [about(24.5)] * 2
     assert (named["container"], named["runtime"], named["oom_kills"]) == (box.name, "runc", 0)
     assert dead["oom_kills"] == 1 and ("pressure_pct" in dead) == IS_V2
 

@@ -61,17 +61,29 @@ static bool write_to(Output *output, const Reports *reports, const Account *acco
     return output_flush(output, error);
 }
 
+// Opening an output makes an empty file for a moment, which whoever collects them must not see.
+static bool write_in_folder(const char *path, const Reports *reports, const Account *account,
+                            GError **error)
+{
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *hidden = g_strdup_printf("%s/.%s.part", reports->options->output, name);
+    g_auto(Output) output = {0};
+
+    return output_open(&output, hidden, error) &&
+           write_to(&output, reports, account, true, error) &&
+           (!rename(hidden, path) ||
+            fail(error, "cannot rename %s: %s", hidden, g_strerror(errno)));
+}
+
 void reports_write(const Account *account, void *context)
 {
     Reports *reports = context;
     g_autofree char *path =
         reports->is_folder ? path_for(reports, account) : g_strdup(reports->options->output);
     g_autoptr(GError) error = NULL;
-    g_auto(Output) own = {0};
-    bool is_written =
-        reports->is_folder
-            ? output_open(&own, path, &error) && write_to(&own, reports, account, true, &error)
-            : write_to(&reports->output, reports, account, !reports->count, &error);
+    bool is_written = reports->is_folder
+                          ? write_in_folder(path, reports, account, &error)
+                          : write_to(&reports->output, reports, account, !reports->count, &error);
 
     reports->count += is_written;
     if (is_written && path && account->occasion != OCCASION_END)

@@ -12,7 +12,6 @@
 
 #define MOST_SURVEYED 4 // processes of a cgroup
 #define MOST_OBJECTS 10000000
-#define MOST_TRIES 3
 #define SURVEY_TIME (10 * SECOND)
 #define HURRIED_SURVEY_TIME SECOND
 // A dead process has no heap to read. So heaps are read ahead in a cgroup that is this full, and
@@ -40,15 +39,6 @@ static Survey *start_survey(Reel *reel, int64_t time)
     return survey_start(pids, (struct survey_limits){time, MOST_OBJECTS});
 }
 
-// A container that moved while it was read leaves all its items with no holder.
-static bool is_blurred(Survey *survey)
-{
-    array_each(struct finding, finding, survey_end(survey))
-        if (finding->census && finding->census->torn && census_is_unheld(finding->census))
-            return true;
-    return false;
-}
-
 static void keep_findings(Survey *survey, Reel *reel)
 {
     array_each(struct finding, finding, survey_end(survey))
@@ -63,10 +53,7 @@ static void end_survey(struct watch *watch)
 
     if (!reel)
         return;
-    if (is_blurred(survey))
-        reel->surveyed_bytes = 0;
-    else
-        keep_findings(survey, reel);
+    keep_findings(survey, reel);
     reel->next_survey = ration_next(watch->survey_start, RATION_OF_CENSUSES);
 }
 
@@ -104,22 +91,15 @@ static void add_finding(Account *account, const struct finding *finding)
 // Waits for it. A kill cuts a hurried one short, and Ctrl-C any other.
 static Survey *take_survey(const struct watch *watch, Reel *reel, bool is_hurried)
 {
-    int64_t deadline = clock_now() + (is_hurried ? HURRIED_SURVEY_TIME : SURVEY_TIME);
+    Survey *survey = start_survey(reel, is_hurried ? HURRIED_SURVEY_TIME : SURVEY_TIME);
+    struct pollfd sources[] = {{survey_fd(survey), POLLIN, 0},
+                               {recorder_fd(watch->recorder), POLLIN, 0}};
 
-    for (int tries = 1;; tries++) {
-        int64_t start = clock_now();
-        Survey *survey = start_survey(reel, deadline - start);
-        struct pollfd sources[] = {{survey_fd(survey), POLLIN, 0},
-                                   {recorder_fd(watch->recorder), POLLIN, 0}};
-        if (is_hurried)
-            poll(sources, G_N_ELEMENTS(sources), -1);
-        else
-            run_linger(watch->run, survey_fd(survey), "Reading the heaps; Ctrl-C skips that.");
-        if (tries == MOST_TRIES || !survey_is_over(survey) || !is_blurred(survey) ||
-            deadline - clock_now() < 2 * (clock_now() - start))
-            return survey;
-        survey_free(survey);
-    }
+    if (is_hurried)
+        poll(sources, G_N_ELEMENTS(sources), -1);
+    else
+        run_linger(watch->run, survey_fd(survey), "Reading the heaps; Ctrl-C skips that.");
+    return survey;
 }
 
 // The figures are taken first, since a spike may be over by the time the heaps have been read.

@@ -9,6 +9,7 @@
 
 // v1 spells "no limit" as the last page below 2^63.
 #define UNLIMITED (1LL << 62)
+#define MOST_TRIES 3
 
 // docs/triage.md says what the kernel means by each.
 static const struct version {
@@ -65,9 +66,8 @@ bool charge_is_counted(const char *directory)
     return has_file(directory, version_of(directory)->usage);
 }
 
-bool charge_read(const char *directory, struct charge *charge)
+static void read_items(const char *directory, const struct version *version, struct charge *charge)
 {
-    const struct version *version = version_of(directory);
     g_autofree char *stat = rows_read(directory, "memory.stat");
 
     for (enum charge_item item = 0; item < CHARGE_ITEMS; item++)
@@ -75,7 +75,22 @@ bool charge_read(const char *directory, struct charge *charge)
                            : version->files[item] ? read_row(directory, version->files[item], "")
                                                   : UNCOUNTED;
     charge->of[CHARGE_USAGE] = read_row(directory, version->usage, "");
-    return charge->of[CHARGE_USAGE] >= 0 && charge->of[CHARGE_ANON] >= 0;
+}
+
+bool charge_read(const char *directory, struct charge *charge)
+{
+    const struct version *version = version_of(directory);
+    int64_t usage = read_row(directory, version->usage, "");
+
+    // If we lose the CPU between the files, a cgroup that grows would not add up.
+    for (int tries = 0; tries < MOST_TRIES; tries++) {
+        int64_t before = usage;
+        read_items(directory, version, charge);
+        usage = charge->of[CHARGE_USAGE];
+        if (ABS(usage - before) <= usage / 100)
+            break;
+    }
+    return usage >= 0 && charge->of[CHARGE_ANON] >= 0;
 }
 
 int64_t charge_limit(const char *directory)

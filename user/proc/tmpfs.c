@@ -14,6 +14,7 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
+#include <sys/vfs.h>
 
 #define MOST_FILES 100
 #define SMALLEST (256 << 10)
@@ -55,18 +56,26 @@ static struct tmpfs_file file_of(const struct statx *status)
                                .inode = status->stx_ino};
 }
 
-static struct tmpfs_file *find_known(const struct finder *finder, const struct tmpfs_file *file)
+bool tmpfs_is_among(const GArray *files, const struct tmpfs_file *file)
 {
-    array_each(struct tmpfs_file, known, finder->files)
-        if (known->device == file->device && known->inode == file->inode)
-            return known;
-    return NULL;
+    array_each(struct tmpfs_file, other, files)
+        if (other->device == file->device && other->inode == file->inode)
+            return true;
+    return false;
 }
 
 int64_t tmpfs_paid(const struct tmpfs_file *file)
 {
     const struct payment *payment = &file->payment;
     return payment->sampled ? file->size * payment->paid / payment->sampled : file->size;
+}
+
+int64_t tmpfs_sum(const GArray *files)
+{
+    int64_t sum = 0;
+    array_each(struct tmpfs_file, file, files)
+        sum += tmpfs_paid(file);
+    return sum;
 }
 
 static int largest_first(const void *left, const void *right)
@@ -100,7 +109,8 @@ static void consider(struct finder *finder, struct tmpfs_file file, const char *
     auto_fd fd = open_tmpfs(finder, folder, name, file.holder ? 0 : O_NOFOLLOW);
     file.payment = payer_sample(fd, finder->search.cgroups);
     file.number = writers_file(fd);
-    if (file.payment.sampled ? !file.payment.paid : file.size > finder->search.charge)
+    if (file.payment.sampled ? !file.payment.paid
+                             : finder->search.needs_proof || file.size > finder->search.charge)
         return;
     file.path = g_strdup(path);
     g_array_append_val(files, file);
@@ -140,7 +150,7 @@ static void walk(struct finder *finder, int parent, const char *name, const char
         g_autofree char *inner = g_strconcat(path, entry->d_name, "/", NULL);
         if (S_ISDIR(status.stx_mode)) {
             walk(finder, folder, entry->d_name, inner, depth + 1);
-        } else if (file.size >= SMALLEST && !find_known(finder, &file)) {
+        } else if (file.size >= SMALLEST && !tmpfs_is_among(finder->files, &file)) {
             inner[strlen(inner) - 1] = '\0';
             consider(finder, file, inner, folder, entry->d_name);
         } else if (file.size && file.size < SMALLEST) {
@@ -161,14 +171,44 @@ static void add_device(struct finder *finder, int fd)
         g_hash_table_add(finder->devices, GSIZE_TO_POINTER(device_of(&status)));
 }
 
-static void walk_mounts(struct finder *finder, const Vantage *vantage)
+struct mount {
+    const Vantage *vantage;
+    const char *point;
+    uint64_t inodes;
+};
+
+static int fewest_first(const void *left, const void *right)
 {
-    pointers_each(char, point, vantage->points) {
-        auto_fd folder = vantage_open_point(vantage, point);
-        g_autofree char *path = g_strconcat(point, point[1] ? "/" : "", NULL);
-        add_device(finder, folder);
-        walk(finder, folder, ".", path, 0);
+    return COMPARE(((const struct mount *)left)->inodes, ((const struct mount *)right)->inodes);
+}
+
+// In an order in which a crowded one cannot use up the time of the others.
+static GArray *list_mounts(struct finder *finder)
+{
+    GArray *mounts = g_array_new(false, false, sizeof(struct mount));
+    struct statfs system;
+
+    pointers_each(Vantage, vantage, finder->search.vantages) {
+        pointers_each(char, point, vantage->points) {
+            auto_fd folder = vantage_open_point(vantage, point);
+            if (folder < 0 || fstatfs(folder, &system))
+                continue;
+            struct mount mount = {vantage, point,
+                                  system.f_files ? system.f_files - system.f_ffree : UINT64_MAX};
+            g_array_append_val(mounts, mount);
+            add_device(finder, folder);
+        }
     }
+    g_array_sort(mounts, fewest_first);
+    return mounts;
+}
+
+static void walk_mount(struct finder *finder, const struct mount *mount)
+{
+    auto_fd folder = vantage_open_point(mount->vantage, mount->point);
+    g_autofree char *path = g_strconcat(mount->point, mount->point[1] ? "/" : "", NULL);
+
+    walk(finder, folder, ".", path, 0);
 }
 
 // `link` is one of /proc's, to a file that the process has open or mapped.
@@ -179,10 +219,10 @@ static void follow(struct finder *finder, int pid, const char *link)
     if (!look_at(AT_FDCWD, link, 0, &status) || !S_ISREG(status.stx_mode) ||
         !g_hash_table_contains(finder->devices, GSIZE_TO_POINTER(device_of(&status))))
         return;
-    struct tmpfs_file file = file_of(&status), *known = find_known(finder, &file);
-    if (known)
-        known->holder = known->holder ? known->holder : pid;
-    g_autofree char *path = known || file.size < SMALLEST ? NULL : g_file_read_link(link, NULL);
+    struct tmpfs_file file = file_of(&status);
+    g_autofree char *path = file.size < SMALLEST || tmpfs_is_among(finder->files, &file)
+                                ? NULL
+                                : g_file_read_link(link, NULL);
     if (!path)
         return;
     file.holder = pid;
@@ -227,13 +267,15 @@ GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole)
 
     g_array_set_clear_func(finder.files, clear_file);
     add_device(&finder, nameless);
-    pointers_each(Vantage, vantage, search.vantages)
-        walk_mounts(&finder, vantage);
-    *is_whole = !finder.is_late;
-    finder.deadline = clock_now() + TIME_ALLOWED / 2;
+    g_autoptr(GArray) mounts = list_mounts(&finder);
     array_each(int, pid, search.pids)
         if (may_go_on(&finder))
             search_process(&finder, *pid);
+    *is_whole = !finder.is_late;
+    finder.deadline = clock_now() + TIME_ALLOWED / 2;
+    array_each(struct mount, mount, mounts)
+        if (search.charge - tmpfs_sum(finder.files) >= 2 * SMALLEST)
+            walk_mount(&finder, mount);
     *is_whole &= !finder.is_late;
     return finder.files;
 }

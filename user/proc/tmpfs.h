@@ -21,10 +21,13 @@ struct tmpfs_search {
     const GPtrArray *vantages;
     const GArray *pids;  // ints
     GHashTable *cgroups; // as payer_sample() takes them
-    int64_t charge;      // a larger file of an unknown payer is someone else's
+    int64_t charge;      // which the files are to explain
+    bool needs_proof;    // or a file whose payer is not known counts, if it fits in the charge
 };
 
 // Largest first. *is_whole is false if the search was cut short.
 GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole);
 // The part of its size that the cgroup pays for.
 int64_t tmpfs_paid(const struct tmpfs_file *file);
+int64_t tmpfs_sum(const GArray *files);
+bool tmpfs_is_among(const GArray *files, const struct tmpfs_file *file);

@@ -163,13 +163,6 @@ void codes_add(GArray *codes, const struct process *process, bool touches)
     g_array_sort(codes, compare_codes);
 }
 
-bool census_is_unheld(const Census *census)
-{
-    const GPtrArray *holders = census->tables[TABLE_HOLDERS];
-    return holders && holders->len &&
-           !g_strcmp0(((const struct census_row *)holders->pdata[0])->kind, "none");
-}
-
 int64_t occupant_kept(const struct occupant *occupant)
 {
     int64_t kept = 0;

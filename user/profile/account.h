@@ -80,7 +80,5 @@ int64_t account_growth(const Account *account, enum kind kind);
 
 // Adds a process's first touches, or else its live blocks, to an array of struct code.
 void codes_add(GArray *codes, const struct process *process, bool touches);
-// Whether its largest holder stands for the objects that have none.
-bool census_is_unheld(const Census *census);
 // What its allocators have been given back and still keep resident; UNCOUNTED with no census.
 int64_t occupant_kept(const struct occupant *occupant);

@@ -76,9 +76,11 @@ static enum blame blame_heap(const Account *account, struct cause *cause)
     const struct occupant *occupant = cause->occupant;
     struct cause sudden = *cause;
 
+    // Growth that is merely fast throughout is no spike.
     measure_growth(account, SPIKE_SECONDS, &sudden);
     if (account->occasion == OCCASION_KILL && exceeds(account, sudden.growth, SPIKE_SHARE) &&
-        (sudden.growth >= cause->growth * 3 / 4 || cause->seconds > 10 * SPIKE_SECONDS)) {
+        (sudden.growth >= cause->growth * 3 / 4 ||
+         (cause->seconds > 10 * SPIKE_SECONDS && sudden.seconds < 1.5 * SPIKE_SECONDS))) {
         *cause = sudden;
         return BLAME_SPIKE;
     }

@@ -6,7 +6,6 @@
 
 #include <math.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #define HISTORY (60 * SECOND)
 #define MOST_LIMITS 8
@@ -105,12 +104,6 @@ static bool read_level(const Gauge *gauge, struct charge charge, struct level *l
     return true;
 }
 
-static bool is_there(const struct tenant *tenant)
-{
-    struct stat status;
-    return !stat(tenant->directory, &status) && status.st_ino == tenant->inode;
-}
-
 bool gauge_read(Gauge *gauge)
 {
     struct reading reading = {.time = clock_now()};
@@ -128,7 +121,7 @@ bool gauge_read(Gauge *gauge)
     for (unsigned i = 0; i < reading.limits; i++)
         if (!read_level(gauge, reading.charge, &reading.levels[i]))
             return false;
-    if (!is_there(gauge->tenant))
+    if (!tenant_exists(gauge->tenant))
         return false;
     add_reading(gauge, &reading);
     return true;
@@ -234,7 +227,7 @@ struct standing gauge_standing(const Gauge *gauge)
     const struct reading *then = gauge->readings.head->data, *now = last(gauge);
     double seconds = (double)(now->time - then->time) / SECOND;
     int64_t change = charge_held(&now->charge) - charge_held(&then->charge);
-    int64_t kills = is_there(tenant) ? charge_oom_kills(tenant->directory) : UNCOUNTED;
+    int64_t kills = tenant_exists(tenant) ? charge_oom_kills(tenant->directory) : UNCOUNTED;
     struct standing best = {
         .name = tenant->container.name,
         .runtime = tenant->container.runtime,

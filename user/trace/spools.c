@@ -110,7 +110,7 @@ void spools_add_writer(Spools *spools, uint64_t file, struct actor writer)
     set_writer(spools->newer, file, &writer);
 }
 
-// The pages of a cgroup that has been removed count as its parent's.
+// The pages of a cgroup that has been removed count as its parent's, among the parent's own.
 static GHashTable *find_payers(const struct tenant *tenant)
 {
     g_autoptr(GPtrArray) tree = cgroup_tree(tenant->directory);
@@ -118,7 +118,7 @@ static GHashTable *find_payers(const struct tenant *tenant)
     struct stat status;
 
     g_hash_table_add(inodes, GSIZE_TO_POINTER(tenant->inode));
-    if (stat(tenant->directory, &status) || status.st_ino != tenant->inode)
+    if (!tenant_exists(tenant))
         g_ptr_array_add(tree, g_path_get_dirname(tenant->directory));
     pointers_each(char, directory, tree)
         if (!stat(directory, &status))
@@ -126,34 +126,21 @@ static GHashTable *find_payers(const struct tenant *tenant)
     return inodes;
 }
 
-static int64_t sum_of(const GArray *files)
-{
-    int64_t sum = 0;
-    array_each(struct tmpfs_file, file, files)
-        sum += tmpfs_paid(file);
-    return sum;
-}
-
 static GArray *search(Spools *spools, const struct charge *charge, bool may_look_around)
 {
     g_autoptr(GArray) pids = residents_pids(spools->residents, 0);
     g_autoptr(GHashTable) payers = find_payers(spools->tenant);
-    int64_t bytes = charge->of[CHARGE_SHMEM];
-    struct tmpfs_search search = {spools->vantages, pids, payers,
-                                  bytes + MAX(charge->of[CHARGE_SWAP], 0) + CHARGE_NOISE};
-    GArray *files = tmpfs_search(search, &spools->is_whole);
-
+    g_autoptr(GPtrArray) around = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
     // With no process left, the files may still be where we see them ourselves.
     Vantage *own = may_look_around && !spools->vantages->len ? vantage_open(getpid()) : NULL;
-    if (own) {
-        g_autoptr(GPtrArray) around = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
+
+    if (own)
         g_ptr_array_add(around, own);
-        search.vantages = around;
-        search.charge = 0;
-        g_array_unref(files);
-        files = tmpfs_search(search, &spools->is_whole);
-    }
-    return files;
+    return tmpfs_search((struct tmpfs_search){own ? around : spools->vantages, pids, payers,
+                                              charge->of[CHARGE_SHMEM] +
+                                                  MAX(charge->of[CHARGE_SWAP], 0) + CHARGE_NOISE,
+                                              own},
+                        &spools->is_whole);
 }
 
 void spools_poll(Spools *spools, const struct charge *charge)
@@ -163,10 +150,14 @@ void spools_poll(Spools *spools, const struct charge *charge)
     if (start < spools->next_search ||
         (double)ABS(change) <= NOTABLE_CHANGE * (double)spools->searched_charge + CHARGE_NOISE)
         return;
-    g_clear_pointer(&spools->files, g_array_unref);
-    spools->files = search(spools, charge, false);
-    spools->searched_charge = charge->of[CHARGE_SHMEM];
+    g_autoptr(GArray) files = search(spools, charge, false);
     spools->next_search = ration_next(start, RATION_OF_CHORES);
+    // A kill in mid-search takes files away that its account will need.
+    if (spools_are_stale(spools))
+        return;
+    g_clear_pointer(&spools->files, g_array_unref);
+    spools->files = g_steal_pointer(&files);
+    spools->searched_charge = charge->of[CHARGE_SHMEM];
 }
 
 static void add_spool(const Spools *spools, const struct tmpfs_file *file, Account *account)
@@ -190,12 +181,14 @@ static void add_spool(const Spools *spools, const struct tmpfs_file *file, Accou
     g_array_append_val(account->spools, spool);
 }
 
-static bool is_among(const GArray *files, const struct tmpfs_file *file)
+static void keep_familiar(const Spools *spools, GArray *files)
 {
-    array_each(struct tmpfs_file, other, files)
-        if (other->device == file->device && other->inode == file->inode)
-            return true;
-    return false;
+    for (unsigned i = files->len; i--;) {
+        const struct tmpfs_file *file = &g_array_index(files, struct tmpfs_file, i);
+        if (!writer_of(spools, file->number) &&
+            !(spools->files && tmpfs_is_among(spools->files, file)))
+            g_array_remove_index(files, i);
+    }
 }
 
 static int largest_first(const void *left, const void *right)
@@ -210,13 +203,19 @@ void spools_describe(Spools *spools, Account *account)
 
     if (charge->of[CHARGE_SHMEM] < CHARGE_NOISE)
         return;
-    g_autoptr(GArray) files = search(spools, charge, true);
-    int64_t missing = charge->of[CHARGE_SHMEM] - sum_of(files) + 4 * CHARGE_NOISE;
+    g_autoptr(GArray) files = tenant_exists(spools->tenant) ? search(spools, charge, true) : NULL;
+    // It may also have been removed in mid-search.
+    if (!files || !tenant_exists(spools->tenant)) {
+        g_clear_pointer(&files, g_array_unref);
+        files = search(spools, charge, true);
+        keep_familiar(spools, files);
+    }
+    int64_t missing = charge->of[CHARGE_SHMEM] - tmpfs_sum(files) + 4 * CHARGE_NOISE;
     array_each(struct tmpfs_file, file, files)
         add_spool(spools, file, account);
     if (account->occasion == OCCASION_KILL && spools->files) {
         array_each(struct tmpfs_file, file, spools->files) {
-            if (is_among(files, file) || tmpfs_paid(file) > missing)
+            if (tmpfs_is_among(files, file) || tmpfs_paid(file) > missing)
                 continue;
             missing -= tmpfs_paid(file);
             add_spool(spools, file, account);

@@ -45,6 +45,12 @@ static struct tenant *tenant_new(const char *directory, const char *cgroup,
     return g_memdup2(&tenant, sizeof(tenant));
 }
 
+bool tenant_exists(const struct tenant *tenant)
+{
+    struct stat status;
+    return !stat(tenant->directory, &status) && status.st_ino == tenant->inode;
+}
+
 void tenant_free(struct tenant *tenant)
 {
     if (!tenant)

@@ -22,4 +22,5 @@ GPtrArray *tenancy_list(Tenancy *tenancy, GError **error);
 // The cgroup that has taken the place of one that has gone, or NULL. It is much cheaper than a
 // list.
 struct tenant *tenancy_successor(Tenancy *tenancy, const struct tenant *former);
+bool tenant_exists(const struct tenant *tenant);
 void tenant_free(struct tenant *tenant);

@@ -60,11 +60,11 @@ char *words_code(const struct occupant *occupant)
 
 static void add_holder(GString *text, const Census *census)
 {
-    if (!census || !census_shown(census, TABLE_HOLDERS, 1) || census_is_unheld(census))
+    if (!census || !census_shown(census, TABLE_HOLDERS, 1))
         return;
     const struct census_row *holder = census->tables[TABLE_HOLDERS]->pdata[0];
     g_autofree char *name = words_holder(census, holder);
-    if (holder->of[OF_BYTES] * 5 >= census->anonymous)
+    if (g_strcmp0(holder->kind, "none") != 0 && holder->of[OF_BYTES] * 5 >= census->anonymous)
         g_string_append_printf(text, ", held by %s", name);
 }
 
