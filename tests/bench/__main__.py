@@ -16,6 +16,7 @@ PARTS = [
     "latency",
     "sampler",
     "objects",
+    "ruby_objects",
     "live",
     "triage",
     "touches",

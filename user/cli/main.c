@@ -13,7 +13,7 @@ static const struct command {
     {"hist", command_hist, "which sizes"},
     {"stacks", command_stacks, "which code allocates"},
     {"leaks", command_leaks, "which code's blocks stay, and whether they keep growing"},
-    {"objects", command_objects, "what a Python heap holds, by type, and who holds it"},
+    {"objects", command_objects, "what a Python or Ruby heap holds, by type"},
     {"triage", command_triage, "what fills a container, and what filled it when it was killed"},
     {"report", command_report, "any view of a saved profile, and what changed since another"},
     {"serve", command_serve, "Prometheus metrics and pprof profiles over HTTP"},
