@@ -53,5 +53,5 @@ deb: all
 	$(Q)cd $(BUILD)/deb && MAKEFLAGS= DH_QUIET=1 DEB_RULES_REQUIRES_ROOT=no debian/rules binary
 	$(Q)rm -rf $(BUILD)/deb
 
-# A sanitizer cannot be linked statically.
-test-programs: $(GENERATED) $(if $(findstring -fsanitize,$(CFLAGS)),,$(STATIC))
+# `test-sanitized` leaves their tests out, and a sanitizer cannot be linked statically.
+test-programs: $(if $(findstring -fsanitize,$(CFLAGS)),,$(GENERATED) $(STATIC))

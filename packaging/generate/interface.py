@@ -51,7 +51,8 @@ def ask(program: str, *arguments: str) -> str:
     """With --help last, the program does nothing else, whatever comes before."""
     result = subprocess.run(
         [program, *arguments, "--help"],
-        env={"ARGP_HELP_FMT": "rmargin=999,no-dup-args-note"},
+        # glibc's argp leaks, which in a sanitized build would cost us the output.
+        env={"ARGP_HELP_FMT": "rmargin=999,no-dup-args-note", "ASAN_OPTIONS": "detect_leaks=0"},
         check=not arguments,
         capture_output=True,
         text=True,
