@@ -292,6 +292,25 @@ def test_what_changed(host, runs):
 
 
 @builder
+def test_first_touches_compare_only_with_their_like(host, tmp_path, runs):
+    old, new = (
+        save(
+            host,
+            tmp_path / f"{count}.pb.gz",
+            "stacks",
+            PUPPET,
+            f"leak {count} 10000",
+            options=["--first-touch"],
+        )
+        for count in (1, 400)
+    )
+    assert only(report(host, new))["method"] == "page_faults"
+    assert "leak" in names(only(report(host, new, "--base", old))["stacks"][0])
+    assert "FAULTS" in host.run("report", new, "--base", old)[0]
+    assert "save both alike" in host.run("report", new, "--base", runs[0], status=1)[1]
+
+
+@builder
 def test_programs_on_one_side_only(host, tmp_path, runs):
     other = save(host, tmp_path / "a.pb.gz", "leaks", PUPPET, "name other", "leak 1 999999")
     changes = report(host, runs[1], "--base", runs[0], "--base", other)

@@ -10,9 +10,10 @@
 
 #include "unit.h"
 
+#define FRAME_COUNT 4
 #define START_US 1800000000000000
 
-static struct frame frames[4];
+static struct frame *frames;
 static int counter;
 
 // Each call gives another number, so that fields that are mixed up show.
@@ -67,7 +68,7 @@ static struct row *add_row(GHashTable *rows, enum layer layer, uint64_t key)
 static struct row *add_stack(struct process *process, enum layer layer, unsigned first)
 {
     struct row *row = add_row(process->stacks, layer, first);
-    unsigned depth = G_N_ELEMENTS(frames) - first;
+    unsigned depth = FRAME_COUNT - first;
 
     row->backtrace = g_atomic_rc_box_alloc0(sizeof(*row->backtrace) + depth * sizeof(void *));
     for (; row->backtrace->depth < depth; row->backtrace->depth++)
@@ -143,6 +144,7 @@ static Profile *example(void)
         (struct measures){.by_class = true, .stacks = true, .live = true, .native = true});
 
     counter = 0;
+    frames = frames ? frames : g_new(struct frame, FRAME_COUNT);
     frames[0] = (struct frame){.function = text_name("grow"),
                                .file = text_name("/src/list.h"),
                                .line = 7,

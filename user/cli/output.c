@@ -76,7 +76,8 @@ bool output_result(Output *output, const struct options *options, const struct r
         instead.format = readable(options->format);
         instead.view.is_first = true;
         format_write(stdout, &instead, result, NULL);
-        fflush(stdout);
+        if (!fflush(stdout))
+            g_prefix_error(error, "the result went to standard output; ");
     }
     return false;
 }

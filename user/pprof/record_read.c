@@ -33,7 +33,7 @@ static struct amount amount_from(const double *numbers, size_t count)
 static void read_series(float series[HOLDING_STEPS], const float *numbers, size_t count)
 {
     for (size_t i = 0; i < MIN(count, HOLDING_STEPS); i++)
-        series[i] = (float)bounded(numbers[i], -0x1p63, 0x1p63);
+        series[i] = (float)bounded(numbers[i], -0x1p50, 0x1p50);
 }
 
 static void note_unknown(Profile *profile, const char *what, const char *name, const char *outcome)

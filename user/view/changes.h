@@ -16,6 +16,7 @@ static inline GArray *changes_of(const struct pair *pair, const struct view *vie
 
 static inline const struct process *pair_process(const struct pair *pair)
 {
+    g_assert(pair->now || pair->base);
     return pair->now ? pair->now : pair->base;
 }
 

@@ -31,6 +31,7 @@ struct table {
     const struct view *view;
     unsigned weights; // that were measured
     bool has_margins;
+    const char *count_heading; // in place of CALLS or BLOCKS, or NULL
 };
 
 static struct figure figure_of(struct amount amount, enum weight weight)
@@ -70,14 +71,14 @@ static void append_weight(GString *line, const struct table *table, const struct
                           enum weight weight)
 {
     const struct view *view = table->view;
-    bool is_objects = view->subject == SUBJECT_TYPES && weight == WEIGHT_BLOCKS;
+    const char *heading = columns[weight].is_count && table->count_heading
+                              ? table->count_heading
+                              : columns[weight].heading;
 
     if (!(table->weights & WEIGHT_BIT(weight)))
         return;
     g_string_append_printf(line, " %9s",
-                           change       ? figure_of(change->now[weight], weight).text
-                           : is_objects ? "OBJECTS"
-                                        : columns[weight].heading);
+                           change ? figure_of(change->now[weight], weight).text : heading);
     if (view->base)
         g_string_append_printf(
             line, " %9s",
@@ -170,7 +171,10 @@ static void add_pair(GPtrArray *lines, const struct pair *pair, enum group group
     g_autofree char *name = words_name(process, group);
     g_autoptr(GString) heading = g_string_new(name);
     struct table table = {lines, view, pair->weights,
-                          change_difference(&pair->total, view->weight).estimated};
+                          change_difference(&pair->total, view->weight).estimated,
+                          view->subject == SUBJECT_TYPES    ? "OBJECTS"
+                          : process_counts_touches(process) ? "FAULTS"
+                                                            : NULL};
 
     if (!process->members && process->about.pid)
         g_string_append_printf(heading, "  pid %d", process->about.pid);
@@ -228,7 +232,8 @@ void view_changes_text(FILE *out, const Profile *profile, const struct view *vie
     const Profile *base = view->base;
     unsigned quiet = 0;
 
-    lines_add(lines, "%s %s", base ? "Changes in" : "By", columns[view->weight].words);
+    lines_add(lines, "%s %s", base ? "Changes in" : "By",
+              profile->measures.touches ? "first touches" : columns[view->weight].words);
     if (base)
         add_period(lines, "from ", base);
     add_period(lines, base ? "to   " : "", profile);

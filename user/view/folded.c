@@ -87,9 +87,9 @@ static void write_lines(FILE *out, GPtrArray *lines, bool has_base)
 {
     g_ptr_array_sort(lines, compare_lines);
     for (unsigned i = 0; i < lines->len; i++) {
-        struct line *line = lines->pdata[i],
-                    *next = i + 1 < lines->len ? lines->pdata[i + 1] : NULL;
-        if (next && g_str_equal(line->text, next->text)) {
+        const struct line *line = lines->pdata[i];
+        if (i + 1 < lines->len && !compare_lines(&lines->pdata[i], &lines->pdata[i + 1])) {
+            struct line *next = lines->pdata[i + 1];
             next->base += line->base;
             next->now += line->now;
             continue;
