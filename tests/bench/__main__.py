@@ -18,6 +18,7 @@ PARTS = [
     "objects",
     "ruby_objects",
     "live",
+    "saved",
     "triage",
     "touches",
     "serve",
