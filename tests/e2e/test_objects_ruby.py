@@ -197,6 +197,16 @@ def test_growth_in_every_format(host, ruby):
     assert "garbage counts until Ruby has swept it" in text
 
 
+def test_a_saved_census_opens_whole(host, tmp_path):
+    heap = RubyHeap(host, NEWEST)
+    heap.run("make_rows(1000)")
+    host.run("objects", "-p", heap.pid, "-o", tmp_path / "heap.pb.gz")
+    saved = only(json.loads(host.run("report", tmp_path / "heap.pb.gz", "--format", "json")[0]))
+    process = heap.census()
+    for table in ("types", "internal_types", "size_classes", "notices"):
+        assert saved[table] == process[table]
+
+
 @every_ruby
 def test_garbage_counts_until_it_is_swept(host, ruby):
     heap = RubyHeap(host, ruby)

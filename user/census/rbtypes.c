@@ -6,9 +6,13 @@
 #define MAX_NAMES ((1U << HOLDER_BITS) - RUBY_TYPE_COUNT)
 
 static const char *const internal_names[RUBY_TYPE_COUNT] = {
-#define X(name, value) [value] = "T_" #name,
-    RUBY_TYPES(X)
-#undef X
+    [TYPE_OBJECT] = "T_OBJECT", [TYPE_CLASS] = "T_CLASS",     [TYPE_MODULE] = "T_MODULE",
+    [TYPE_FLOAT] = "T_FLOAT",   [TYPE_STRING] = "T_STRING",   [TYPE_REGEXP] = "T_REGEXP",
+    [TYPE_ARRAY] = "T_ARRAY",   [TYPE_HASH] = "T_HASH",       [TYPE_STRUCT] = "T_STRUCT",
+    [TYPE_BIGNUM] = "T_BIGNUM", [TYPE_FILE] = "T_FILE",       [TYPE_DATA] = "T_DATA",
+    [TYPE_MATCH] = "T_MATCH",   [TYPE_COMPLEX] = "T_COMPLEX", [TYPE_RATIONAL] = "T_RATIONAL",
+    [TYPE_SYMBOL] = "T_SYMBOL", [TYPE_IMEMO] = "T_IMEMO",     [TYPE_NODE] = "T_NODE",
+    [TYPE_ICLASS] = "T_ICLASS", [TYPE_ZOMBIE] = "T_ZOMBIE",   [TYPE_MOVED] = "T_MOVED",
 };
 
 static const bool is_measured[RUBY_TYPE_COUNT] = {

@@ -14,18 +14,28 @@
 #define RUBY_MEMO_KINDS 16
 
 // The low bits of an object's flags. They are part of the interface for extensions.
-#define RUBY_TYPES(X)                                                                              \
-    X(OBJECT, 0x01)                                                                                \
-    X(CLASS, 0x02)                                                                                 \
-    X(MODULE, 0x03) X(FLOAT, 0x04) X(STRING, 0x05) X(REGEXP, 0x06) X(ARRAY, 0x07) X(HASH, 0x08)    \
-        X(STRUCT, 0x09) X(BIGNUM, 0x0a) X(FILE, 0x0b) X(DATA, 0x0c) X(MATCH, 0x0d)                 \
-            X(COMPLEX, 0x0e) X(RATIONAL, 0x0f) X(SYMBOL, 0x14) X(IMEMO, 0x1a) X(NODE, 0x1b)        \
-                X(ICLASS, 0x1c) X(ZOMBIE, 0x1d) X(MOVED, 0x1e)
-
 enum ruby_type {
-#define X(name, value) TYPE_##name = (value),
-    RUBY_TYPES(X)
-#undef X
+    TYPE_OBJECT = 0x01,
+    TYPE_CLASS = 0x02,
+    TYPE_MODULE = 0x03,
+    TYPE_FLOAT = 0x04,
+    TYPE_STRING = 0x05,
+    TYPE_REGEXP = 0x06,
+    TYPE_ARRAY = 0x07,
+    TYPE_HASH = 0x08,
+    TYPE_STRUCT = 0x09,
+    TYPE_BIGNUM = 0x0a,
+    TYPE_FILE = 0x0b,
+    TYPE_DATA = 0x0c,
+    TYPE_MATCH = 0x0d,
+    TYPE_COMPLEX = 0x0e,
+    TYPE_RATIONAL = 0x0f,
+    TYPE_SYMBOL = 0x14,
+    TYPE_IMEMO = 0x1a,
+    TYPE_NODE = 0x1b,
+    TYPE_ICLASS = 0x1c,
+    TYPE_ZOMBIE = 0x1d,
+    TYPE_MOVED = 0x1e,
     RUBY_TYPE_COUNT = 0x20,
 };
 
