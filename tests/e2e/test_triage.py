@@ -377,6 +377,38 @@ def test_a_kill_under_an_ancestors_limit(host, tenant):
     assert kill["victims"][0]["command"] == str(FILLER)
 
 
+@pytest.mark.builder
+def test_with_no_target_a_program_that_lives_for_a_moment(host):
+    path = make_cgroup(host, 32 * MIB)
+    with Namespace() as alone:
+        snoop = alone.snoop("triage", "--watch", "--threshold", "100")
+        puppet = alone.puppet(*inside(path), FILLER, "--brief")
+        puppet.send("spike 100")
+
+        def kills():
+            return [kill for kill in events(snoop, "oom_kill") if path.name in kill["cgroup"]]
+
+        (kill,) = wait_until(kills)
+        assert '"event":"end"' not in snoop.stop()
+    assert (kill["cause"]["code"], kill["cause"]["pid"]) == ("spike", puppet.pid)
+    assert kill["victims"][0]["command"] == f"{FILLER} --brief"
+
+
+@pytest.mark.builder
+def test_files_that_outlive_all_processes_and_an_output_that_is_full(host, tenant, tmpfs):
+    puppet = tenant()
+    do(puppet, f"spool 20 {tmpfs}/left")
+    puppet.send("quit")
+    puppet.process.wait(PATIENCE)
+    options = ["--format", "json", "-d", "1ms", "-o", "/dev/full"]
+    output, errors = host.run("triage", "--cgroup", puppet.cgroup, *options, status=1)
+    account = adding_up(json.loads(output))
+    assert "No space left" in errors and account["cause"]["code"] == "tmpfs"
+    assert account["tmpfs_files"] == [
+        {"path": f"{tmpfs}/left", "deleted": False, "bytes": 20 * MIB}
+    ]
+
+
 def test_the_ranking(host, tenant, container):
     pod = make_cgroup(host, 4096 * MIB)
     box, full, killed, grower = container(64), tenant(32), tenant(8), tenant(parent=pod)

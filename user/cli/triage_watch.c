@@ -11,6 +11,7 @@
 #include <sys/signalfd.h>
 
 #define MOST_SURVEYED 4 // processes of a cgroup
+#define SMALLEST_SURVEYED (1 << 20)
 #define MOST_OBJECTS 10000000
 #define SURVEY_TIME (10 * SECOND)
 #define HURRIED_SURVEY_TIME SECOND
@@ -32,7 +33,8 @@ struct watch {
 static Survey *start_survey(Reel *reel, int64_t time)
 {
     int64_t anonymous = gauge_charge(reel->gauge)->of[CHARGE_ANON];
-    g_autoptr(GArray) pids = residents_pids(reel->residents, anonymous / 20);
+    g_autoptr(GArray) pids =
+        residents_pids(reel->residents, MAX(anonymous / 20, SMALLEST_SURVEYED));
 
     g_array_set_size(pids, MIN(pids->len, MOST_SURVEYED));
     reel->surveyed_bytes = anonymous;
