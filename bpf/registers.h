@@ -42,6 +42,13 @@ static __always_inline __u64 thread_pointer(void)
     return bpf_get_current_task_btf()->thread.fsbase;
 }
 
+// Whether these eight bytes end with a call through a register, or through a field.
+static __always_inline bool ends_with_indirect_call(__u64 code)
+{
+    return (code >> 48 & 0xf8ff) == 0xd0ff || (code >> 40 & 0xf8ff) == 0x50ff ||
+           (code >> 16 & 0xf8ff) == 0x90ff;
+}
+
 static __always_inline bool operand_read(const struct operand *operand,
                                          const struct registers *registers, __u64 *value)
 {

@@ -35,6 +35,8 @@ struct code_piece {
     __u32 length; // of the part
     __u32 first_line;
     __u16 part;
-    __u16 format; // bytes for each character, enum line_format, or whether the owner is a singleton
+    // In Python, the bytes for each character, or enum line_format. In Ruby, the upper half of the
+    // frame's kind for a name, and whether an owner is a singleton.
+    __u16 format;
     __u64 words[PIECE_BYTES / 8];
 };

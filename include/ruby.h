@@ -30,6 +30,7 @@ enum { // of an environment, whose address is that of the last
 #define CONTROL_IS_ENTRY 0x20 // the outermost of those that one call of the evaluator runs
 #define CONTROL_IS_NATIVE 0x80
 #define CONTROL_KIND(flags) ((flags)&0x7fff0001)
+#define CONTROL_KIND_BIT 16
 #define CONTROL_METHOD 0x11110001
 #define CONTROL_TOP 0x44440001
 #define CONTROL_C_METHOD 0x55550001

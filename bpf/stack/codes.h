@@ -11,7 +11,7 @@
 
 struct code {
     __u64 id;
-    __u64 started; // tells a frame that has yet to start, in each language's own way
+    __u64 started; // Python's `code_started`
 };
 
 // Lock-free, like the cache of rules.

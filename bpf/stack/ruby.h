@@ -124,7 +124,9 @@ static long ruby_step(__u32 step, struct ruby_walker *walker)
     if (!ruby_read_frame(walk, walker->ruby->layout.frame_bytes))
         return ruby_fail(walk, LOSS_STACK_RUBY);
     __u64 kind = CONTROL_KIND(frame->flags);
-    if (kind == CONTROL_DUMMY || (kind != CONTROL_C_METHOD && (frame->flags & CONTROL_IS_NATIVE)))
+    // These run no code: stand-ins, such as one for an extension that is loading, and C blocks.
+    if (kind == CONTROL_DUMMY || (kind == CONTROL_TOP && !frame->pc) ||
+        (kind != CONTROL_C_METHOD && (frame->flags & CONTROL_IS_NATIVE)))
         return 0;
 
     // What is evaluated once can be made and freed within one collection.
@@ -137,9 +139,6 @@ static long ruby_step(__u32 step, struct ruby_walker *walker)
             return ruby_fail(walk, LOSS_STACK_RUBY);
         code_remember(cached, key, code);
     }
-    // An extension is loaded under a frame that no evaluator runs.
-    if (kind == CONTROL_TOP && !code->started)
-        return 0;
     if (!record_add(walker->record, code->id))
         return ruby_fail(walk, LOSS_STACK_TOO_DEEP);
     walk->added++;
@@ -166,7 +165,8 @@ __noinline int ruby_correct_rule(struct native_walk *native, const struct ruby *
         (cut ? cut != LOSS_STACK_NO_RULE : !(native->at.rule.flags & RULE_GUESSED)))
         return cut;
     for (int word = LEAST_JIT_WORDS; word < MOST_JIT_WORDS; word++) {
-        if (ruby_has_code(ruby, peek(native->sp + word * sizeof(__u64)))) {
+        __u64 address = peek(native->sp + word * sizeof(__u64));
+        if (ruby_has_code(ruby, address) && ends_with_indirect_call(peek(address - 8))) {
             native->at.frame = FRAME_JIT_BIT | native->pc % FRAME_JIT_BIT;
             native->at.rule =
                 (struct unwind_rule){(word + 1) * 8, 0, RULE_SP, RULE_GUESSED | RULE_INTERPRETER};

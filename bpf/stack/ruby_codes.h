@@ -203,7 +203,6 @@ __noinline int ruby_find_place(struct code_reader *reader, const struct ruby_lay
     if (!reader || !layout || !frame)
         return -1;
     __builtin_memset(reader->parts, 0, sizeof(reader->parts));
-    reader->code.started = true;
     if (frame->flags & CONTROL_IS_NATIVE)
         return 0;
     __u64 body = peek(frame->iseq + layout->iseq_body), path = peek(body + layout->body_path);
@@ -213,15 +212,16 @@ __noinline int ruby_find_place(struct code_reader *reader, const struct ruby_lay
     reader->parts[PART_FILE].address =
         VALUE_TYPE(peek(path)) == VALUE_STRING ? path : ruby_item(path, 0);
     reader->parts[PART_NAME].address = peek(body + layout->body_label);
-    reader->code.started = (frame->pc - peek(body + layout->body_code)) / 8;
-    return ruby_line(layout, body, reader->code.started);
+    reader->parts[PART_NAME].format = CONTROL_KIND(frame->flags) >> CONTROL_KIND_BIT;
+    return ruby_line(layout, body, (frame->pc - peek(body + layout->body_code)) / 8);
 }
 
 __noinline int ruby_publish(struct code_reader *reader, const struct ruby *ruby, __u32 line)
 {
     if (!reader || !ruby)
         return false;
-    reader->code.id = mix(settings.seed, reader->parts[PART_OWNER].format);
+    reader->code.id =
+        mix(mix(settings.seed, reader->parts[PART_NAME].format), reader->parts[PART_OWNER].format);
     ruby_hash_text(reader, ruby, PART_NAME);
     ruby_hash_text(reader, ruby, PART_FILE);
     ruby_hash_text(reader, ruby, PART_OWNER);

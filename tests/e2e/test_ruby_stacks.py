@@ -196,6 +196,31 @@ def test_native_frames_stand_in_call_order_and_need_no_lock(host, ruby, jit, ext
         assert stack["frames"][2]["line"] == line_of("unlocked")
 
 
+@builder
+def test_a_loading_extension_stands_under_its_require(host, extension):
+    program = [RUBIES["debian"], "--disable-gems", "-e", "require ARGV[0]", extension]
+    process = only(host.profile("stacks", *program))
+    loading = [s for s in unhindered(process["stacks"]) if "Init_extension" in names(s)]
+    assert loading
+    for stack in loading:
+        assert ruby_names(stack) == ["Kernel#require", "<main>"]
+        assert stack["frames"][-1]["kind"] == "native"
+
+
+@builder
+def test_a_label_in_a_page_that_is_out_is_still_known(host):
+    script = """
+        drop = Fiddle::Function.new(Fiddle::Handle["madvise"], [Fiddle::TYPE_LONG] * 3, Fiddle::TYPE_INT)
+        page = [caller_locations(0)[0].label].pack("P").unpack1("J") & -4096
+        $stdout.sync = true
+        puts "ready 0"
+        puts [drop.call(page, 4096, 4), String.new(capacity: 69000)][0] while gets
+    """
+    process, status = play(host, host.puppet(RUBIES["debian"], "-rfiddle", "-e", script), "drop")
+    (stack,) = stacks_near(process, 69000)
+    assert status == 0 and ruby_names(stack)[-1] == "<main>"
+
+
 def test_a_fork_has_its_frames(host):
     puppet = start(host, "debian")
     snoop = host.snoop("stacks", "--exact", *LARGE, "-p", puppet.pid)
@@ -266,7 +291,7 @@ def test_a_stripped_library_serves_as_well(host, ruby, tmp_path):
     assert str(library) in Path(f"/proc/{puppet.pid}/maps").read_text()
     process, _ = play(host, puppet, "known_lines", options=[])
     stack = max(slots_by_line(process)[line_of("method")], key=lambda stack: stack["calls"])
-    assert stack["calls"] == ABOUT_COUNT and stack["complete"]
+    assert stack["calls"] == ABOUT_COUNT and not process["lost"].keys() - {"stack_maps_busy"}
     assert in_script(ruby_names(stack))[0] == "Store::Shelf#fill"
 
 

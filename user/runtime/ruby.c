@@ -54,7 +54,14 @@ char *ruby_qualify(const char *label, const char *owner, bool is_singleton)
                            is_singleton ? '.' : '#', method);
 }
 
+const char *ruby_usual_label(unsigned kind)
+{
+    return kind == CONTROL_EVAL >> CONTROL_KIND_BIT  ? "<main>"
+           : kind == CONTROL_TOP >> CONTROL_KIND_BIT ? "<top (required)>"
+                                                     : NULL;
+}
+
 bool ruby_is_builtin(const char *file)
 {
-    return !file || g_str_has_prefix(file, "<internal:");
+    return g_str_has_prefix(file, "<internal:");
 }

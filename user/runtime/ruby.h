@@ -19,5 +19,8 @@ bool ruby_layout_of(struct ruby_version version, struct ruby_layout *layout);
 
 // "block in Shelf#fill" for "block in fill" and "Shelf". `owner` may be NULL. Free with g_free.
 char *ruby_qualify(const char *label, const char *owner, bool is_singleton);
-// Whether a method with this file, or NULL, is written in C or is part of Ruby itself.
+// For a frame of this kind whose label cannot be read, or NULL. These labels are constants in the
+// interpreter's file, of which a fork has few pages mapped.
+const char *ruby_usual_label(unsigned kind);
+// Whether the file is part of Ruby itself.
 bool ruby_is_builtin(const char *file);

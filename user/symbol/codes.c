@@ -178,8 +178,8 @@ static const struct frame *ruby_frame(Codes *names, const struct code *code, uns
 {
     g_autofree char *label = ruby_text(code, PART_NAME), *file = ruby_text(code, PART_FILE),
                     *owner = ruby_text(code, PART_OWNER);
-    g_autofree char *function =
-        label ? ruby_qualify(label, owner, code->parts[PART_OWNER].format) : NULL;
+    g_autofree char *function = label ? ruby_qualify(label, owner, code->parts[PART_OWNER].format)
+                                      : g_strdup(ruby_usual_label(code->parts[PART_NAME].format));
 
     return shared_frame(names, FRAME_RUBY, text_name(function), text_name(file), line);
 }
@@ -212,7 +212,7 @@ void codes_place_builtins(Codes *names, GPtrArray *frames)
         const struct frame *frame = frames->pdata[i];
         if (frame->kind != FRAME_RUBY || !frame->named)
             continue;
-        if (!ruby_is_builtin(frame->file)) {
+        if (frame->file && (!caller || !ruby_is_builtin(frame->file))) {
             caller = frame;
         } else if (caller) {
             LOCK(&names->mutex);
