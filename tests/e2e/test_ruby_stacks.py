@@ -13,7 +13,7 @@ import pytest
 from bench.loads import free_port, wait_for_port
 from rubies import RUBIES, every_ruby
 
-from harness import IN_GUEST, ROOT, SOURCES, names, notices, only, processes, wait_until
+from harness import IN_GUEST, ROOT, SOURCES, names, notices, only, processes, under, wait_until
 
 SCRIPT = SOURCES / "lines.rb"
 COUNT = 100 if IN_GUEST else 2000
@@ -321,6 +321,15 @@ def test_the_table_of_offsets_is_what_the_interpreters_give():
     text = subprocess.check_output([ROOT / "scripts/ruby-layouts", *RUBIES.values()], text=True)
     rows = re.findall(r"^\{\{.*?^\}\},", text, re.DOTALL | re.MULTILINE)
     assert len(rows) == len(RUBIES) and all(row in known for row in rows)
+
+
+@builder
+@every_ruby
+def test_the_heaps_pages_are_blamed_on_no_line(host, ruby):
+    script = "def grow = 200_000.times { $kept = [$kept] }\ngrow"
+    process = only(host.profile("leaks", RUBIES[ruby], "--disable-gems", "-e", script, options=[]))
+    assert any(stack["layer"] == "mmap" for stack in process["stacks"])  # the fibers' stacks
+    assert under(process, "Object#grow", "mmap") == (0, 0)
 
 
 @builder

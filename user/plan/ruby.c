@@ -255,7 +255,5 @@ void plan_ruby(struct planner *planner)
 
     plan->runtime = ruby_version_name(version);
     plan->frames_gap = (struct frames_gap){cause, "ruby_frames", "3.1 to 4.0"};
-    // No probe sees a slot freed, and their traps would spend the budget that live blocks need.
-    if (!planner->follows)
-        plan_slots(planner, is_right ? ruby.layout.slot_pools : 0);
+    plan_slots(planner, is_right ? ruby.layout.slot_pools : 0);
 }

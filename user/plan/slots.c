@@ -102,6 +102,9 @@ static uint64_t first_callee(struct planner *planner, uint64_t function)
 
 static bool add_slot_site(const struct hunt *hunt, uint64_t address, struct site site)
 {
+    // No probe sees a slot freed, and their traps would spend the budget that live blocks need.
+    if (hunt->planner->follows)
+        return true;
     site.layer = LAYER_RUBY;
     site.flags |= SITE_DOUBLES;
     site.size = hunt->has_pools ? site.size : operand_constant(0);
@@ -120,7 +123,8 @@ static bool add_gate(const struct hunt *hunt, const struct instruction *branch)
 
     if (!follow_gate(planner, branch, &flow))
         return false;
-    // So the second slow path knows that this object has been counted.
+    // So the second slow path knows that this object has been counted, and the heap's new pages
+    // are not blamed on whichever line happened to need one.
     array_each(struct instruction, call, calls)
         planner_add_inner_call(planner, call);
     struct value pool = flow.registers[argument_register(POOL_ARGUMENT - 1)];
@@ -173,7 +177,6 @@ static bool add_unprotected(const struct hunt *hunt, uint64_t function)
     struct site site = {0};
     uint64_t address = function ? entry_site(hunt->planner, function, signature, &site) : 0;
 
-    // The heap's own pages are not the program's mappings.
     if (address)
         reach_add_inner_calls(hunt->planner, function, 0);
     return add_slot_site(hunt, address, site);
@@ -197,7 +200,7 @@ static bool add_sites(struct planner *planner, unsigned pools)
 
 void plan_slots(struct planner *planner, unsigned pools)
 {
-    if (!add_sites(planner, pools))
+    if (!add_sites(planner, pools) && !planner->follows)
         planner->plan->gap = "not every place where this Ruby takes an object's slot can be "
                              "probed, so slots are missed; what objects get from malloc is counted";
 }
