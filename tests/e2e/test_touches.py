@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from harness import BUILD, IN_GUEST, WORKLOADS, breakpoints, only, under
+from harness import BUILD, IN_GUEST, WORKLOADS, breakpoints, notices, only, under, wait_until
 
 MIB = 1 << 20
 TOUCHER = WORKLOADS / "toucher"
@@ -70,3 +70,13 @@ def test_a_launched_command_and_its_child_get_no_sampler(host):
     script = f"echo small 4096 | {TOUCHER}; true"
     report = host.profile("stacks", "sh", "-c", script, options=("--first-touch", "--exact"))
     assert under(only(report, comm="toucher"), "small") == (1024, 4 * MIB)
+
+
+@pytest.mark.builder
+def test_another_instance_keeps_its_budget(host):
+    puppet = host.puppet()
+    host.snoop("stacks", "--first-touch", "-p", puppet.pid)
+    other = host.snoop("hist", "-i", "100ms", "-p", puppet.pid)
+    puppet.do("churn 0")
+    wait_until(lambda: only(other.next_period())["method"] == "windows", "windows")
+    assert "budget_waived" not in notices(only(other.next_period()))

@@ -87,8 +87,8 @@ static bool matches_any(const char *name, const char *const *globs)
 static bool is_plumbing(const struct frame *frame)
 {
     static const char *const modules[] = {
-        "*/libc.so*",      "*/libc-2.*",     "*/ld-musl-*", "*/libjemalloc.*",
-        "*/libmimalloc.*", "*/libtcmalloc*", NULL};
+        "*heapsnoop-sampler*", "*/libc.so*",      "*/libc-2.*",     "*/ld-musl-*",
+        "*/libjemalloc.*",     "*/libmimalloc.*", "*/libtcmalloc*", NULL};
     static const char *const functions[] = {"mem[scm][epo][tyv]*",
                                             "__mem[scm][epo][tyv]*",
                                             "[mc]alloc",

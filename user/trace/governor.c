@@ -94,7 +94,8 @@ static bool rival_may_pause(const Governor *governor, const struct ward *ward)
 static void set_claim(const Governor *governor, const struct ward *ward, enum claim claim,
                       bool held)
 {
-    if (held)
+    // A run with no probes has no say in whether another's are paused.
+    if (held && kernel_settings(governor->kernel)->touches != TOUCHES_ALONE)
         claim_take(governor->claims, claim, ward->identity.tgid);
     else
         claim_release(governor->claims, claim, ward->identity.tgid);
