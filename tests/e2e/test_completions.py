@@ -55,8 +55,10 @@ class Shell:
         settings = [f"HOME={folder}", f"PATH={folder}/bin:/usr/bin", "TERM=screen"]
         screen = ["-x", "200", "-y", "50", "-c", folder]
         self.do("new-session", "-d", *screen, "env", "-i", *settings, *command.split())
-        self.do("send-keys", f"{setup}; echo is''ready", "Enter")
-        self.wait_for("isready")
+        # Until its prompt is there, the terminal echoes keys by itself.
+        prompt = "function fish_prompt; printf ready'>'; end" if name == "fish" else "PS1=ready'>'"
+        self.do("send-keys", f"{setup}; {prompt}", "Enter")
+        self.wait_for("ready>")
         self.turn = 0
 
     def do(self, *arguments):
@@ -69,7 +71,7 @@ class Shell:
         """What Tab makes of the words after `heapsnoop`."""
         self.turn += 1
         self.do("send-keys", "C-u", f"heapsnoop {typed}", "Tab", f" %{self.turn}%")
-        return self.wait_for(rf"heapsnoop (.*?) +%{self.turn}%")[1]
+        return self.wait_for(rf"ready>heapsnoop (.*?) +%{self.turn}%")[1]
 
 
 @pytest.mark.parametrize("name", ["bash", "zsh", "fish"])

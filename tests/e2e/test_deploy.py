@@ -1,5 +1,6 @@
 """The static program, alone in a runc root, with the privileges that packaging/ gives it."""
 
+import contextlib
 import json
 import os
 import re
@@ -91,11 +92,12 @@ def pod(host, tmp_path):
 
 
 def has_urgent_thread(pid):
-    return any(
-        os.sched_getscheduler(int(task.name)) == os.SCHED_FIFO
-        or os.getpriority(os.PRIO_PROCESS, int(task.name)) == -20
-        for task in Path(f"/proc/{pid}/task").iterdir()
-    )
+    def is_urgent(tid):
+        with contextlib.suppress(ProcessLookupError):
+            nice = os.getpriority(os.PRIO_PROCESS, tid)
+            return nice == -20 or os.sched_getscheduler(tid) == os.SCHED_FIFO
+
+    return any(is_urgent(int(task.name)) for task in Path(f"/proc/{pid}/task").iterdir())
 
 
 def test_the_static_program_in_an_empty_root(pod, puppet):
@@ -169,9 +171,9 @@ def test_kubectl_debug_can_inject(pod, puppet):
 @pytest.mark.builder
 def test_the_daemon_set_serves_a_pod_by_name(host, pod, puppet, tmp_path):
     container_id = os.urandom(32).hex()
-    cgroup = make_cgroup(host, limit=512 << 20) / f"cri-containerd-{container_id}.scope"
-    cgroup.mkdir()
-    host.callback(cgroup.rmdir)
+    of_pod = make_cgroup(host, limit=512 << 20)
+    (cgroup := of_pod / f"cri-containerd-{container_id}.scope").mkdir()
+    host.callback(wait_until, lambda: subprocess.run(["rmdir", cgroup]).returncode == 0)
     (cgroup / "cgroup.procs").write_text(str(puppet.outer_pid))
     names = {"sandbox-namespace": "shop", "sandbox-name": "cart-0", "container-name": "app"}
     annotations = {f"io.kubernetes.cri.{key}": name for key, name in names.items()}

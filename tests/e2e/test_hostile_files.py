@@ -1,13 +1,12 @@
 """Libraries that load well, but whose tables are made to be dear to read."""
 
 import os
+import re
 import struct
 import subprocess
 from pathlib import Path
 
 import pytest
-
-from harness import HEAPSNOOP, wait_until
 
 pytestmark = pytest.mark.builder
 
@@ -107,12 +106,10 @@ def test_a_hostile_library_neither_hangs_nor_exhausts(host, tmp_path, make):
     puppet = host.puppet()
     puppet.do(f"load {make(tmp_path)}")
     assert str(tmp_path) in Path(f"/proc/{puppet.pid}/maps").read_text()
-    process = host.start(HEAPSNOOP, "stacks", "-d", "50ms", "-p", puppet.pid)
-
-    def end():
-        pid, status, usage = os.wait4(process.pid, os.WNOHANG)
-        return pid and (status, usage)
-
-    status, usage = wait_until(end, "the library to be read")
+    snoop = host.snoop("stacks", "-i", "50ms", "-p", puppet.pid)
+    puppet.do("alloc 1 100")
+    snoop.next_period()
+    peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{snoop.pid}/status").read_text())
+    snoop.stop()
     (tmp_path / "library").unlink()
-    assert status == 0 and usage.ru_maxrss < MOST_KIB
+    assert int(peak[1]) < MOST_KIB

@@ -12,6 +12,7 @@ static const char *const views[] = {
     "--format=folded --include=*a*",
     "--view=top FILE",
     "--view=hist",
+    "--format=html --base FILE",
     "--view=stacks --sort=calls",
     "--base FILE",
     "--base FILE --format=json --by=size",
