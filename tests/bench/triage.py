@@ -13,7 +13,7 @@ from containers import inside, make_cgroup
 
 from harness import WORKLOADS, Host, Namespace, children_of
 
-ROUNDS = 11
+ROUNDS = 9
 CGROUPS = 200
 
 
@@ -32,7 +32,7 @@ def watched(name: str, start: Callable[[Host], Load]) -> None:
         ratios, shares, rates = [], [], [load.drive(1).rate]
         for _ in range(ROUNDS):
             snoop = host.snoop("triage", "--watch", "--cgroup", cgroup)
-            time.sleep(0.2)
+            load.drive(1.2)  # while it reads the debug files for its first stacks
             used, began = cpu_seconds(snoop.pid), time.monotonic()
             rate = load.drive(1).rate
             shares.append((cpu_seconds(snoop.pid) - used) / (time.monotonic() - began))
@@ -61,7 +61,7 @@ def ranking() -> None:
 
 
 def run() -> None:
-    heading("What triage --watch costs a service")
+    heading("What triage --watch costs a service, after its first second")
     watched("redis", Redis)
     watched("Flask under gunicorn", Flask)
     ranking()
