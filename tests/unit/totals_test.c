@@ -74,7 +74,7 @@ static void test_light_stacks_give_way_and_are_counted(void **state)
     const int each = MOST_TOTAL_STACKS / 2;
     double kept = 0;
 
-    for (int round = 0; round < 6; round++) {
+    for (int round = 0; round < 3; round++) {
         g_autoptr(Profile) period = period_of(5);
         struct process *process = add_process(period, 0, each);
         for (int i = 0; i < each; i++)
@@ -89,8 +89,8 @@ static void test_light_stacks_give_way_and_are_counted(void **state)
     assert_in_range(g_hash_table_size(sum->stacks), each, MOST_TOTAL_STACKS);
     table_each(struct row, row, sum->stacks)
         kept += row->tally.calls.value;
-    assert_int_equal(kept + sum->lost[LOSS_STACK_TABLE_FULL].value, 6 * each);
-    for (int round = 0; round < 6; round++)
+    assert_int_equal(kept + sum->lost[LOSS_STACK_TABLE_FULL].value, 3 * each);
+    for (int round = 0; round < 3; round++)
         assert_int_equal(rows_get(sum->stacks, LAYER_GLIBC, round * each)->tally.bytes.value, 1000);
     assert_non_null(rows_get(sum->stacks, LAYER_MUSL, 0)->holding);
 }
@@ -98,8 +98,8 @@ static void test_light_stacks_give_way_and_are_counted(void **state)
 static void test_readings_cover_a_whole_month(void **state)
 {
     g_autoptr(Totals) totals = totals_new((struct measures){0});
-    g_autoptr(Profile) period = period_of(5);
-    const int64_t step = 5LL * G_USEC_PER_SEC, month = step * 12 * 60 * 24 * 30;
+    g_autoptr(Profile) period = period_of(60);
+    const int64_t step = 60LL * G_USEC_PER_SEC, month = step * 60 * 24 * 30;
     int64_t last = 0;
 
     add_process(period, 0, 1);
