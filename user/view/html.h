@@ -8,9 +8,9 @@
 // Profiles have been arranged. One that comes with censuses gives only the period.
 struct page {
     const Profile *profile;
-    const Profile *base; // what the profile is compared with, or NULL
+    const Profile *base;                       // what the profile is compared with, or NULL
     const GPtrArray *censuses, *base_censuses; // or NULL
-    enum weight weight; // to show first, if it was measured
+    enum weight weight;                        // to show first, if it was measured
 };
 
 void view_page(FILE *out, const struct page *page);

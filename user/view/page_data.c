@@ -170,7 +170,7 @@ static void write_frames(struct writer *writer)
 
 static json_t *point(double seconds, double bytes)
 {
-    return json_pack("[oI]", json_of_real(seconds), (json_int_t)bytes);
+    return json_pack("[oo]", json_of_real(seconds), json_of_whole(bytes));
 }
 
 static json_t *steps_of(const float series[HOLDING_STEPS], double seconds)
