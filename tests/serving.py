@@ -6,7 +6,7 @@ import re
 import signal
 import subprocess
 
-from harness import HEAPSNOOP, PATIENCE, read_line, wait_until
+from harness import HEAPSNOOP, IN_GUEST, PATIENCE, read_line, wait_until
 
 SAMPLE = re.compile(r"heapsnoop_(\w+)(?:\{(.*)\})? (\S+)")
 LABEL = re.compile(r'(\w+)="((?:[^"\\]|\\.)*)"')
@@ -41,6 +41,8 @@ class Metrics(list):
 
 class Server:
     def __init__(self, host, *arguments):
+        if IN_GUEST:
+            subprocess.run(["busybox", "ip", "link", "set", "lo", "up"], check=True)
         method = () if "--exact" in arguments else host.method
         process = host.start(
             HEAPSNOOP,

@@ -18,6 +18,7 @@ from harness import (
     PATIENCE,
     ROOT,
     WORKLOADS,
+    Namespace,
     breakpoints,
     calls_of_size,
     notices,
@@ -71,13 +72,14 @@ def test_counts_are_exact_and_outlive_their_processes(host):
     wait_until(lambda: not breakpoints(other.pid))
 
 
-@pytest.mark.budgeted
-def test_no_counter_falls_among_estimates_and_exits(world):
+@pytest.mark.builder
+def test_no_counter_falls_among_estimates_and_exits(host):
+    world = host.enter_context(Namespace())
     world.puppet().do("churn 1000")
     world.puppet().do(f"storm {WORKLOADS / 'plugin_one.so'}")
     server = Server(world)
     before = {}
-    for _ in range(10 if IN_GUEST else 25):
+    for _ in range(25):
         watched = sum(value for (name, _), value in before.items() if name.startswith("watched"))
         metrics = server.metrics_once(
             lambda now, then=watched: now.sum("watched_seconds_total") > then + 0.01, "a period"
@@ -96,6 +98,7 @@ def test_no_counter_falls_among_estimates_and_exits(world):
     assert low < metrics.sum("calls_total", comm="puppet") < high
 
 
+@pytest.mark.builder
 def test_profiles_count_from_the_start_and_hold_what_is_alive(host, tmp_path):
     stays, leaves = host.puppet(), host.puppet()
     server = Server(host, "--exact", "--inject", "-p", f"{stays.pid},{leaves.pid}")
@@ -189,6 +192,7 @@ def test_alert_rules(host):
     assert set(re.findall(r"heapsnoop_\w+", (ROOT / "docs/serve.md").read_text())) >= names
 
 
+@pytest.mark.builder
 def test_it_only_reads(host):
     server = Server(host, "--no-stacks", "-p", host.puppet().pid)
     assert fetch(server.port, "/healthz") == (200, b"ok\n")
@@ -210,6 +214,7 @@ def has_been_closed(client):
     return True
 
 
+@pytest.mark.builder
 def test_slow_and_greedy_clients_hold_up_nobody(host):
     server = Server(host, "--no-stacks", "-p", host.puppet().pid)
 
@@ -245,6 +250,7 @@ def test_slow_and_greedy_clients_hold_up_nobody(host):
     server.stop()
 
 
+@pytest.mark.builder
 def test_a_port_that_is_taken_and_the_end_of_a_run(host):
     puppet = host.puppet()
     server = Server(host, "--no-stacks", "-p", puppet.pid)
@@ -266,6 +272,7 @@ def test_loopback_is_the_default(host):
     assert "Serving http://127.0.0.1:9479/" in errors
 
 
+@pytest.mark.builder
 @pytest.mark.parametrize(
     "arguments, words",
     [
