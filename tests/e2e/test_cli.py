@@ -62,6 +62,11 @@ def test_bad_usage(host, arguments, cause):
     assert cause in errors and not output
 
 
+def test_help_lists_only_what_a_command_takes(host):
+    text = host.run("serve", "-h")[0]
+    assert "--include" in text and "--format" not in text and "--sort" not in text
+
+
 def test_no_such_target(host):
     assert "no such process: 4194304; check" in host.run("hist", "-p", "4194304", status=1)[1]
     assert "/no/such" in host.run("hist", "--cgroup", "/no/such", status=1)[1]

@@ -47,6 +47,17 @@ def test_a_full_disk_keeps_the_old_file_and_prints_the_result(small_disk, name):
 
 
 @builder
+def test_a_full_disk_keeps_the_old_file_of_a_series(small_disk):
+    world, inside, outside = small_disk
+    (outside / "other").write_bytes(bytes(4096))
+    (outside / "a.json").write_text("old")
+    output, _ = world.run(
+        "stacks", "-i", "1h", "-o", inside / "a.json", "--", WORKLOADS / "chains", status=1
+    )
+    assert (outside / "a.json").read_text() == "old" and only(json.loads(output))["calls"] > 700
+
+
+@builder
 def test_a_full_disk_cuts_no_interval_in_half(small_disk):
     world, inside, outside = small_disk
     puppet = world.puppet()
@@ -70,8 +81,47 @@ def test_a_file_is_for_its_owner_alone(host, tmp_path, name):
         host.run("report", GOLDEN, "-o", path, umask=0)
         assert reader.read() == "old"
     assert stat.S_IMODE(path.stat().st_mode) == 0o600 and os.listdir(tmp_path) == [name]
-    host.run("report", GOLDEN, "-o", path, env={"SUDO_UID": NOBODY, "SUDO_GID": NOBODY})
-    assert (path.stat().st_uid, path.stat().st_gid) == (NOBODY, NOBODY)
+    for owner in (0, NOBODY):
+        host.run("report", GOLDEN, "-o", path, env={"SUDO_UID": NOBODY, "SUDO_GID": NOBODY})
+        assert (path.stat().st_uid, path.stat().st_gid) == (owner, owner)
+        path.unlink()
+
+
+@builder
+@pytest.mark.parametrize("options", [(), ("-i", "50ms")])
+def test_a_prepared_file_keeps_its_readers(host, tmp_path, options):
+    (path := tmp_path / "a.json").write_text("old")
+    os.chown(path, 0, 33)
+    path.chmod(0o640)
+    host.run("hist", *options, "-o", path, "--", PUPPET, "alloc 1 1")
+    assert (path.stat().st_gid, stat.S_IMODE(path.stat().st_mode)) == (33, 0o640)
+    assert path.read_text().startswith("{")
+
+
+@builder
+def test_root_follows_anothers_link_only_to_their_own_file(host, tmp_path):
+    (link := tmp_path / "link").symlink_to(target := tmp_path / "target")
+    os.lchown(link, NOBODY, NOBODY)
+    assert "another user's link" in host.run("report", GOLDEN, "-o", link, status=1)[1]
+    assert not target.exists()
+    target.write_text("old")
+    assert "another user's link" in host.run("report", GOLDEN, "-o", link, status=1)[1]
+    assert target.read_text() == "old"
+    os.chown(target, NOBODY, NOBODY)
+    host.run("report", GOLDEN, "-o", link)
+    assert "gunicorn" in target.read_text() and target.stat().st_uid == NOBODY
+
+
+@builder
+def test_a_series_can_be_followed_from_the_start(host, tmp_path):
+    puppet, path = host.puppet(), tmp_path / "a.json"
+    host.run("hist", "-i", "1h", "-o", path, "-p", "4194304", status=1)
+    assert not path.exists()
+    for _ in ("new", "existing"):
+        snoop = host.snoop("hist", "-i", "1h", "-o", path, "-p", puppet.pid)
+        with open(path) as follower:
+            snoop.stop()
+            assert follower.read() == path.read_text() and only(json.loads(path.read_text()))
 
 
 @builder

@@ -9,6 +9,7 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from censuses import Heap
@@ -26,6 +27,7 @@ from harness import (
     notices,
     only,
     under,
+    wait_until,
 )
 
 builder = pytest.mark.builder
@@ -234,6 +236,57 @@ def test_merging(host, tmp_path, runs):
 
 
 @builder
+def test_one_run_counts_once_and_two_at_once_are_noted(host, tmp_path):
+    puppet, first, second = host.puppet(), tmp_path / "a.pb.gz", tmp_path / "b.pb.gz"
+    snoops = [
+        host.snoop("hist", "--exact", "-i", "200ms", "-o", path, "-p", puppet.pid)
+        for path in (first, second)
+    ]
+    puppet.do("alloc 3 100")
+    wait_until(
+        lambda: second.exists() and first.exists() and only(report(host, first))["calls"] == 3
+    )
+    early = shutil.copy(first, tmp_path / "early")
+    puppet.do("alloc 4 100")
+    for snoop in snoops:
+        snoop.stop()
+    process = only(report(host, first, early, first))
+    assert (process["calls"], notices(process)) == (7, [])
+    assert notices(only(report(host, first, second))) == ["overlap"]
+
+
+@builder
+def test_processes_of_two_machines_stay_apart(host, tmp_path, runs):
+    boot = Path("/proc/sys/kernel/random/boot_id").read_bytes().strip()
+    (other := tmp_path / "other").write_bytes(
+        gzip.decompress(runs[0].read_bytes()).replace(boot, boot[::-1])
+    )
+    assert [p["live_bytes"] for p in report(host, runs[0], other)["processes"]] == [10070, 10070]
+
+
+@builder
+@pytest.mark.parametrize(
+    "option,ours,theirs",
+    [("--min-size", "2", "3"), ("--max-size", "1K", "1M"), ("--include", "main", "obey")],
+)
+def test_other_filters_do_not_pass_unnoticed(host, tmp_path, option, ours, theirs):
+    a, b = (
+        save(
+            host,
+            tmp_path / f"{value}.pb.gz",
+            "stacks",
+            PUPPET,
+            "alloc 1 9",
+            options=(option, value),
+        )
+        for value in (ours, theirs)
+    )
+    assert option in host.run("report", a, b, status=1)[1]
+    assert notices(report(host, a, "--base", b)) == ["unlike_base"]
+    assert not notices(report(host, a, "--base", a))
+
+
+@builder
 def test_two_runs_on_one_process_are_one_row(host, tmp_path):
     puppet = host.puppet()
     for count in (3, 40):
@@ -307,6 +360,7 @@ def test_first_touches_compare_only_with_their_like(host, tmp_path, runs):
     )
     assert only(report(host, new))["method"] == "page_faults"
     assert "leak" in names(only(report(host, new, "--base", old))["stacks"][0])
+    assert "first_touch_faults/count first_touch_space/bytes[dflt]\n" in go_pprof(new, "-raw")
     assert "FAULTS" in host.run("report", new, "--base", old)[0]
     assert "save both alike" in host.run("report", new, "--base", runs[0], status=1)[1]
 
@@ -464,6 +518,10 @@ def test_bad_files(host, tmp_path):
         (PUPPET.read_bytes(), "not a pprof profile"),
         (gzip.compress(b"\0" * 4096), "not a pprof profile"),
         (b'{"version": 1}', "it is JSON"),
+        (
+            live + field(1000, field(1, 1) + field(9, b"") * 100001) + field(99, bytes(1 << 20)),
+            "100000 processes",
+        ),
         (plain + field(1000, field(1, 2)), "of format 2"),
         (foreign(["samples/count", "cpu/nanoseconds"], []), "but one of samples, cpu"),
         (live + field(2, field(1, 77) + field(2, 1)), "damaged"),

@@ -298,12 +298,16 @@ static void a_profile_comes_back_whole(void **state)
 
     a->measures.filtered = a->measures.touches = true;
     a->measures.older_ns = 5;
-    g_autoptr(Loaded) loaded = save_and_load((struct saved){"leaks", a, .prefers_live = true});
+    a->measures.globs = text_name("--include 'a'");
+    a->measures.min_size = 6;
+    a->measures.max_size = 7;
+    g_autoptr(Loaded) loaded = save_and_load((struct saved){"leaks", .profile = a});
     const Profile *b = loaded->profile;
 
-    assert_true(loaded->prefers_live && !loaded->censuses);
+    assert_true(!loaded->prefers_live && !loaded->censuses);
     SAME(measures.by_class), SAME(measures.stacks), SAME(measures.live), SAME(measures.native);
     SAME(measures.filtered), SAME(measures.touches), SAME(measures.older_ns);
+    SAME(measures.globs), SAME(measures.min_size), SAME(measures.max_size);
     SAME(budget_pct), SAME(seconds), SAME(timestamp_us), SAME_AMOUNT(lost[LOSS_PROCESS_EVENT]);
     same_elements(a->notices, b->notices);
     same_process(first(a), first(b));
@@ -314,9 +318,21 @@ static void a_census_comes_back_whole(void **state)
     g_autoptr(GPtrArray) censuses = g_ptr_array_new_with_free_func((GDestroyNotify)census_free);
 
     g_ptr_array_add(censuses, example_census());
-    g_autoptr(Loaded) loaded =
-        save_and_load((struct saved){"objects", &(Profile){.seconds = 1}, .censuses = censuses});
+    g_autoptr(Loaded) loaded = save_and_load((struct saved){
+        "objects", &(Profile){.seconds = 1}, .censuses = censuses, .prefers_live = true});
+    assert_true(loaded->prefers_live);
     same_census(censuses->pdata[0], loaded->censuses->pdata[0]);
+}
+
+// As those of `serve` have none.
+static void with_no_pid_the_run_is_the_origin(void **state)
+{
+    g_autoptr(Profile) profile = example();
+
+    first(profile)->about.pid = 0;
+    g_autoptr(Loaded) loaded = save_and_load((struct saved){"leaks", .profile = profile});
+    const struct about *about = &first(loaded->profile)->about;
+    assert_true(g_uuid_string_is_valid(about->run) && about->origin == about->run);
 }
 
 static void merging_sums_calls_and_keeps_the_later_level(void **state)
@@ -352,5 +368,6 @@ static void a_difference_has_the_errors_of_both_sides(void **state)
 }
 
 UNIT_MAIN(cmocka_unit_test(a_profile_comes_back_whole), cmocka_unit_test(a_census_comes_back_whole),
+          cmocka_unit_test(with_no_pid_the_run_is_the_origin),
           cmocka_unit_test(merging_sums_calls_and_keeps_the_later_level),
           cmocka_unit_test(a_difference_has_the_errors_of_both_sides))

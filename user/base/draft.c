@@ -14,15 +14,19 @@
 struct draft {
     char *path;
     int fd;     // what has been committed, or is written in place; or -1
-    int folder; // -1 if it is written in place
+    int folder; // -1 if the file cannot be replaced
     char *name; // in that folder
     uid_t owner;
     gid_t group;
-    bool is_rewritable, has_text;
+    mode_t mode;
+    bool is_new, is_rewritable, is_in_place, has_text;
 
     // From a beginning to its commit
     FILE *stream;
     char *temporary; // a name in the folder, or NULL
+    bool is_in_memory;
+    char *text; // if so
+    size_t size;
     off_t start;
     int failure; // an errno
     sigset_t old_mask;
@@ -66,41 +70,84 @@ static unsigned id_from(const char *variable)
     return id;
 }
 
-// A file that someone has laid in a shared folder must not make its successor theirs.
-static void choose_owner(Draft *draft, const struct stat *file, bool is_new)
+// A file that a stranger has laid in a shared folder must not make its successor theirs.
+static bool is_planted(const Draft *draft, const struct stat *file)
 {
     struct stat folder;
-    bool keeps =
-        !is_new && file->st_uid && !fstat(draft->folder, &folder) && folder.st_uid == file->st_uid;
+    return !fstat(draft->folder, &folder) && folder.st_mode & S_ISVTX && file->st_uid &&
+           file->st_uid != folder.st_uid && file->st_uid != geteuid();
+}
+
+static void choose_access(Draft *draft, const struct stat *file)
+{
+    bool keeps = !draft->is_new && !is_planted(draft, file);
 
     draft->owner = keeps ? file->st_uid : id_from("SUDO_UID");
     draft->group = keeps ? file->st_gid : id_from("SUDO_GID");
+    // What is open to all was left so by a umask; anything less is someone's choice.
+    draft->mode = keeps && !(file->st_mode & S_IRWXO) ? file->st_mode & ACCESSPERMS : OWNER_ONLY;
+}
+
+// Not every file system has owners, and not every user may give a file away.
+static void set_access(const Draft *draft, int fd)
+{
+    fchmod(fd, fchown(fd, draft->owner, draft->group) ? OWNER_ONLY : draft->mode);
+}
+
+// Through a link, another user could have root overwrite what that user cannot.
+static bool open_path(Draft *draft, struct stat *file, GError **error)
+{
+    struct stat link;
+    bool is_lent = !geteuid() && !lstat(draft->path, &link) && S_ISLNK(link.st_mode) && link.st_uid;
+
+    draft->is_new = access(draft->path, F_OK);
+    // With O_CREAT, so that the kernel's rules for others' files in /tmp apply.
+    draft->fd =
+        open(draft->path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC | (is_lent ? 0 : O_CREAT),
+             OWNER_ONLY);
+    bool is_open = draft->fd >= 0 && !fstat(draft->fd, file);
+
+    if (is_lent && (is_open ? file->st_uid != link.st_uid : errno == ENOENT))
+        return fail(error,
+                    "cannot write to %s: it is another user's link to a file that is not theirs; "
+                    "name the file itself",
+                    draft->path);
+    return is_open || fail(error, "cannot write to %s: %s; choose a path that can be written",
+                           draft->path, g_strerror(errno));
+}
+
+static Draft *open_draft(const char *path, bool is_log, GError **error)
+{
+    g_autoptr(Draft) draft = g_new0(Draft, 1);
+    struct stat file;
+
+    draft->path = g_strdup(path);
+    draft->folder = -1;
+    if (!open_path(draft, &file, error))
+        return NULL;
+    draft->is_new &= !file.st_size;
+    draft->is_rewritable = S_ISREG(file.st_mode) && !names_a_descriptor(path);
+    if (draft->is_rewritable)
+        draft->folder = open_folder(draft->fd, &file, &draft->name);
+    choose_access(draft, &file);
+    draft->is_in_place = is_log || draft->folder < 0;
+    if (!draft->is_in_place)
+        close_fd(&draft->fd);
+    if (!draft->is_in_place && draft->is_new)
+        unlinkat(draft->folder, draft->name, 0);
+    if (draft->is_in_place && draft->is_new)
+        set_access(draft, draft->fd);
+    return g_steal_pointer(&draft);
 }
 
 Draft *draft_open(const char *path, GError **error)
 {
-    g_autoptr(Draft) draft = g_new(Draft, 1);
-    bool is_new = access(path, F_OK);
-    struct stat file;
+    return open_draft(path, false, error);
+}
 
-    // With O_CREAT, so that the kernel's rules for others' files in /tmp apply.
-    *draft = (Draft){g_strdup(path), .folder = -1};
-    draft->fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_NOCTTY | O_CLOEXEC, OWNER_ONLY);
-    if (draft->fd < 0 || fstat(draft->fd, &file)) {
-        (void)fail(error, "cannot write to %s: %s; choose a path that can be written", path,
-                   g_strerror(errno));
-        return NULL;
-    }
-    draft->is_rewritable = S_ISREG(file.st_mode) && !names_a_descriptor(path);
-    if (draft->is_rewritable)
-        draft->folder = open_folder(draft->fd, &file, &draft->name);
-    if (draft->folder >= 0) {
-        close_fd(&draft->fd);
-        choose_owner(draft, &file, is_new);
-        if (is_new && !file.st_size)
-            unlinkat(draft->folder, draft->name, 0);
-    }
-    return g_steal_pointer(&draft);
+Draft *draft_open_log(const char *path, GError **error)
+{
+    return open_draft(path, true, error);
 }
 
 bool draft_can_replace(const Draft *draft)
@@ -124,31 +171,24 @@ static int open_temporary(Draft *draft)
 
     int fd = openat(draft->folder, draft->temporary,
                     O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, OWNER_ONLY);
-    // Not every file system has owners.
-    if (fd >= 0 && !geteuid())
-        (void)!fchown(fd, draft->owner, draft->group);
+    if (fd >= 0)
+        set_access(draft, fd);
     return fd;
-}
-
-static int open_in_place(Draft *draft, bool replaces)
-{
-    if (replaces && draft->is_rewritable) {
-        fchmod(draft->fd, OWNER_ONLY);
-        if (ftruncate(draft->fd, 0))
-            return -1;
-    }
-    draft->start = lseek(draft->fd, 0, SEEK_END);
-    return fcntl(draft->fd, F_DUPFD_CLOEXEC, 0);
 }
 
 FILE *draft_begin(Draft *draft, enum drafting how)
 {
-    bool replaces = how == DRAFT_REPLACE || !draft->has_text;
-    int fd =
-        replaces && draft->folder >= 0 ? open_temporary(draft) : open_in_place(draft, replaces);
+    bool replaces = draft->is_rewritable && (how == DRAFT_REPLACE || !draft->has_text);
 
     // A limit on the size of files is then an error like a full disk.
     signal(SIGXFSZ, SIG_IGN);
+    draft->failure = 0;
+    draft->is_in_memory = replaces && draft->is_in_place;
+    if (draft->is_in_memory)
+        return draft->stream = open_memstream(&draft->text, &draft->size);
+
+    draft->start = replaces ? 0 : lseek(draft->fd, 0, SEEK_END);
+    int fd = replaces ? open_temporary(draft) : fcntl(draft->fd, F_DUPFD_CLOEXEC, 0);
     draft->failure = fd < 0 ? errno : 0;
     draft->stream = fd < 0 ? fopencookie(NULL, "w", (cookie_io_functions_t){0}) : fdopen(fd, "w");
     setvbuf(draft->stream, draft->buffer, _IOFBF, sizeof(draft->buffer));
@@ -160,11 +200,12 @@ static void end_writing(Draft *draft, bool is_kept)
     fclose(g_steal_pointer(&draft->stream));
     if (!is_kept && draft->temporary)
         unlinkat(draft->folder, draft->temporary, 0);
-    else if (!is_kept && draft->is_rewritable && !draft->failure)
+    else if (!is_kept && draft->is_rewritable && !draft->is_in_memory && !draft->failure)
         (void)!ftruncate(draft->fd, draft->start);
     if (draft->temporary)
         pthread_sigmask(SIG_SETMASK, &draft->old_mask, NULL);
     g_clear_pointer(&draft->temporary, g_free);
+    g_clear_pointer(&draft->text, free);
 }
 
 static bool put_in_place(Draft *draft)
@@ -178,10 +219,29 @@ static bool put_in_place(Draft *draft)
     return true;
 }
 
+// The old text goes only once the disk has shown that it has room for the new.
+static bool overwrite(const Draft *draft)
+{
+    if (draft->size && fallocate(draft->fd, FALLOC_FL_KEEP_SIZE, 0, (off_t)draft->size) &&
+        errno != EOPNOTSUPP)
+        return false;
+    set_access(draft, draft->fd);
+    if (ftruncate(draft->fd, 0))
+        return false;
+    for (size_t done = 0; done < draft->size;) {
+        ssize_t written = write(draft->fd, draft->text + done, draft->size - done);
+        if (written < 0)
+            return false;
+        done += written;
+    }
+    return true;
+}
+
 bool draft_commit(Draft *draft, GError **error)
 {
     bool is_whole = !draft->failure && !fflush(draft->stream) && !ferror(draft->stream) &&
-                    (!draft->temporary || put_in_place(draft));
+                    (!draft->temporary || put_in_place(draft)) &&
+                    (!draft->is_in_memory || overwrite(draft));
     int cause = draft->failure ? draft->failure : errno;
 
     end_writing(draft, is_whole);
@@ -195,6 +255,8 @@ void draft_free(Draft *draft)
         return;
     if (draft->stream)
         end_writing(draft, false);
+    if (draft->is_in_place && draft->is_new && !draft->has_text && draft->folder >= 0)
+        unlinkat(draft->folder, draft->name, 0);
     close_fd(&draft->fd);
     close_fd(&draft->folder);
     g_free(draft->name);

@@ -1,6 +1,6 @@
-// Writes a file so that it is whole or as it was, and readable by its owner alone. Under sudo the
-// owner is the user who ran it. What cannot be replaced (a device, a pipe, /dev/stdout, a file that
-// is mounted or in a closed folder) is written in place.
+// Writes a file so that it is whole or as it was. A new one is for its owner alone, who under sudo
+// is the user who ran it. What cannot be replaced (a device, a pipe, /dev/stdout, a file that is
+// mounted or in a closed folder) is written in place.
 #pragma once
 
 #include "base/error.h"
@@ -11,6 +11,8 @@ typedef struct draft Draft;
 
 // Checks at once that the path can be written, and leaves nothing there.
 Draft *draft_open(const char *path, GError **error);
+// For one that will grow: it is there at once and stays the same file, so `tail -f` can follow it.
+Draft *draft_open_log(const char *path, GError **error);
 // Drops what has not been committed.
 void draft_free(Draft *draft);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Draft, draft_free)

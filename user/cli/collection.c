@@ -44,8 +44,12 @@ static bool merge(Merger *merger, const struct file *first, struct file *later, 
 static bool merge_into_first(GArray *files, GError **error)
 {
     struct file *first = &g_array_index(files, struct file, 0);
-    g_autoptr(Merger) merger = merger_new(first->loaded->profile, false);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
+    for (unsigned i = files->len; i--;)
+        profile_drop_superseded(first[i].loaded->profile, seen);
+
+    g_autoptr(Merger) merger = merger_new(first->loaded->profile, false);
     for (unsigned i = 1; i < files->len; i++)
         if (!merge(merger, first, first + i, error))
             return false;
@@ -84,6 +88,7 @@ static void apply_filter(Profile *profile, const struct filter *filter)
     profile->measures.native = profile->measures.filtered = true;
     profile_sift(profile, filter, !profile_is_imported(profile));
     profile->measures.native = was_native;
+    profile->measures.globs = filter_in_words(filter, profile->measures.globs);
     pointers_each(struct process, process, profile->processes) {
         has_kept |= g_hash_table_size(process->stacks) > 0;
         if (profile->measures.live)

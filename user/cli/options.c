@@ -54,6 +54,8 @@ static const struct argp_option target_options[] = {
     {0},
 };
 
+static const struct argp_option help_options[] = {{NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0}, {0}};
+
 static const struct argp_option choice_options[] = {
     {"pid", 'p', "PID[,PID]", 0, "only these processes", 3},
     {"comm", KEY_COMM, "NAME", 0, "only processes with this name", 3},
@@ -68,7 +70,6 @@ static const struct argp_option output_options[] = {
      "write to FILE, in the format that its extension names; .pb.gz saves all for `heapsnoop "
      "report`",
      0},
-    {NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0},
     {0},
 };
 
@@ -229,6 +230,14 @@ static error_t parse_choice(int key, char *text, struct argp_state *state)
                                                       : parse_target(key, text, state);
 }
 
+static error_t parse_help(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+{
+    if (key != 'h')
+        return ARGP_ERR_UNKNOWN;
+    argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
+    return 0;
+}
+
 static enum format format_of(const char *path)
 {
     g_autofree char *lower = g_ascii_strdown(path, -1);
@@ -252,9 +261,6 @@ static error_t parse_output(int key, char *text, struct argp_state *state)
         options->output = g_str_equal(text, "-") ? NULL : not_empty(state, "--output", text);
         if (!options->has_format)
             options->format = format_of(text);
-        break;
-    case 'h':
-        argp_state_help(state, stdout, ARGP_HELP_STD_HELP);
         break;
     case ARGP_KEY_END:
         if (options->format == FORMAT_PPROF && !options->output && isatty(STDOUT_FILENO))
@@ -298,6 +304,9 @@ static void finish_tracing(struct argp_state *state, struct options *options)
         argp_failure(state, EXIT_USAGE, 0, "%s", problem);
     if (options->is_exact)
         session->budget_pct = 0;
+    session->measures.min_size = session->min_size;
+    session->measures.max_size = session->max_size == UINT64_MAX ? 0 : session->max_size;
+    session->measures.globs = filter_in_words(&options->filter, NULL);
 }
 
 static void set_injection(struct argp_state *state, enum injection *injection, enum injection how)
@@ -462,19 +471,21 @@ void options_parse(struct options *options, struct argp own, enum option_set set
                    char **argv)
 {
     static const struct argp_option none[] = {{0}};
-    bool is_saved = set == OPTIONS_SAVED;
+    bool is_saved = set == OPTIONS_SAVED, is_served = set == OPTIONS_SERVED;
     const struct {
         struct argp argp;
         bool applies;
     } parts[] = {
         {{target_options, .parser = parse_target}, !is_saved},
         {{choice_options, .parser = parse_choice}, is_saved},
-        {{output_options, .parser = parse_output}, true},
+        {{help_options, .parser = parse_help}, true},
+        {{output_options, .parser = parse_output}, !is_served},
         {{own.options ? own.options : none, .parser = own.parser}, true},
         {{tracing_options, .parser = parse_tracing}, set >= OPTIONS_TRACING},
-        {{order_options, .parser = parse_order}, set >= OPTIONS_TRACING || is_saved},
-        {{filter_options, .parser = parse_frames}, set >= OPTIONS_FRAMES || is_saved},
-        {{frame_options, .parser = parse_frames}, set >= OPTIONS_FRAMES},
+        {{order_options, .parser = parse_order},
+         (set >= OPTIONS_TRACING && !is_served) || is_saved},
+        {{filter_options, .parser = parse_frames}, set >= OPTIONS_SERVED || is_saved},
+        {{frame_options, .parser = parse_frames}, set >= OPTIONS_SERVED},
         {{row_options, .parser = parse_rows}, set >= OPTIONS_ROWS},
         {{weight_options, .parser = parse_order}, set >= OPTIONS_ROWS || is_saved},
     };

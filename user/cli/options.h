@@ -38,6 +38,7 @@ enum option_set {
     OPTIONS_SAVED,  // the output, the order and the filters, for a command that traces nothing
     OPTIONS_COMMON, // the target and the output
     OPTIONS_TRACING,
+    OPTIONS_SERVED, // as the next, but with no output and no order
     OPTIONS_FRAMES, // for a command that shows stacks
     OPTIONS_ROWS,   // and can sum them by line
 };

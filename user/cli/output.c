@@ -16,6 +16,14 @@ bool output_open(Output *output, const char *path, GError **error)
     return !path || output->draft;
 }
 
+bool output_open_log(Output *output, const char *path, GError **error)
+{
+    if (!path)
+        return output_open(output, NULL, error);
+    *output = (Output){.path = path, .draft = draft_open_log(path, error)};
+    return output->draft;
+}
+
 void output_close(Output *output)
 {
     g_clear_pointer(&output->draft, draft_free);

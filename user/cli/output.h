@@ -11,6 +11,8 @@ typedef struct output {
 } Output;
 
 bool output_open(Output *output, const char *path, GError **error);
+// For a series of results.
+bool output_open_log(Output *output, const char *path, GError **error);
 void output_close(Output *output);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Output, output_close)
 // Whether a path, which may be NULL, leads to our standard output.

@@ -46,7 +46,9 @@ static int report(struct options *options, const struct report_steps *steps, GEr
         return EXIT_USAGE;
     if (options->format != FORMAT_TEXT && output_is_standard(options->output))
         options->session.streams[STDOUT_FILENO] = STDERR_FILENO;
-    if (!output_open(&output, options->output, error) || !run_start(&run, options, error))
+    if (!(options->interval && !shows_sum(options) ? output_open_log : output_open)(
+            &output, options->output, error) ||
+        !run_start(&run, options, error))
         return EXIT_FAILED;
     if (steps)
         steps->begin(&run, steps->context);

@@ -3,6 +3,7 @@
 #include "cli/output.h"
 
 #include "base/scope.h"
+#include "profile/merge.h"
 
 enum {
     KEY_BASE = FIRST_OWN_KEY,
@@ -169,10 +170,12 @@ static bool check_base(const struct report *report, Loaded *now, const Loaded *b
         return fail(error, "first touches cannot be compared with requests; save both alike");
     if (report->command == HIST && a->by_class != b->by_class)
         return fail(error, "size classes cannot be compared with powers of two; save both alike");
-    if (a->filtered != b->filtered || a->native != b->native || a->older_ns != b->older_ns)
-        notices_add(now->profile->notices, "unlike_base",
-                    "the base was saved with another --include, --exclude, --native or --older, "
-                    "which shows as a change");
+    const char *scope = profile_other_scope(now->profile, base->profile);
+    if (scope && !profile_is_imported(now->profile) && !profile_is_imported(base->profile)) {
+        g_autofree char *message =
+            g_strdup_printf("only one side was saved with %s, which shows as a change", scope);
+        notices_add(now->profile->notices, "unlike_base", message);
+    }
     return true;
 }
 

@@ -22,6 +22,7 @@ enum {
     KEY_LISTEN = FIRST_OWN_KEY,
     KEY_NO_STACKS,
     KEY_LIVE,
+    KEY_FOR_REPORT,
 };
 
 enum document {
@@ -58,9 +59,17 @@ static const struct route {
 };
 
 static const struct argp_option own_options[] = {
+    {.doc = "Filters:", .group = 3},
+    {.doc = "Output:", .group = 5},
     {"listen", KEY_LISTEN, "ADDR:PORT", 0, "serve here (default " DEFAULT_ADDRESS ")", 5},
     {"no-stacks", KEY_NO_STACKS, NULL, 0, "walk no stacks: metrics alone, at less cost", 2},
     {"live", KEY_LIVE, NULL, 0, "follow blocks with probes where there is no sampler", 2},
+    {"format", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
+    {"sort", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
+    {"group", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
+    {"weight", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
+    {"output", 'o', "VALUE", OPTION_HIDDEN, NULL, 5},
+    {"top", 'n', "VALUE", OPTION_HIDDEN, NULL, 5},
     {0},
 };
 
@@ -69,11 +78,6 @@ static void finish_options(struct argp_state *state, struct serve_options *own)
     struct options *options = &own->common;
     struct session_options *session = &options->session;
 
-    if (options->has_format || options->output || options->view.top || options->has_sort ||
-        options->has_group || options->has_weight)
-        argp_failure(state, EXIT_USAGE, 0,
-                     "--format, -o, --top, --sort, --weight and --group are not for serve; save "
-                     "/profile.pb.gz and give them to `heapsnoop report`");
     if (own->has_no_stacks && (session->measures.filtered || session->measures.live))
         argp_failure(state, EXIT_USAGE, 0,
                      "--include, --exclude and --live need stacks; leave out --no-stacks");
@@ -100,6 +104,13 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
         break;
     case KEY_LIVE:
         own->common.session.measures.live = true;
+        break;
+    case KEY_FOR_REPORT:
+    case 'o':
+    case 'n':
+        argp_failure(state, EXIT_USAGE, 0,
+                     "--format, -o, --top, --sort, --weight and --group are not for serve; save "
+                     "/profile.pb.gz and give them to `heapsnoop report`");
         break;
     case ARGP_KEY_END:
         finish_options(state, own);
@@ -264,7 +275,7 @@ int command_serve(int argc, char **argv)
                                 .doc =
                                     "Serve Prometheus metrics at /metrics, pprof profiles at "
                                     "/debug/pprof/allocs and /debug/pprof/heap, and a page at /."},
-                  OPTIONS_FRAMES, argc, argv);
+                  OPTIONS_SERVED, argc, argv);
     struct server server = {.events = event_base_new(),
                             .totals = totals_new(own.common.session.measures)};
     int status = serve(&server, &own, &error);

@@ -11,6 +11,8 @@ typedef struct arena {
 
 // Zeroed.
 void *arena_take(Arena *arena, size_t size);
+// The same, or NULL if memory has run out.
+void *arena_try(Arena *arena, size_t size);
 // It can be used again afterwards.
 void arena_clear(Arena *arena);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Arena, arena_clear)

@@ -226,6 +226,8 @@ bool foreign_read(const Pb__Profile *message, const CodeReader *code, const char
         if (message->sample[i]->n_value != message->n_sample_type)
             return fail(error, PPROF_IS_DAMAGED);
         add_sample(&import, message->sample[i]);
+        if (profile->processes->len > PPROF_MOST_PROCESSES)
+            return fail(error, PPROF_IS_CROWDED);
     }
     if (!message->n_sample)
         process_of(&import, &(struct labels){.comm = import.name})->about.layers =

@@ -7,6 +7,9 @@
 #include <stdio.h>
 
 #define PPROF_MOST_BYTES (512 << 20) // before compression
+#define PPROF_MOST_PROCESSES 100000
+#define PPROF_IS_CROWDED                                                                           \
+    "it has over " G_STRINGIFY(PPROF_MOST_PROCESSES) " processes, the limit for a profile"
 #define PPROF_IS_FOREIGN                                                                           \
     "it is not a pprof profile, or not a whole one; save a run with -o FILE.pb.gz"
 #define PPROF_IS_DAMAGED "it is damaged: its samples do not match its tables"

@@ -18,7 +18,10 @@ static void *allocate(void *data, size_t size)
     struct allowance *allowance = data;
 
     allowance->is_spent |= allowance->arena->bytes + size > allowance->most;
-    return allowance->is_spent ? NULL : arena_take(allowance->arena, size);
+    void *block = allowance->is_spent ? NULL : arena_try(allowance->arena, size);
+
+    allowance->is_spent = !block;
+    return block;
 }
 
 static void keep(G_GNUC_UNUSED void *data, G_GNUC_UNUSED void *block)
@@ -38,7 +41,8 @@ static Pb__Profile *unpack(const char *path, Arena *arena, GError **error)
     if (message && message->n_sample_type && message->n_string_table && !**message->string_table)
         return message;
     if (allowance.is_spent)
-        (void)fail(error, "it would take more memory than any real profile of its size");
+        (void)fail(error,
+                   "it would take more memory than there is, or than any real profile of its size");
     else
         (void)fail(error, PPROF_IS_FOREIGN);
     return NULL;
@@ -77,6 +81,9 @@ static bool read_file(const char *path, Loaded *loaded, GError **error)
     if (message->record && message->record->version != RECORD_VERSION)
         return fail(error, "it is of format %u, and this release reads format %d; use a newer one",
                     message->record->version, RECORD_VERSION);
+    if (message->record &&
+        message->record->n_processes + message->record->n_censuses > PPROF_MOST_PROCESSES)
+        return fail(error, PPROF_IS_CROWDED);
     if (message->record)
         record_read(message->record, loaded);
 

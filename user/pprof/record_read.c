@@ -184,6 +184,8 @@ static struct about about_from(const Pb__About *message, Profile *profile)
         .memory_room = message->memory_room,
         .seconds_to_limit = AMOUNT(message, seconds_to_limit),
         .imported = message->imported,
+        .run = text_name(message->run),
+        .origin = message->imported ? NULL : text_name(message->origin),
     };
     for (size_t i = 0; i < message->n_layers; i++)
         about.layers |= LAYER_BIT(record_layer(message->layers[i], profile));
@@ -272,6 +274,9 @@ static struct measures measures_from(const Pb__Measures *message)
         .native = message->native,
         .filtered = message->filtered,
         .touches = message->touches,
+        .globs = NAME(message, globs),
+        .min_size = message->min_size,
+        .max_size = message->max_size,
     };
 }
 

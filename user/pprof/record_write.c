@@ -1,6 +1,7 @@
 #include "pprof/record.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 #include "profile/trend.h"
 #include "profile/weight.h"
 
@@ -129,6 +130,31 @@ static Pb__Heap *heap_of(Arena *arena, const struct heap *heap)
     return message;
 }
 
+static const char *this_run(void)
+{
+    static const char *id;
+
+    if (!id) {
+        g_autofree char *random = g_uuid_string_random();
+        id = text_name(random);
+    }
+    return id;
+}
+
+static const char *this_origin(void)
+{
+    static const char *id;
+
+    if (!id) {
+        g_autofree char *boot = NULL, *namespace = g_file_read_link("/proc/self/ns/pid", NULL);
+        g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
+        g_autofree char *both =
+            g_strjoin(" ", boot ? g_strchomp(boot) : this_run(), namespace, NULL);
+        id = text_name(both);
+    }
+    return id;
+}
+
 static Pb__About *about_of(Arena *arena, const struct about *about)
 {
     Pb__About *message = NEW(arena, pb__about);
@@ -156,6 +182,12 @@ static Pb__About *about_of(Arena *arena, const struct about *about)
     message->memory_room = about->memory_room;
     PUT_AMOUNT(message, seconds_to_limit, about->seconds_to_limit);
     message->imported = about->imported;
+    if (!about->imported) {
+        message->run = (char *)(about->run ? about->run : this_run());
+        message->origin = (char *)(about->origin ? about->origin
+                                   : about->pid  ? this_origin()
+                                                 : this_run());
+    }
     RESERVE(arena, message, unmeasured_weights, WEIGHT_COUNT);
     for (enum weight weight = 0; weight < WEIGHT_COUNT; weight++)
         if (about->unmeasured & WEIGHT_BIT(weight))
@@ -247,6 +279,9 @@ static Pb__Measures *measures_of(Arena *arena, const struct measures *measures)
     message->native = measures->native;
     message->filtered = measures->filtered;
     message->touches = measures->touches;
+    PUT_NAME(message, globs, measures->globs);
+    message->min_size = measures->min_size;
+    message->max_size = measures->max_size;
     return message;
 }
 

@@ -25,6 +25,9 @@ static const struct {
     {"inuse_space", "bytes", WEIGHT_LIVE},
 };
 
+// In place of those, since page faults are no requests.
+static const char *const touch_types[] = {"first_touch_faults", "first_touch_space"};
+
 struct writer {
     const struct saved *saved;
     Gzip *gzip;
@@ -40,6 +43,17 @@ struct writer {
 static int64_t whole(double value)
 {
     return llround(CLAMP(value, -0x1p62, 0x1p62));
+}
+
+static size_t type_count(const struct writer *writer)
+{
+    return writer->saved->profile->measures.touches ? G_N_ELEMENTS(touch_types) : TYPE_COUNT;
+}
+
+static const char *type_name(const struct writer *writer, size_t type)
+{
+    return writer->saved->profile->measures.touches ? touch_types[type % G_N_ELEMENTS(touch_types)]
+                                                    : sample_types[type].name;
 }
 
 static void flush(struct writer *writer)
@@ -73,7 +87,7 @@ static Pb__Sample *add_sample(struct writer *writer, const struct about *about,
     Pb__Sample *sample = writer->batch[writer->count++] = NEW(&writer->arena, pb__sample);
 
     RESERVE(&writer->arena, sample, value, TYPE_COUNT);
-    for (size_t i = 0; i < TYPE_COUNT; i++)
+    for (size_t i = 0; i < type_count(writer); i++)
         APPEND(sample, value, values[i]);
     RESERVE(&writer->arena, sample, label, MOST_LABELS);
     add_label(writer, sample, "pid", NULL, about->pid);
@@ -213,13 +227,13 @@ static void add_tables(struct writer *writer)
     Pb__Profile message = PB__PROFILE__INIT;
 
     RESERVE(&writer->arena, &message, sample_type, TYPE_COUNT);
-    for (size_t i = 0; i < TYPE_COUNT; i++)
+    for (size_t i = 0; i < type_count(writer); i++)
         APPEND(&message, sample_type,
-               value_type(writer, sample_types[i].name, sample_types[i].unit));
+               value_type(writer, type_name(writer, i), sample_types[i].unit));
     message.period_type = value_type(writer, "space", "bytes");
     message.period = 1;
-    message.default_sample_type =
-        code_string(writer->code, saved->prefers_live ? "inuse_space" : "alloc_space");
+    message.default_sample_type = code_string(
+        writer->code, type_name(writer, saved->prefers_live ? WEIGHT_LIVE : WEIGHT_BYTES));
     message.duration_nanos = whole(saved->profile->seconds * 1e9);
     message.time_nanos = saved->profile->timestamp_us * 1000 - message.duration_nanos;
     if (!saved->is_plain) {
@@ -238,6 +252,10 @@ bool pprof_write(FILE *out, const struct saved *saved, GError **error)
     g_autoptr(Profile) types =
         saved->censuses ? profile_of_types(saved->censuses, saved->profile) : NULL;
     const Profile *profile = types ? types : saved->profile;
+
+    if (profile->processes->len > PPROF_MOST_PROCESSES)
+        return fail(error, "a profile can hold %d processes; name fewer, or save shorter runs",
+                    PPROF_MOST_PROCESSES);
     g_autoptr(CodeWriter) code = code_writer_new(saved->is_plain);
     struct writer writer = {saved, gzip_begin(out), .code = code};
 

@@ -1,6 +1,7 @@
 #include "profile/filter.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 
 #include <fnmatch.h>
 #include <string.h>
@@ -9,6 +10,31 @@ void filter_clear(struct filter *filter)
 {
     g_clear_pointer(&filter->include, g_ptr_array_unref);
     g_clear_pointer(&filter->exclude, g_ptr_array_unref);
+}
+
+static int compare_globs(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+static void append_globs(GString *text, const char *option, GPtrArray *globs)
+{
+    if (!globs)
+        return;
+    g_autoptr(GPtrArray) sorted = g_ptr_array_copy(globs, NULL, NULL);
+
+    g_ptr_array_sort(sorted, compare_globs);
+    pointers_each(char, glob, sorted)
+        g_string_append_printf(text, "%s%s '%s'", text->len ? " " : "", option, glob);
+}
+
+const char *filter_in_words(const struct filter *filter, const char *earlier)
+{
+    g_autoptr(GString) text = g_string_new(earlier);
+
+    append_globs(text, "--include", filter->include);
+    append_globs(text, "--exclude", filter->exclude);
+    return text->len ? text_name(text->str) : NULL;
 }
 
 // A name that is copied from a report matches, though it may hold brackets or \xNN.

@@ -13,4 +13,6 @@ struct filter {
 };
 
 void filter_clear(struct filter *filter);
+// Interned, and the same for globs in any order. It follows `earlier`, which may be NULL.
+const char *filter_in_words(const struct filter *filter, const char *earlier);
 bool frame_matches(const struct frame *frame, const GPtrArray *globs);

@@ -5,13 +5,29 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
+
+#define LEAST_OVERLAP_S 0.1 // a run's timestamp is a little later than its end
 
 struct merger {
     Profile *sum;
     bool is_same_run;
     GHashTable *known; // the sum's processes, by identity_of()
+    GHashTable *ends;  // the timestamp of the last profile that had each of them
     uint32_t last_id;
 };
+
+const char *profile_other_scope(const Profile *a, const Profile *b)
+{
+    const struct measures *x = &a->measures, *y = &b->measures;
+
+    return x->filtered != y->filtered || x->globs != y->globs ? "that --include or --exclude"
+           : x->min_size != y->min_size                       ? "that --min-size"
+           : x->max_size != y->max_size                       ? "that --max-size"
+           : x->older_ns != y->older_ns                       ? "that --older"
+           : x->native != y->native                           ? "--native"
+                                                              : NULL;
+}
 
 const char *profile_mismatch(const Profile *a, const Profile *b)
 {
@@ -22,17 +38,40 @@ const char *profile_mismatch(const Profile *a, const Profile *b)
            : x->stacks != y->stacks                         ? "stacks"
            : x->live != y->live                             ? "the trends of `leaks`"
            : x->by_class != y->by_class                     ? "size classes"
-           : x->filtered != y->filtered                     ? "a filter"
-           : x->older_ns != y->older_ns                     ? "that --older"
-                                                            : NULL;
+                                                            : profile_other_scope(a, b);
 }
 
 static char *identity_of(const struct about *about, bool is_same_run)
 {
     if (is_same_run)
         return g_strdup_printf("%u", about->id);
-    return g_strdup_printf("%d %" PRIu64 " %p %p", about->pid, about->start_time, about->comm,
-                           about->container);
+    return g_strdup_printf("%p %d %" PRIu64 " %p %p", about->origin, about->pid, about->start_time,
+                           about->comm, about->container);
+}
+
+static char *identity_in_run(const struct about *about)
+{
+    g_autofree char *identity = identity_of(about, false);
+    return g_strconcat(about->run, " ", identity, NULL);
+}
+
+void profile_drop_superseded(Profile *profile, GHashTable *seen)
+{
+    g_autoptr(GPtrArray) own = g_ptr_array_new();
+
+    for (unsigned i = profile->processes->len; i--;) {
+        const struct about *about = &((struct process *)profile->processes->pdata[i])->about;
+        if (!about->run || !*about->run)
+            continue;
+        char *identity = identity_in_run(about);
+        g_ptr_array_add(own, identity);
+        if (g_hash_table_contains(seen, identity)) {
+            g_ptr_array_remove_index(profile->processes, i);
+            memset(profile->lost, 0, sizeof(profile->lost));
+        }
+    }
+    pointers_each(char, identity, own)
+        g_hash_table_add(seen, identity);
 }
 
 static void add_readings(struct process *sum, const struct process *part, const Profile *profile)
@@ -59,6 +98,7 @@ static void move_on(struct process *sum, const struct process *later, bool lists
     struct about about = later->about;
 
     about.id = sum->about.id;
+    about.run = about.run == sum->about.run ? about.run : "";
     about.layers |= sum->about.layers;
     about.unmeasured |= sum->about.unmeasured;
     about.rss_growth = mean_growth(sum, later);
@@ -97,9 +137,11 @@ Merger *merger_new(Profile *sum, bool is_same_run)
     Merger *merger = g_new(Merger, 1);
 
     *merger = (Merger){sum, is_same_run,
-                       .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL)};
+                       .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+                       .ends = g_hash_table_new(NULL, NULL)};
     pointers_each(struct process, process, sum->processes) {
         g_hash_table_insert(merger->known, identity_of(&process->about, is_same_run), process);
+        g_hash_table_insert(merger->ends, process, GSIZE_TO_POINTER(sum->timestamp_us));
         merger->last_id = MAX(merger->last_id, process->about.id);
         if (!process->readings)
             add_readings(process, process, sum);
@@ -110,7 +152,20 @@ Merger *merger_new(Profile *sum, bool is_same_run)
 void merger_free(Merger *merger)
 {
     g_hash_table_unref(merger->known);
+    g_hash_table_unref(merger->ends);
     g_free(merger);
+}
+
+static void check_overlap(const Merger *merger, struct process *process, const struct process *part,
+                          const Profile *later)
+{
+    int64_t end = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(merger->ends, process));
+    double since = (double)(later->timestamp_us - end) / G_USEC_PER_SEC;
+
+    if (!merger->is_same_run && !part->about.imported && part->seconds - since > LEAST_OVERLAP_S)
+        notices_add(process->notices, "overlap",
+                    "two of the files watched it at the same time, so calls in that time count "
+                    "twice; report each alone");
 }
 
 void merger_add(Merger *merger, const Profile *later)
@@ -124,6 +179,7 @@ void merger_add(Merger *merger, const Profile *later)
 
         // A second of that name is the program that it went on to exec.
         if (process && !g_hash_table_contains(taken, process)) {
+            check_overlap(merger, process, part, later);
             move_on(process, part, sum->measures.live);
         } else {
             process = process_new(&part->about);
@@ -132,6 +188,7 @@ void merger_add(Merger *merger, const Profile *later)
             g_hash_table_insert(merger->known, g_steal_pointer(&identity), process);
         }
         g_hash_table_add(taken, process);
+        g_hash_table_insert(merger->ends, process, GSIZE_TO_POINTER(later->timestamp_us));
         process->seconds += part->seconds;
         process_add(process, part);
         add_readings(process, part, later);

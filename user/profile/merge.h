@@ -5,6 +5,13 @@
 
 // What one measured and the other did not, such as "size classes"; NULL if they can be merged.
 const char *profile_mismatch(const Profile *a, const Profile *b);
+// Likewise, of the options that decide only which calls count, and how their stacks read.
+const char *profile_other_scope(const Profile *a, const Profile *b);
+
+// A run's later file holds all that its earlier ones did. For profiles from the latest back, this
+// removes the processes that have been seen. `seen` starts empty, and frees the strings that it
+// gains.
+void profile_drop_superseded(Profile *profile, GHashTable *seen);
 
 typedef struct merger Merger;
 

@@ -71,6 +71,9 @@ struct about {
     bool has_room;
     uint64_t memory_room;           // below that limit
     struct amount seconds_to_limit; // 0 if it is not on its way there
+    // Only from a file: the heapsnoop that watched it, and the boot or run in which its pid is
+    // unique
+    const char *run, *origin;
     // From another tool's file, which may give no pid (0), and gives no cost
     bool imported;
     unsigned unmeasured; // the WEIGHT_BITs of figures that it lacks
@@ -109,9 +112,11 @@ struct measures {
     bool stacks;
     bool touches; // from page faults, by stack; calls are then counted only with INJECT_ALWAYS
     bool live;    // blocks are followed by any means, and not only where a sampler makes it free
-    int64_t older_ns; // younger blocks are left out of the live figures
-    bool native;      // an interpreter's own C frames, and wrappers, are kept
-    bool filtered;    // totals are of the stacks that a filter keeps, and there are no sizes
+    int64_t older_ns;  // younger blocks are left out of the live figures
+    bool native;       // an interpreter's own C frames, and wrappers, are kept
+    bool filtered;     // totals are of the stacks that a filter keeps, and there are no sizes
+    const char *globs; // of that filter, in words; or NULL
+    uint64_t min_size, max_size; // of the requests that count; 0 for no bound
 };
 
 typedef struct profile {
