@@ -55,7 +55,10 @@ def test_counts_are_exact_and_outlive_their_processes(host):
     assert metrics.values("size_bytes_bucket", comm="puppet")[:5] == [0, 0, 300, 500, 500]
     assert metrics.values("size_bytes_bucket", comm='a"b\\c{}\\x1b,=')[-2:] == [0, 7]
     assert metrics.values("processes", comm="puppet") == [2]
-    assert metrics.sum("rss_bytes", comm="puppet") > 1 << 20
+    pages = [Path(f"/proc/{each.pid}/statm").read_text().split()[1] for each in (first, second)]
+    assert metrics.sum("rss_bytes", comm="puppet") == pytest.approx(
+        sum(map(int, pages)) * 4096, rel=0.25
+    )
     assert metrics.sum("cost_seconds_total", comm="puppet") > 0
     assert not metrics.values("calls_bound_total") and not metrics.values("live_bytes")
 
