@@ -56,12 +56,15 @@ static __always_inline void *pointer_at(void *array, __u64 index)
     pointer_at((void *)(owner) + bpf_core_field_offset((owner)->subsys),                           \
                bpf_core_enum_value(enum cgroup_subsys_id, memory_cgrp_id))
 
-// The nearest watched cgroup at or above the task's, or NULL.
-static __always_inline void *watched_above(void *task, __u64 *id)
+static __always_inline void *memcg_of(void *task)
 {
     struct css_set *set = BPF_CORE_READ((struct task_struct___memcg *)task, cgroups);
-    struct cgroup_subsys_state *state = MEMORY_OF(set);
+    return MEMORY_OF(set);
+}
 
+// The nearest watched cgroup at or above this one, or NULL.
+static __always_inline void *watched_above(struct cgroup_subsys_state *state, __u64 *id)
+{
     for (int level = 0; state && level < MOST_LEVELS; level++) {
         *id = BPF_CORE_READ(state, cgroup, kn, id);
         if (bpf_map_lookup_elem(&watched, id))
@@ -104,20 +107,21 @@ static __always_inline void read_charge(struct mem_cgroup *memcg, struct charge 
         of[CHARGE_KERNEL] = counter_at(all, OWN(MEMCG_KMEM) - absent, PAGE_SIZE);
 }
 
-static __noinline void read_limit(struct mem_cgroup *memcg, struct oom_kill *kill)
+// Of a cgroup and its ancestors, the one with least room.
+static __always_inline struct mem_cgroup *tightest_above(struct mem_cgroup *memcg)
 {
+    struct mem_cgroup *tightest = memcg;
     __s64 least = -1ULL >> 1;
 
     for (int level = 0; memcg && level < MOST_LEVELS; level++) {
-        __s64 limit = BPF_CORE_READ(memcg, memory.max) * PAGE_SIZE;
-        __s64 usage = BPF_CORE_READ(memcg, memory.usage.counter) * PAGE_SIZE;
-        if (limit - usage < least) {
-            least = limit - usage;
-            kill->limit = limit;
-            kill->limit_usage = usage;
+        __s64 room = BPF_CORE_READ(memcg, memory.max) - BPF_CORE_READ(memcg, memory.usage.counter);
+        if (room < least) {
+            least = room;
+            tightest = memcg;
         }
         memcg = (void *)BPF_CORE_READ((struct cgroup_subsys_state *)memcg, parent);
     }
+    return tightest;
 }
 
 static __noinline void sight(struct task_struct *task, struct sighting *sighting)
@@ -179,7 +183,10 @@ int on_victim(struct bpf_raw_tracepoint_args *ctx)
     if (ctx->args[0] != (__u64)task && ctx->args[0] != (__u64)BPF_CORE_READ(task, pid))
         return 0;
 
-    struct mem_cgroup *memcg = watched_above(task, &id);
+    // Of nested cgroups that are watched, the kill is that of the one whose limit was reached.
+    struct mem_cgroup *limiter = tightest_above(memcg_of(task));
+    struct mem_cgroup *memcg =
+        watched_above((void *)limiter, &id) ?: watched_above(memcg_of(task), &id);
     struct oom_kill *kill = memcg ? bpf_ringbuf_reserve(&kill_ring, sizeof(*kill), 0) : NULL;
     if (!kill)
         return 0;
@@ -190,9 +197,8 @@ int on_victim(struct bpf_raw_tracepoint_args *ctx)
     kill->page_tables = BPF_CORE_READ(mm, pgtables_bytes.counter);
     sight(task, &kill->victim);
     read_charge(memcg, &kill->charge);
-    // The victim's own cgroup may lie below the watched one, with a limit of its own.
-    struct css_set *set = BPF_CORE_READ((struct task_struct___memcg *)task, cgroups);
-    read_limit(MEMORY_OF(set), kill);
+    kill->limit = BPF_CORE_READ(limiter, memory.max) * PAGE_SIZE;
+    kill->limit_usage = BPF_CORE_READ(limiter, memory.usage.counter) * PAGE_SIZE;
     bpf_ringbuf_submit(kill, BPF_RB_FORCE_WAKEUP);
     return 0;
 }
@@ -203,8 +209,9 @@ int on_program(struct bpf_raw_tracepoint_args *ctx)
 {
     struct task_struct *task = (void *)ctx->args[0];
     __u64 id = 0;
-    struct sighting *sighting =
-        watched_above(task, &id) ? bpf_ringbuf_reserve(&exec_ring, sizeof(*sighting), 0) : NULL;
+    struct sighting *sighting = watched_above(memcg_of(task), &id)
+                                    ? bpf_ringbuf_reserve(&exec_ring, sizeof(*sighting), 0)
+                                    : NULL;
 
     if (sighting) {
         sighting->cgroup = id;

@@ -30,6 +30,7 @@ from harness import (
     Host,
     Namespace,
     breakpoints,
+    children_of,
     names,
     notices,
     only,
@@ -211,9 +212,7 @@ def test_a_heap_is_read_before_its_process_is_killed(host, container):
         assert_gone(box)
     victim = only(awaited(snoop, "oom_kill"))
     assert victim["first_touched"][0]["frames"][0]["kind"] == "python"
-    assert "census_failed" in notices(only(events(snoop, "threshold")[0])) or (
-        victim["holders"][0]["name"] == "__main__.ROWS" and victim["census_age_s"] > 0
-    )
+    assert victim["holders"][0]["name"] == "__main__.ROWS" and victim["census_age_s"] > 0
 
 
 def test_tmpfs_from_a_writer_that_has_exited(host, container):
@@ -407,6 +406,86 @@ def test_files_that_outlive_all_processes_and_an_output_that_is_full(host, tenan
     assert account["tmpfs_files"] == [
         {"path": f"{tmpfs}/left", "deleted": False, "bytes": 20 * MIB}
     ]
+
+
+@pytest.mark.builder
+def test_a_leak_that_refills_what_was_free_is_no_fragmentation(host, tenant):
+    puppet = tenant(64)
+    do(puppet, "fragment 52")
+    snoop = host.snoop("triage", "--watch", "--threshold", "50", "-p", puppet.pid)
+    assert awaited(snoop, "threshold")["cause"]["code"] == "fragmentation"
+    puppet.send("leak 100")
+    assert awaited(snoop, "oom_kill")["cause"]["code"] in ("heap_growth", "spike")
+    snoop.wait()
+    assert events(snoop, "end")[0]["usage_bytes"] > MIB or "all but empty" in snoop.text()
+
+
+@pytest.mark.builder
+def test_a_victim_has_the_shares_of_workers_that_left(host, tenant):
+    puppet = tenant(64)
+    do(puppet, "leak 40", "fork 3")
+    snoop = host.snoop("triage", "--watch", "--threshold", "100", "-p", puppet.pid)
+    with stopped(snoop):
+        for worker in children_of(puppet.pid):
+            os.kill(worker, signal.SIGKILL)
+        wait_until(
+            lambda: (puppet.cgroup / "cgroup.procs").read_text().split() == [str(puppet.pid)]
+        )
+        puppet.send("leak 40")
+        puppet.process.wait(PATIENCE)
+    assert only(awaited(snoop, "oom_kill"), killed=True)["anonymous_bytes"] == about(63)
+
+
+@pytest.mark.builder
+def test_a_kill_under_a_descendants_limit(host, tenant):
+    pod = make_cgroup(host, 400 * MIB)
+    service, child = tenant(parent=pod), tenant(8, pod)
+    do(service, "leak 20")
+    snoop = host.snoop("triage", "--watch", "--threshold", "100", "--cgroup", pod)
+    child.send("leak 20")
+    kill = awaited(snoop, "oom_kill")
+    snoop.stop()
+    assert kill["cgroup"] == kill["limit_cgroup"] and kill["cgroup"].endswith(child.cgroup.name)
+    assert (kill["usage_bytes"], kill["cause"]["pid"]) == (about(8), child.pid)
+    assert [Path(account["cgroup"]).name for account in events(snoop, "end")] == [pod.name]
+
+
+@pytest.mark.builder
+def test_a_lease_a_chroot_and_a_main_thread_that_has_exited(host, tmpfs):
+    script = f"""
+import ctypes, fcntl, os, sys, threading
+file = open("{tmpfs}/leased", "wb", 0)
+file.write(bytes(4 << 20))
+fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+exit_thread, rows = ctypes.CDLL(None).syscall, b"x" * (20 << 20)
+os.chroot("{tmpfs}")
+print("ready 0", flush=True)
+input()
+threading.Thread(target=input).start()
+exit_thread(60, 0)
+"""
+    path = make_cgroup(host)
+    puppet = host.puppet(*inside(path), sys.executable, "-c", script)
+    snoop = host.snoop("triage", "--watch", "--cgroup", path)
+    (file,) = account_of(host, "--cgroup", path)["tmpfs_files"]
+    assert file["path"].endswith("/leased") and puppet.process.poll() is None
+    wait_until(lambda: not holds(snoop, str(tmpfs)), "its root to be let go")
+    puppet.send("")
+    wait_until(lambda: ") Z " in Path(f"/proc/{puppet.pid}/stat").read_text())
+    assert only(snoop.report())["anonymous_bytes"] > 20 * MIB
+
+
+@pytest.mark.builder
+def test_every_kill_of_a_crash_loop(host, tenant, tmpfs):
+    puppet = tenant(32)
+    do(puppet, f"crumbs 8 {tmpfs}/crumbs")
+    snoop = host.snoop("triage", "--watch", "--threshold", "100", "--cgroup", puppet.cgroup)
+    with stopped(snoop):
+        for _ in range(8):
+            (worker := host.puppet(*inside(puppet.cgroup), FILLER)).send("spike 50")
+            worker.process.wait(PATIENCE)
+    wait_until(lambda: sum(len(kill["victims"]) for kill in events(snoop, "oom_kill")) == 8)
+    assert all(kill["tmpfs_files"][0]["files"] == 128 for kill in events(snoop, "oom_kill"))
 
 
 def test_the_ranking(host, tenant, container):

@@ -13,12 +13,14 @@
 #define MOST_SURVEYED 4 // processes of a cgroup
 #define SMALLEST_SURVEYED (1 << 20)
 #define MOST_OBJECTS 10000000
+#define LAST_KILLS_TIME (2 * SECOND)
 #define SURVEY_TIME (10 * SECOND)
 #define HURRIED_SURVEY_TIME SECOND
 // A dead process has no heap to read. So heaps are read ahead in a cgroup that is this full, and
-// again whenever they have changed by this share.
+// again whenever they have changed by this share, or the last reading is this old.
 #define SURVEY_FROM_FILL 0.5
-#define SURVEY_AFTER_CHANGE 0.1
+#define SURVEY_AFTER_CHANGE 0.02
+#define SURVEY_AFTER_TIME (10 * SECOND)
 
 struct watch {
     const struct triage_options *options;
@@ -62,10 +64,12 @@ static void end_survey(struct watch *watch)
 static void survey_ahead(struct watch *watch, Reel *reel)
 {
     int64_t change = gauge_charge(reel->gauge)->of[CHARGE_ANON] - reel->surveyed_bytes;
+    bool is_due =
+        clock_now() > reel->next_survey + SURVEY_AFTER_TIME ||
+        (double)ABS(change) > SURVEY_AFTER_CHANGE * (double)reel->surveyed_bytes + CHARGE_NOISE;
 
     if (watch->survey || clock_now() < reel->next_survey ||
-        gauge_fill(reel->gauge) < SURVEY_FROM_FILL ||
-        (double)ABS(change) <= SURVEY_AFTER_CHANGE * (double)reel->surveyed_bytes + CHARGE_NOISE)
+        gauge_fill(reel->gauge) < SURVEY_FROM_FILL || !is_due)
         return;
     residents_poll(reel->residents, false);
     watch->surveyed = reel->tenant->inode;
@@ -210,9 +214,12 @@ bool triage_watch(struct triage_options *options, GError **error)
     }
     end_survey(&watch);
     pointers_each(Reel, reel, recorder_reels(recorder))
-        if (!target_is_everything(target) && !reports.is_cut_off)
+        if (!target_is_everything(target) && !reel->tenant->is_inner && !reports.is_cut_off)
             give_account(&watch, reel, OCCASION_END);
-    recorder_step(recorder, reports_write, &reports);
+    int64_t deadline = clock_now() + LAST_KILLS_TIME;
+    do
+        recorder_step(recorder, reports_write, &reports);
+    while (!recorder_due(recorder) && clock_now() < deadline);
 
     if (reports.failure) {
         g_propagate_error(error, g_steal_pointer(&reports.failure));

@@ -6,15 +6,26 @@
 
 #define KIB 1024
 
-static char *read_rows(int pid, const char *name)
+// A main thread that has exited has no memory, but the others still do.
+static char *read_rows(int pid, const char *name, const char *needed)
 {
     g_autofree char *process = g_strdup_printf("/proc/%d", pid);
-    return rows_read(process, name);
+    g_autofree char *tasks = g_strconcat(process, "/task", NULL);
+    char *text = rows_read(process, name);
+    g_autoptr(GDir) threads = rows_number(text, needed) < 0 ? g_dir_open(tasks, 0, NULL) : NULL;
+
+    for (const char *tid;
+         threads && rows_number(text, needed) < 0 && (tid = g_dir_read_name(threads));) {
+        g_autofree char *thread = g_build_filename(tasks, tid, NULL);
+        g_free(text);
+        text = rows_read(thread, name);
+    }
+    return text;
 }
 
 bool footprint_read(int pid, struct footprint *footprint)
 {
-    g_autofree char *status = read_rows(pid, "status");
+    g_autofree char *status = read_rows(pid, "status", "RssAnon:");
     struct footprint read = {rows_number(status, "RssAnon:") * KIB,
                              rows_number(status, "RssShmem:") * KIB,
                              rows_number(status, "VmPTE:") * KIB};
@@ -26,7 +37,7 @@ bool footprint_read(int pid, struct footprint *footprint)
 
 bool footprint_read_shares(int pid, struct footprint *whole, struct footprint *shares)
 {
-    g_autofree char *rollup = read_rows(pid, "smaps_rollup");
+    g_autofree char *rollup = read_rows(pid, "smaps_rollup", "Pss_Anon:");
 
     if (rows_number(rollup, "Pss_Anon:") < 0 || !footprint_read(pid, whole))
         return false;

@@ -4,6 +4,7 @@
 #include "base/scope.h"
 #include "proc/descriptor.h"
 #include "proc/mappings.h"
+#include "proc/rows.h"
 #include "proc/vantage.h"
 #include "proc/writers.h"
 
@@ -20,6 +21,7 @@
 #define SMALLEST (256 << 10)
 #define DEEPEST 32
 #define TIME_ALLOWED (2 * SECOND)
+#define LOCKS_LIFE MILLISECOND
 #define DELETED " (deleted)"
 
 struct finder {
@@ -27,7 +29,8 @@ struct finder {
     GArray *files;
     GHashTable *devices; // of tmpfs
     GHashTable *folders; // that have been seen, by device and inode
-    int64_t deadline;
+    char *locks;
+    int64_t deadline, locks_expire_at;
     bool is_late;
 };
 
@@ -83,13 +86,30 @@ static int largest_first(const void *left, const void *right)
     return COMPARE(tmpfs_paid(right), tmpfs_paid(left));
 }
 
-static int open_tmpfs(const struct finder *finder, int folder, const char *name, int flags)
+// Opening a file breaks a lease on it, with a SIGIO that kills a holder who does not expect one.
+static bool is_leased(struct finder *finder, const struct statx *status)
 {
-    auto_fd handle = openat(folder, name, O_PATH | O_CLOEXEC | flags);
+    g_autofree char *file = g_strdup_printf(" %02x:%02x:%" PRIu64 " ", status->stx_dev_major,
+                                            status->stx_dev_minor, (uint64_t)status->stx_ino);
+
+    if (clock_now() > finder->locks_expire_at) {
+        g_free(finder->locks);
+        finder->locks = rows_read("/proc", "locks");
+        finder->locks_expire_at = clock_now() + LOCKS_LIFE;
+    }
+    for (const char *at = finder->locks; (at = strstr(at, " LEASE ")); at++)
+        if (g_strstr_len(at, strchrnul(at, '\n') - at, file))
+            return true;
+    return false;
+}
+
+static int open_tmpfs(struct finder *finder, int handle)
+{
     struct statx status;
 
     if (!look_at(handle, "", AT_EMPTY_PATH, &status) || !S_ISREG(status.stx_mode) ||
-        !g_hash_table_contains(finder->devices, GSIZE_TO_POINTER(device_of(&status))))
+        !g_hash_table_contains(finder->devices, GSIZE_TO_POINTER(device_of(&status))) ||
+        is_leased(finder, &status))
         return -1;
     int fd = descriptor_reopen(handle);
     if (fd >= 0)
@@ -106,7 +126,8 @@ static void consider(struct finder *finder, struct tmpfs_file file, const char *
     if (files->len == MOST_FILES &&
         file.size <= tmpfs_paid(&g_array_index(files, struct tmpfs_file, MOST_FILES - 1)))
         return;
-    auto_fd fd = open_tmpfs(finder, folder, name, file.holder ? 0 : O_NOFOLLOW);
+    auto_fd handle = openat(folder, name, O_PATH | O_CLOEXEC | (file.holder ? 0 : O_NOFOLLOW));
+    auto_fd fd = open_tmpfs(finder, handle);
     file.payment = payer_sample(fd, finder->search.cgroups);
     file.number = writers_file(fd);
     if (file.payment.sampled ? !file.payment.paid
@@ -277,5 +298,6 @@ GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole)
         if (search.charge - tmpfs_sum(finder.files) >= 2 * SMALLEST)
             walk_mount(&finder, mount);
     *is_whole &= !finder.is_late;
+    g_free(finder.locks);
     return finder.files;
 }

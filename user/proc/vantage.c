@@ -1,6 +1,7 @@
 #include "proc/vantage.h"
 
 #include "base/scope.h"
+#include "proc/descriptor.h"
 #include "proc/process.h"
 #include "proc/root.h"
 
@@ -37,15 +38,27 @@ static void read_points(Vantage *vantage)
         fclose(file);
 }
 
+static bool is_ours(int namespace)
+{
+    struct stat theirs, ours;
+    return !fstat(namespace, &theirs) && !stat("/proc/self/ns/mnt", &ours) &&
+           theirs.st_ino == ours.st_ino;
+}
+
 Vantage *vantage_open(int pid)
 {
     Vantage *vantage = g_new(Vantage, 1);
 
     *vantage = (Vantage){pid, root_open(pid), proc_open(pid, "ns/mnt"),
-                         g_ptr_array_new_with_free_func(g_free)};
+                         .points = g_ptr_array_new_with_free_func(g_free)};
     if (vantage->root < 0 || vantage->namespace < 0) {
         vantage_free(vantage);
         return NULL;
+    }
+    if (is_ours(vantage->namespace)) {
+        vantage->root_path = g_file_read_link(descriptor_path(vantage->root).text, NULL);
+        close_fd(&vantage->root);
+        close_fd(&vantage->namespace);
     }
     read_points(vantage);
     return vantage;
@@ -58,6 +71,7 @@ void vantage_free(Vantage *vantage)
     close_fd(&vantage->root);
     close_fd(&vantage->namespace);
     g_ptr_array_unref(vantage->points);
+    g_free(vantage->root_path);
     g_free(vantage);
 }
 
@@ -74,7 +88,9 @@ uint64_t vantage_key(int pid)
 
 int vantage_open_point(const Vantage *vantage, const char *point)
 {
-    int folder = root_open_folder(vantage->root, point);
+    auto_fd own =
+        vantage->root_path ? open(vantage->root_path, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    int folder = root_open_folder(vantage->root_path ? own : vantage->root, point);
     struct statfs system;
 
     if (folder >= 0 && (fstatfs(folder, &system) || system.f_type != TMPFS_MAGIC))

@@ -7,8 +7,9 @@
 
 typedef struct vantage {
     int pid;
-    int root;
-    int namespace;     // a descriptor that keeps it alive
+    // In our own mount namespace these would keep a mount busy, so there they are -1.
+    int root, namespace;
+    char *root_path;   // in their place
     GPtrArray *points; // paths inside the root
 } Vantage;
 

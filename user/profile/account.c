@@ -55,15 +55,29 @@ static int compare_occupants(const void *left, const void *right)
 void account_settle(Account *account)
 {
     double charged = (double)account->standing.charge.of[CHARGE_ANON], sum = 0;
+    double all_shared = 0;
 
-    array_each(struct occupant, occupant, account->occupants)
+    array_each(struct occupant, occupant, account->occupants) {
         sum += occupant->anonymous.value;
+        all_shared += (double)occupant->anonymous_rss - occupant->anonymous.value;
+    }
     // A worker has been forked since the shares were measured, or has brought pages in with it.
     if (sum > charged * SHARES_TOLERANCE + 4 * CHARGE_NOISE) {
         array_each(struct occupant, occupant, account->occupants) {
             double most = occupant->anonymous.value, share = most * charged / sum;
             occupant->anonymous = (struct amount){share, .under = share - (most - (sum - charged)),
                                                   .over = most - share, .estimated = true};
+        }
+    }
+    // Or one has left, and the pages that it shared now count for the others.
+    if (account->occasion == OCCASION_KILL && sum * SHARES_TOLERANCE + 4 * CHARGE_NOISE < charged) {
+        array_each(struct occupant, occupant, account->occupants) {
+            double shared = (double)occupant->anonymous_rss - occupant->anonymous.value;
+            if (shared <= 0)
+                continue;
+            double more = shared * MIN((charged - sum) / all_shared, 1);
+            occupant->anonymous = (struct amount){occupant->anonymous.value + more, .under = more,
+                                                  .over = shared - more, .estimated = true};
         }
     }
     g_array_sort(account->occupants, compare_occupants);

@@ -73,7 +73,7 @@ Account *account_new(enum occasion occasion);
 void account_free(Account *account);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Account, account_free)
 
-// Puts the occupants in order, and makes sure that their shares do not exceed the charge.
+// Puts the occupants in order, and makes sure that their shares fit the charge.
 void account_settle(Account *account);
 // Since the start of its history.
 int64_t account_growth(const Account *account, enum kind kind);

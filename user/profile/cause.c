@@ -10,13 +10,14 @@
 #define SECOND_SHARE 0.25
 // Of a process's anonymous memory
 #define FRAGMENTED_SHARE 0.5
+#define STALE_GROWTH 1.02
 // Of a limit
 #define FILLED 0.5
 #define AT_LIMIT 0.9
 
 const char *const blame_names[BLAME_COUNT] = {
     "none",    "heap",   "heap_growth", "spike",        "fragmentation", "tmpfs", "kernel_caches",
-    "sockets", "kernel", "hugetlb",     "pinned_cache", "neighbours",    "host"};
+    "sockets", "kernel", "hugetlb",     "pinned_cache", "neighbours",    "host",  "empty"};
 
 static const enum kind suspects[] = {KIND_ANONYMOUS, KIND_TMPFS, KIND_KERNEL, KIND_HUGETLB};
 
@@ -71,9 +72,17 @@ static const struct occupant *find_occupant(const Account *account, int64_t grow
                : &g_array_index(account->occupants, struct occupant, 0);
 }
 
+// A leak first refills what was free, so a process that has grown since its census has less.
+static bool is_fragmented(const Account *account, const struct occupant *occupant)
+{
+    return occupant && occupant->census &&
+           exceeds(account, occupant_kept(occupant), DECISIVE_GROWTH) &&
+           (double)occupant_kept(occupant) >= FRAGMENTED_SHARE * (double)occupant->anonymous_rss &&
+           (double)occupant->anonymous_rss <= (double)occupant->census->anonymous * STALE_GROWTH;
+}
+
 static enum blame blame_heap(const Account *account, struct cause *cause)
 {
-    const struct occupant *occupant = cause->occupant;
     struct cause sudden = *cause;
 
     // Growth that is merely fast throughout is no spike.
@@ -84,8 +93,7 @@ static enum blame blame_heap(const Account *account, struct cause *cause)
         *cause = sudden;
         return BLAME_SPIKE;
     }
-    if (occupant && exceeds(account, occupant_kept(occupant), DECISIVE_GROWTH) &&
-        (double)occupant_kept(occupant) >= FRAGMENTED_SHARE * (double)occupant->anonymous_rss)
+    if (is_fragmented(account, cause->occupant))
         return BLAME_FRAGMENTATION;
     return cause->growth ? BLAME_HEAP_GROWTH : BLAME_HEAP;
 }
@@ -110,6 +118,8 @@ static enum blame blame_elsewhere(const Account *account, const struct cause *ca
     int64_t cache = size_of(account, KIND_PAGE_CACHE);
     int64_t droppable = charge_reclaimable(&standing->charge, KIND_PAGE_CACHE);
 
+    if (account->occasion == OCCASION_END && standing->charge.of[CHARGE_USAGE] < 4 * CHARGE_NOISE)
+        return BLAME_EMPTY;
     if (is_killed && !account->was_at_limit)
         return BLAME_HOST;
     if (standing->limit_cgroup && (is_killed || standing_fill(standing) >= AT_LIMIT) && !grows &&

@@ -17,6 +17,7 @@ enum blame {
     BLAME_PINNED_CACHE,
     BLAME_NEIGHBOURS,
     BLAME_HOST,
+    BLAME_EMPTY,
     BLAME_COUNT,
 };
 

@@ -5,6 +5,7 @@
 
 // One part in so many
 #define RATION_OF_CHORES 500
+#define RATION_AT_KILLS 10
 #define RATION_OF_CENSUSES 50 // which hold up nothing in the target
 
 // When a chore that began at `start`, and has just ended, may next be done.

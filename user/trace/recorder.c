@@ -77,6 +77,8 @@ static bool search(Recorder *recorder, GError **error)
 {
     int64_t start = clock_now();
     g_autoptr(GPtrArray) tenants = tenancy_list(recorder->tenancy, error);
+    if (tenants)
+        tenancy_add_inner(recorder->tenancy, tenants);
     int64_t rested = MIN(ration_next(start, RATION_OF_CHORES), start + LONGEST_SEARCH_GAP);
 
     recorder->next_search = recorder->is_open ? rested : NEVER;
@@ -140,8 +142,16 @@ void recorder_use_session(Recorder *recorder, Session *session, const char *reas
 
 const char *recorder_only_directory(const Recorder *recorder)
 {
-    return recorder->reels->len == 1 ? ((Reel *)recorder->reels->pdata[0])->tenant->directory
-                                     : NULL;
+    const char *directory = NULL;
+
+    pointers_each(Reel, reel, recorder->reels) {
+        if (reel->tenant->is_inner)
+            continue;
+        if (directory)
+            return NULL;
+        directory = reel->tenant->directory;
+    }
+    return directory;
 }
 
 bool recorder_sees_kills(const Recorder *recorder)
@@ -259,6 +269,10 @@ static Account *account_for_kill(Recorder *recorder)
     if (!reel)
         return NULL;
     Account *account = draw_up(recorder, reel, OCCASION_KILL);
+    if (kill.limit_usage < kill.charge.of[CHARGE_USAGE] - 4 * CHARGE_NOISE && account->was_at_limit)
+        notices_add(account->notices, "inner_limit",
+                    "the limit that was reached is that of a new cgroup within this one, so the "
+                    "cause is the victim's and may not be the whole's");
     if (!is_whole)
         notices_add(
             account->notices, "kinds_stale",
@@ -275,7 +289,7 @@ static void retire(Recorder *recorder, unsigned index)
         memcg_forget(recorder->memcg, reel->tenant->inode);
     if (recorder->former->len == MOST_FORMER)
         g_ptr_array_remove_index(recorder->former, 0);
-    if (recorder->is_open)
+    if (recorder->is_open && !reel->tenant->is_inner)
         g_ptr_array_add(recorder->former, g_steal_pointer(&reel->tenant));
     g_ptr_array_remove_index(recorder->reels, index);
 }
@@ -324,7 +338,7 @@ void recorder_step(Recorder *recorder, void (*report)(const Account *account, vo
                    void *context)
 {
     take_events(recorder);
-    for (unsigned left = recorder->kills->len; left && recorder->kills->len; left--) {
+    if (recorder->kills->len) {
         g_autoptr(Account) account = account_for_kill(recorder);
         if (account)
             report(account, context);

@@ -34,9 +34,9 @@ bool recorder_sees_kills(const Recorder *recorder);
 
 // Readable after a kill, or -1.
 int recorder_fd(const Recorder *recorder);
-// When recorder_step() is next due otherwise.
+// When recorder_step() is next due otherwise; 0 while kills wait.
 int64_t recorder_due(const Recorder *recorder);
-// Reads what is due, and gives `report` the account of each kill.
+// Reads what is due, and gives `report` the account of one kill, if there is any.
 void recorder_step(Recorder *recorder, void (*report)(const Account *account, void *context),
                    void *context);
 

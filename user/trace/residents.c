@@ -17,8 +17,7 @@
 struct resident {
     int pid, ns_pid;
     uint64_t start_time; // 0 until it has been polled
-    const char *comm;
-    char *command;
+    char *comm, *command;
     struct footprint now;
     int64_t others_part; // of its anonymous pages, which it shares with them
     int64_t tmpfs_share;
@@ -40,6 +39,7 @@ static void free_resident(void *data)
 {
     struct resident *resident = data;
     census_free(resident->census);
+    g_free(resident->comm);
     g_free(resident->command);
     g_free(resident);
 }
@@ -101,7 +101,7 @@ static void poll_process(Residents *residents, int pid, bool is_new_generation)
     struct proc_stat stat;
 
     if ((resident && resident->was_killed) || !footprint_read(pid, &footprint) ||
-        !proc_stat_of(pid, &stat) || !proc_identity_of(pid, &identity))
+        !proc_stat_of(pid, &stat) || (!proc_identity_of(pid, &identity) && !identity.start_time))
         return;
     if (!resident || (resident->start_time && resident->start_time != identity.start_time))
         resident = add(residents, pid);
@@ -116,7 +116,8 @@ static void poll_process(Residents *residents, int pid, bool is_new_generation)
     }
     resident->start_time = identity.start_time;
     resident->ns_pid = identity.ns_pid;
-    resident->comm = text_name(stat.comm);
+    g_free(resident->comm);
+    resident->comm = text_printable(stat.comm);
     resident->now = footprint;
     resident->is_present = true;
 }
@@ -169,7 +170,8 @@ static void take_sighting(struct resident *resident, const struct sighting *sigh
     g_autofree char *comm = g_strndup(sighting->comm, sizeof(sighting->comm));
 
     resident->ns_pid = (int)sighting->ns_pid;
-    resident->comm = text_name(comm);
+    g_free(resident->comm);
+    resident->comm = text_printable(comm);
     if (!resident->command || sighting->command_length < COMMAND_LINE_LENGTH)
         set_command(resident, (char *)sighting->command, sighting->command_length);
 }

@@ -8,6 +8,7 @@
 #include "trace/ration.h"
 
 #include <math.h>
+#include <string.h>
 #include <sys/stat.h>
 
 #define MOST_VANTAGES 8
@@ -22,7 +23,7 @@ struct spools {
     GHashTable *older, *newer; // struct actor, by file
     GArray *files;             // of the last search, or NULL
     bool is_whole;
-    int64_t searched_charge, next_search;
+    int64_t searched_charge, next_search, next_search_for_kill;
 };
 
 static GHashTable *writers_new(void)
@@ -90,10 +91,15 @@ static const struct actor *writer_of(const Spools *spools, uint64_t file)
                ?: g_hash_table_lookup(spools->older, GSIZE_TO_POINTER(file));
 }
 
+// The name is kept in the same block.
 static void set_writer(GHashTable *writers, uint64_t file, const struct actor *writer)
 {
-    if (writer)
-        g_hash_table_insert(writers, GSIZE_TO_POINTER(file), g_memdup2(writer, sizeof(*writer)));
+    if (!writer)
+        return;
+    size_t size = strlen(writer->comm) + 1;
+    struct actor *copy = g_malloc(sizeof(*copy) + size);
+    *copy = (struct actor){writer->pid, memcpy(copy + 1, writer->comm, size), writer->has_exited};
+    g_hash_table_insert(writers, GSIZE_TO_POINTER(file), copy);
 }
 
 void spools_add_writer(Spools *spools, uint64_t file, struct actor writer)
@@ -176,7 +182,7 @@ static void add_spool(const Spools *spools, const struct tmpfs_file *file, Accou
     if (writer) {
         struct actor now = residents_actor(spools->residents, writer->pid);
         spool.writer = *writer;
-        spool.writer.has_exited = now.has_exited || now.comm != writer->comm;
+        spool.writer.has_exited = now.has_exited || g_strcmp0(now.comm, writer->comm) != 0;
     }
     g_array_append_val(account->spools, spool);
 }
@@ -191,6 +197,19 @@ static void keep_familiar(const Spools *spools, GArray *files)
     }
 }
 
+static GArray *search_for_account(Spools *spools, const struct charge *charge)
+{
+    GArray *files = tenant_exists(spools->tenant) ? search(spools, charge, true) : NULL;
+
+    // It may also have been removed in mid-search.
+    if (!files || !tenant_exists(spools->tenant)) {
+        g_clear_pointer(&files, g_array_unref);
+        files = search(spools, charge, true);
+        keep_familiar(spools, files);
+    }
+    return files;
+}
+
 static int largest_first(const void *left, const void *right)
 {
     return COMPARE(((const struct spool *)right)->bytes.value,
@@ -203,23 +222,27 @@ void spools_describe(Spools *spools, Account *account)
 
     if (charge->of[CHARGE_SHMEM] < CHARGE_NOISE)
         return;
-    g_autoptr(GArray) files = tenant_exists(spools->tenant) ? search(spools, charge, true) : NULL;
-    // It may also have been removed in mid-search.
-    if (!files || !tenant_exists(spools->tenant)) {
-        g_clear_pointer(&files, g_array_unref);
-        files = search(spools, charge, true);
-        keep_familiar(spools, files);
-    }
+    int64_t start = clock_now();
+    bool is_killed = account->occasion == OCCASION_KILL;
+    // Kills may come faster than a search ends, and then the last one has to do.
+    bool is_rested = !is_killed || start >= spools->next_search_for_kill;
+    g_autoptr(GArray) files = is_rested ? search_for_account(spools, charge)
+                                        : g_array_new(false, false, sizeof(struct tmpfs_file));
     int64_t missing = charge->of[CHARGE_SHMEM] - tmpfs_sum(files) + 4 * CHARGE_NOISE;
     array_each(struct tmpfs_file, file, files)
         add_spool(spools, file, account);
-    if (account->occasion == OCCASION_KILL && spools->files) {
+    if (is_killed && spools->files) {
         array_each(struct tmpfs_file, file, spools->files) {
             if (tmpfs_is_among(files, file) || tmpfs_paid(file) > missing)
                 continue;
             missing -= tmpfs_paid(file);
             add_spool(spools, file, account);
         }
+    }
+    if (is_killed && is_rested) {
+        spools->next_search_for_kill = ration_next(start, RATION_AT_KILLS);
+        g_clear_pointer(&spools->files, g_array_unref);
+        spools->files = g_steal_pointer(&files);
     }
     g_array_sort(account->spools, largest_first);
     if (!spools->is_whole)

@@ -41,7 +41,8 @@ static struct tenant *tenant_new(const char *directory, const char *cgroup,
 
     if (stat(directory, &status))
         return NULL;
-    struct tenant tenant = {g_strdup(directory), text_printable(cgroup), status.st_ino, container};
+    struct tenant tenant = {g_strdup(directory), text_printable(cgroup), status.st_ino, container,
+                            false};
     return g_memdup2(&tenant, sizeof(tenant));
 }
 
@@ -183,6 +184,20 @@ GPtrArray *tenancy_list(Tenancy *tenancy, GError **error)
     }
     return tenants->len || add_by_processes(tenancy, tenants, error) ? g_steal_pointer(&tenants)
                                                                      : NULL;
+}
+
+void tenancy_add_inner(const Tenancy *tenancy, GPtrArray *tenants)
+{
+    unsigned outer = tenants->len;
+
+    for (unsigned i = 0; i < outer && !target_is_everything(tenancy->target); i++) {
+        g_autoptr(GPtrArray) tree = cgroup_tree(((struct tenant *)tenants->pdata[i])->directory);
+        for (unsigned below = 1; below < tree->len; below++)
+            if (charge_limit(tree->pdata[below]))
+                add(tenancy, tenants, tree->pdata[below]);
+    }
+    for (unsigned i = outer; i < tenants->len; i++)
+        ((struct tenant *)tenants->pdata[i])->is_inner = true;
 }
 
 // Docker and systemd use the same path again, and Kubernetes a new one in the same pod.

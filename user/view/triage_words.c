@@ -158,6 +158,9 @@ char *words_cause(const Account *account)
     struct cause cause = account_cause(account);
     const struct occupant *occupant = cause.occupant;
 
+    if (cause.blame == BLAME_EMPTY)
+        return g_strdup_printf("It is all but empty, with %s in use.",
+                               BYTES(charge->of[CHARGE_USAGE]));
     if (cause.blame == BLAME_NONE)
         return g_strdup_printf("Nothing is to blame, and it is not the heap: %s of its %s is page "
                                "cache, which the kernel drops when it needs the room.",
