@@ -65,6 +65,7 @@ struct ruby_layout {
     __u16 body_words, body_code, body_path, body_label;
     __u16 body_lines, body_line_count, body_line_index;
     __u16 line_bytes;
+    __u16 pc_lags; // whether a simple instruction moves the pc on only once it is done
     __u16 method_definition, method_owner, definition_name;
     __u16 string_embedded;
     __u16 string_length_bit; // of an embedded one, in its flags
@@ -89,7 +90,6 @@ struct ruby {
     __u16 tls_stride; // in the C library's vector of modules
     __u16 vm_heap, heap_collections, vm_shapes;
     struct ruby_layout layout;
-    __u16 padding;
 };
 
-_Static_assert(sizeof(struct ruby) == 120, "its padding is explicit");
+_Static_assert(sizeof(struct ruby) == 120, "it has no padding");

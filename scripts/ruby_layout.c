@@ -191,6 +191,7 @@ void Init_layout(void)
                INT2FIX(FIRST_LINE));
     printf("{{%d, %d}, {\n", RUBY_API_VERSION_MAJOR, RUBY_API_VERSION_MINOR);
     rb_funcall(rb_obj_alloc(class), rb_intern("measured"), 0);
+    PRINT(pc_lags, !SINCE(3, 3));
     PRINT(string_embedded, offsetof(struct RString, as.embed.ary));
 #if SINCE(3, 2)
     PRINT(string_length_bit, ABSENT);

@@ -19,6 +19,7 @@ struct ruby_walk {
     __u64 epoch;
     __u64 added;
     __u64 cut;
+    __u64 may_lag; // of the next frame: only the innermost can, and not in compiled code
     struct ruby_frame frame;
     __u64 words[ENVIRONMENT_WORDS];
     __u64 stretch_start, stretch_bytes;
@@ -49,6 +50,7 @@ __noinline int ruby_start(struct ruby_walk *walk, const struct ruby *ruby, __u64
 
     walk->next = walk->stretch_bytes = 0;
     walk->cut = LOSS_NONE;
+    walk->may_lag = ruby->layout.pc_lags;
     bpf_probe_read_user(words, 2 * sizeof(*words), (void *)ruby->tls_index);
     __u64 variables = peek(peek(thread_pointer() + TLS_VECTOR) + words[0] * ruby->tls_stride);
     __u64 context = peek(variables + words[1] + ruby->tls_offset);
@@ -89,6 +91,8 @@ __noinline int ruby_read_frame(struct ruby_walk *walk, __u64 frame_bytes)
     }
     walk->next += frame_bytes;
 #define CONTROL_FIELD(word) walk->stretch[(offset / 8 + (word)) % CONTROL_STRETCH_WORDS]
+    walk->frame.may_lag = walk->may_lag;
+    walk->may_lag = false;
     walk->frame.pc = CONTROL_FIELD(CONTROL_PC);
     walk->frame.iseq = CONTROL_FIELD(CONTROL_ISEQ);
     if (!read_environment(walk, CONTROL_FIELD(CONTROL_ENVIRONMENT)))
@@ -130,7 +134,7 @@ static long ruby_step(__u32 step, struct ruby_walker *walker)
         return 0;
 
     // What is evaluated once can be made and freed within one collection.
-    __u64 key = mix(mix(mix(walk->epoch, frame->pc), frame->iseq), frame->method);
+    __u64 key = mix(mix(mix(walk->epoch, frame->pc + frame->may_lag), frame->iseq), frame->method);
     volatile struct cached_code *cached = code_slot(key);
     if (!cached)
         return ruby_fail(walk, LOSS_STACK_RUBY);

@@ -15,6 +15,7 @@
 #define DIRECT_POSITIONS 54
 #define DIRECT_BYTES 48
 #define BLOCK_POSITIONS 512
+#define LEAVING_EVENTS 0x214 // of a class, a method or a block; they end a line's entry
 
 struct line_block {
     __u32 count, padding; // of the bits before it
@@ -24,6 +25,7 @@ struct line_block {
 
 struct ruby_frame {
     __u64 pc, iseq, method, flags;
+    __u64 may_lag; // the pc may still be at the instruction that is running
 };
 
 // 0 if it cannot be read, which then fails all that follows from it.
@@ -62,8 +64,10 @@ static __always_inline __u64 entries_up_to(__u64 index, __u64 position)
            count_bits(bits << (63 - position % 64));
 }
 
-// Of the instruction that ends at `position`. 0 if compiled code has not stored its place.
-__noinline __u64 ruby_line(const struct ruby_layout *layout, __u64 body, __u64 position)
+// Of the instruction that ends at `position`. 0 if compiled code has not stored its place, or
+// if the instruction has any of `barred_events`.
+__noinline __u64 ruby_line(const struct ruby_layout *layout, __u64 body, __u64 position,
+                           __u32 barred_events)
 {
     if (!layout || position > (__u32)peek(body + layout->body_words))
         return 0;
@@ -73,7 +77,10 @@ __noinline __u64 ruby_line(const struct ruby_layout *layout, __u64 body, __u64 p
         entry = entries_up_to(peek(body + layout->body_line_index), position ? position - 1 : 0);
     if (entry - 1 >= entries)
         return 0;
-    __u32 line = peek(peek(body + layout->body_lines) + (entry - 1) * layout->line_bytes);
+    __u64 end = peek(body + layout->body_lines) + entry * layout->line_bytes;
+    if (peek(end - 8) >> 32 & barred_events)
+        return 0;
+    __u32 line = peek(end - layout->line_bytes);
     return line < UNKNOWN_INSTRUCTION ? line : 0;
 }
 
@@ -171,7 +178,7 @@ __noinline int ruby_find_method(struct code_reader *reader, const struct ruby *r
         method = peek(method + SPECIALS_METHOD);
     if (!method || VALUE_MEMO_KIND(peek(method)) != VALUE_METHOD)
         return 0;
-    if (frame->flags & CONTROL_IS_NATIVE) {
+    if ((frame->flags & CONTROL_IS_NATIVE) || CONTROL_KIND(frame->flags) == CONTROL_EVAL) {
         __u64 id = peek(peek(method + layout->method_definition) + layout->definition_name);
         id = id > LAST_OPERATOR_ID ? id >> ID_KIND_BITS : id;
         reader->parts[PART_NAME].address =
@@ -213,7 +220,10 @@ __noinline int ruby_find_place(struct code_reader *reader, const struct ruby_lay
         VALUE_TYPE(peek(path)) == VALUE_STRING ? path : ruby_item(path, 0);
     reader->parts[PART_NAME].address = peek(body + layout->body_label);
     reader->parts[PART_NAME].format = CONTROL_KIND(frame->flags) >> CONTROL_KIND_BIT;
-    return ruby_line(layout, body, (frame->pc - peek(body + layout->body_code)) / 8);
+    __u64 position = (frame->pc - peek(body + layout->body_code)) / 8;
+    // The instruction that leaves a frame allocates nothing, so the one before it is running.
+    __u64 line = frame->may_lag ? ruby_line(layout, body, position + 1, LEAVING_EVENTS) : 0;
+    return (int)(line ? line : ruby_line(layout, body, position, 0));
 }
 
 __noinline int ruby_publish(struct code_reader *reader, const struct ruby *ruby, __u32 line)

@@ -53,6 +53,7 @@ static long walk_step(__u32 step, struct walker *walker)
 
         walk->python.sp = native->sp;
         if (flags & RULE_GUESSED) {
+            walk->ruby.may_lag = false;
             if (!(flags & walk->folded_flags)) // the address means other code in another process
                 record->id = mix(record->id, walk->process);
         } else if (ruby_has_code(ruby, native->pc)) {

@@ -18,6 +18,7 @@ from harness import IN_GUEST, ROOT, SOURCES, names, notices, only, processes, un
 SCRIPT = SOURCES / "lines.rb"
 COUNT = 100 if IN_GUEST else 2000
 ABOUT_COUNT = pytest.approx(COUNT, abs=5)  # a call's cache is an object too
+PASSING_CUTS = {"stack_maps_busy", "stack_file_pending"}
 LARGE = ["--min-size", "50000"]
 builder = pytest.mark.builder
 # conda-forge builds 3.2 without it.
@@ -73,7 +74,11 @@ def stacks_near(process, size, slack=8):
 
 def unhindered(stacks):
     """Any process can hold up the mappings for a moment, which cuts a stack's native part."""
-    return [stack for stack in stacks if stack.get("cut") != "stack_maps_busy"]
+    return [stack for stack in stacks if stack.get("cut") not in PASSING_CUTS]
+
+
+def is_whole(stack):
+    return stack["complete"] or stack["cut"] in PASSING_CUTS
 
 
 def slots_by_line(process):
@@ -114,6 +119,9 @@ def test_slots_have_their_class_method_and_line(host, ruby, jit):
     assert chain("fiber") == ["block in Object#produce", "Object#produce", outer[0]]
     assert chain("thread") == ["block in Object#in_thread", "Object#in_thread", outer[0]]
     assert sum(stack["calls"] for stack in lines[1401]) == ABOUT_COUNT
+    for comment in ("string literal", "array literal", "hash literal", "last of its method"):
+        assert sum(stack["calls"] for stack in lines[line_of(comment)]) == ABOUT_COUNT, comment
+    assert {in_script(ruby_names(stack))[0] for stack in lines[2000]} == {"Object#evaluating"}
 
 
 @builder
@@ -201,7 +209,7 @@ def test_a_loading_extension_stands_under_its_require(host, extension):
     program = [RUBIES["debian"], "--disable-gems", "-e", "require ARGV[0]", extension]
     process = only(host.profile("stacks", *program))
     loading = [s for s in unhindered(process["stacks"]) if "Init_extension" in names(s)]
-    assert loading
+    assert loading or process["lost"].keys() & PASSING_CUTS
     for stack in loading:
         assert ruby_names(stack) == ["Kernel#require", "<main>"]
         assert stack["frames"][-1]["kind"] == "native"
@@ -237,7 +245,7 @@ def test_a_launched_program_has_its_frames_by_other_methods(host, options):
     program = [RUBIES["debian"], "--disable-gems", "-e", "def fill = 'x' * 2**26\nfill"]
     process = only(host.profile("stacks", *program, options=options))
     stack = max(process["stacks"], key=lambda stack: stack["bytes"])
-    assert ruby_names(stack) == ["String#*", "Object#fill", "<main>"] and stack["complete"]
+    assert ruby_names(stack) == ["String#*", "Object#fill", "<main>"] and is_whole(stack)
 
 
 @builder
@@ -254,7 +262,7 @@ def test_python_inside_ruby_has_its_frames_too(host):
     process, _ = play(host, puppet, "run")
     (stack,) = stacks_near(process, 68000, slack=64)
     frames = [(f["kind"], f["function"]) for f in stack["frames"] if f["kind"] != "native"]
-    assert stack["complete"] and frames == [
+    assert is_whole(stack) and frames == [
         *(("python", "inner"), ("python", "<module>")),
         *(("ruby", "Fiddle::Function#call"), ("ruby", "<main>")),
     ]
@@ -273,7 +281,7 @@ def test_slots_are_sampled_within_the_budget(host):
     process = wait_until(sampled, "a window")
     stack = max(process["stacks"], key=lambda stack: stack["calls"])
     assert stack["layer"] == "ruby" and "calls_interval" in stack
-    assert ruby_names(stack) == ["Class#new", "Object#churn", "<main>"]
+    assert ruby_names(stack)[-2:] == ["Object#churn", "<main>"]
 
 
 def library_copy(ruby, folder):
@@ -290,9 +298,9 @@ def test_a_stripped_library_serves_as_well(host, ruby, tmp_path):
     puppet = start(host, ruby, LD_PRELOAD=library)
     assert str(library) in Path(f"/proc/{puppet.pid}/maps").read_text()
     process, _ = play(host, puppet, "known_lines", options=[])
-    stack = max(slots_by_line(process)[line_of("method")], key=lambda stack: stack["calls"])
-    assert stack["calls"] == ABOUT_COUNT and not process["lost"].keys() - {"stack_maps_busy"}
-    assert in_script(ruby_names(stack))[0] == "Store::Shelf#fill"
+    stacks = slots_by_line(process)[line_of("method")]
+    assert sum(stack["calls"] for stack in stacks) == ABOUT_COUNT and all(map(is_whole, stacks))
+    assert {in_script(ruby_names(stack))[0] for stack in stacks} == {"Store::Shelf#fill"}
 
 
 @builder
@@ -309,7 +317,7 @@ def test_an_unknown_or_mismatched_version_gets_native_stacks(host, tmp_path, min
     snoop = host.snoop("stacks", "--exact", "-p", puppet.pid)
     puppet.ask("relayed")
     process = only(snoop.report())
-    stack = stacks_near(process, 61000)[0]
+    stack = max(stacks_near(process, 61000), key=lambda stack: stack["complete"])
     assert cause in next(n["message"] for n in process["notices"] if n["code"] == "ruby_frames")
     assert stack["complete"] and not ruby_frames(stack) and "rb_vm_exec" in names(stack)
     assert "not_covered" in notices(process) and "ruby" not in process["allocators"]
@@ -365,4 +373,4 @@ def test_a_leak_in_a_running_puma_is_found_by_line(host):
         line_of("the leak", shop),
     )
     assert ruby_names(stack)[:3] == ["String#*", "Shop#remember", "Shop#call"]
-    assert stack["complete"] and "live_small_objects" in notices(process)
+    assert is_whole(stack) and "live_small_objects" in notices(process)

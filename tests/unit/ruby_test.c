@@ -19,6 +19,8 @@ static void check_name(const char *label, const char *owner, bool is_singleton, 
 static void the_class_goes_before_the_method(void **state)
 {
     check_name("fill", "A::B", false, "A::B#fill");
+    check_name("<=>", "A", false, "A#<=>");
+    check_name("block in <compiled>", "A", false, "block in <compiled>");
     check_name("in", "A", true, "A.in");
     check_name("rescue in block (2 levels) in fill", "A", true,
                "rescue in block (2 levels) in A.fill");

@@ -42,6 +42,19 @@ end
 
 eval("def long_method(a)\n#{"a += 1\n" * 400}KEPT << [a]\nend", nil, __FILE__, 1000)
 
+def literals(same)
+  x = same
+  text = "literal" # string literal
+  x = same
+  pair = [1, 2] # array literal
+  x = same
+  table = {a: 1} # hash literal
+  x = same
+  "#{x}!" # last of its method
+end
+
+def evaluating = eval("Object.new", binding, __FILE__, 2000)
+
 def produce
   COUNT.times { KEPT << Object.new } # fiber
   Fiber.yield
@@ -61,10 +74,12 @@ def known_lines
     shelf.stack
     größe_測定
     long_method(1)
+    literals("a")
   end
   Fiber.new { produce }.resume
   Thread.new { in_thread }.join
   shelf.match("a")
+  evaluating
   KEPT.size
 end
 

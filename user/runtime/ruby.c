@@ -48,7 +48,8 @@ char *ruby_qualify(const char *label, const char *owner, bool is_singleton)
     const char *nested = g_strrstr(label, NESTED);
     const char *method = nested ? nested + strlen(NESTED) : label;
 
-    if (!owner)
+    // What is evaluated in a method has labels such as "block in <compiled>".
+    if (!owner || (method[0] == '<' && g_ascii_isalpha(method[1])))
         return g_strdup(label);
     return g_strdup_printf("%.*s%s%c%s", (int)(method - label), label, owner,
                            is_singleton ? '.' : '#', method);

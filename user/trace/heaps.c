@@ -244,10 +244,10 @@ static void explain(const Heaps *heaps, const Profile *profile, const struct liv
         g_str_has_prefix(process->about.runtime, "py"))
         explain_small_objects(profile, process);
     if (process->about.runtime && g_str_has_prefix(process->about.runtime, "rb"))
-        notices_add(
-            process->notices, "live_small_objects",
-            "Ruby frees an object's slot with no call to probe, so the live heap has only "
-            "what objects get from malloc; `heapsnoop objects -d` shows which classes grow");
+        notices_add(process->notices, "live_small_objects",
+                    "Ruby frees an object's slot with no call to probe, so the live heap has only "
+                    "what comes from malloc, and a busy line may be charged for the records of the "
+                    "heap's pages; `heapsnoop objects -d` shows which classes grow");
 }
 
 void heaps_fill(Heaps *heaps, Profile *profile)
