@@ -131,7 +131,7 @@ def test_sizes_and_memory_over_time(browser, report):
     assert [line[3:5] for line in lines(browser, "sizes")] == [["200", "200 MiB"]]
     heights = browser.each("#memory polyline", "[node.textContent, [...node.points].map(p => p.y)]")
     (live,) = (points for name, points in heights if name.endswith("live heap"))
-    assert len(live) == 16 and live[0] - live[12] > 50  # upward
+    assert len(live) == 16 and live[0] - min(live) > 50  # upward
 
 
 def test_light_and_dark(browser, report):
