@@ -11,7 +11,7 @@ from harness import SOURCES, WORKLOADS, Host
 ROUNDS = 5
 MOST_MIB = 64
 MOST_TO_REPORT = 0.3
-TARGETS = {
+TARGETS: dict[str, tuple[list[object], str, float]] = {
     "C": ([WORKLOADS / "puppet"], "pace 1000 64", 0.3),
     "Python": (["/usr/bin/python3", SOURCES / "appender.py"], "serve 200000", 1.0),
 }
@@ -35,7 +35,7 @@ def run() -> None:
             target.do(load)
             for command in ("top", "hist", "stacks"):
                 runs = [measure(host, command, target.pid) for _ in range(ROUNDS)]
-                to_probes, to_report, mib = map(median, zip(*runs, strict=True))
+                to_probes, to_report, mib = (median(run[i] for run in runs) for i in range(3))
                 row(
                     f"{command}, {name}",
                     f"{to_probes:.2f} s; {to_report:.2f} s; {mib:.0f} MiB",
