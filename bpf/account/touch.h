@@ -7,7 +7,7 @@
 #include <linux/mman.h>
 
 #define FAULT_SLOTS 4096
-#define FAULT_NS 40 // what the two tracepoints add to a fault that is not sampled
+#define FAULT_NS 400 // what `make bench` finds added to each fault; it cannot be metered
 // Samples may take one part in this many of the time. Each step of debt halves their rate.
 #define TOUCH_PARTS 200
 #define TOUCH_ALLOWANCE_NS 2000000

@@ -70,8 +70,11 @@ int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files)
     read_text(statm_fd, text, sizeof(text));
     if (!strtoll(text, &rest, 10))
         return -1;
-    int64_t pages = strtoll(rest, &rest, 10);
-    *of_files = strtoll(rest, NULL, 10) * getpagesize();
+    int64_t most = INT64_MAX / getpagesize(), pages = strtoll(rest, &rest, 10);
+    int64_t file_pages = strtoll(rest, NULL, 10);
+    if (pages < 0 || pages > most || file_pages < 0 || file_pages > most)
+        return -1;
+    *of_files = file_pages * getpagesize();
     return pages * getpagesize();
 }
 
