@@ -31,14 +31,14 @@ def start(host, allocator="glibc"):
     return host.puppet(WORKLOADS / ("live-musl" if allocator == "musl" else "live"), env=env)
 
 
-def play(host, method, *scenes, allocator="glibc"):
+def play(host, method, *scenes, allocator="glibc", cuts=()):
     puppet = start(host, allocator)
     snoop = host.snoop("leaks", *METHODS[method], "-p", puppet.pid)
     for scene in scenes:
         puppet.do(scene)
     process = only(snoop.report())
     assert process["method"] == ("exact" if method == "probes" else "sampler")
-    assert set(process["lost"]) <= {"stack_maps_busy"} and not process["notices"]
+    assert set(process["lost"]) <= {"stack_maps_busy", *cuts} and not process["notices"]
     return process
 
 
@@ -86,7 +86,10 @@ def test_a_failure_leaves_only_the_old_block(host, method):
 
 
 def test_a_handler_on_another_stack_may_map_memory(host):
-    process = play(host, "probes", f"signals {5 if IN_GUEST else 200}")
+    # A signal can come in code that has no usable rule, such as the loader's lazy binding.
+    process = play(
+        host, "probes", f"signals {5 if IN_GUEST else 200}", cuts=["stack_no_unwind_info"]
+    )
     assert not any(s.get("live_bytes") for s in process["stacks"] if s["layer"] == "mmap")
 
 

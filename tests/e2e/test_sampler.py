@@ -152,7 +152,7 @@ def test_a_launched_command_and_its_children(host):
     assert {process["method"] for process in puppets} == {"sampler"}
     assert sorted(process["calls"] for process in puppets) == [10, 10, 10, 107]
     assert not any(process["lost"] for process in puppets)
-    assert all("calls to mmap" in n["message"] for process in puppets for n in process["notices"])
+    assert not [n for p in puppets for n in p["notices"] if "calls to mmap" not in n["message"]]
     assert max(process["live_bytes"] for process in puppets) == 7 * 9000
 
 

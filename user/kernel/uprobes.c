@@ -173,7 +173,9 @@ Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *
                                         : perf_link_create(uprobes, path, request, i);
         if (descriptor < 0) {
             uprobes_detach(uprobes, link);
-            return (void)fail(error, "%s", g_strerror(-descriptor)), NULL;
+            return g_set_error_literal(error, HEAPSNOOP_ERROR, -descriptor,
+                                       g_strerror(-descriptor)),
+                   NULL;
         }
         g_array_append_val(link->descriptors, descriptor);
     }

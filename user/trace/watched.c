@@ -129,6 +129,21 @@ static bool can_share(const struct watch *watch, const struct known_file *file)
     return true;
 }
 
+static void note_blind_time(struct watch *watch, struct watched *watched, const struct use *use)
+{
+    // A fork has had its parent's hooks all along, so it is blind to mappings alone.
+    bool was_hooked = watched->sampled && watched->sampled->hooks == HOOKS_WHOLE &&
+                      !(use->file->plan->layers & ~watched->hooked_layers);
+
+    if (!watched->blind_since)
+        return;
+    ledger_retract(watch->ledger, watched->identity.id, "unwatched_gap");
+    ledger_notice(watch->ledger, watched->identity.id, "unwatched_gap",
+                  "calls to %s in the %.1f ms before its probes were in place are not counted",
+                  was_hooked ? "mmap" : use->file->soname,
+                  (double)(clock_now() - watched->blind_since) / MILLISECOND);
+}
+
 static void make_link(struct watch *watch, struct watched *watched, struct use *use)
 {
     struct known_file *file = use->file;
@@ -155,7 +170,10 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
     file->own_links += link && !shared;
     *(shared ? &file->shared_link : &use->link) = link;
     use->placed = false;
-    if (!link)
+    use->refused = !link;
+    if (!link && error->code == ESRCH) // it has just ended
+        note_blind_time(watch, watched, use);
+    else if (!link)
         refuse(watch, watched, use, "attach_failed", error->message);
     // Every other process with the file, heapsnoop included, now has breakpoints to be governed.
     table_each(struct watched, other, watch->processes)
@@ -187,21 +205,6 @@ static enum placement place(struct watch *watch, const struct watched *watched, 
     use->placed = cover != COVER_NONE;
     use->was_armed = use->placed && placement != PLACED_NOT;
     return placement;
-}
-
-static void note_blind_time(struct watch *watch, struct watched *watched, const struct use *use)
-{
-    // A fork has had its parent's hooks all along, so it is blind to mappings alone.
-    bool was_hooked = watched->sampled && watched->sampled->hooks == HOOKS_WHOLE &&
-                      !(use->file->plan->layers & ~watched->hooked_layers);
-
-    if (!watched->blind_since)
-        return;
-    ledger_retract(watch->ledger, watched->identity.id, "unwatched_gap");
-    ledger_notice(watch->ledger, watched->identity.id, "unwatched_gap",
-                  "calls to %s in the %.1f ms before its probes were in place are not counted",
-                  was_hooked ? "mmap" : use->file->soname,
-                  (double)(clock_now() - watched->blind_since) / MILLISECOND);
 }
 
 // Where another malloc takes the C library's place, that one is named only once it has had a call.
