@@ -173,9 +173,8 @@ Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *
                                         : perf_link_create(uprobes, path, request, i);
         if (descriptor < 0) {
             uprobes_detach(uprobes, link);
-            return g_set_error_literal(error, HEAPSNOOP_ERROR, -descriptor,
-                                       g_strerror(-descriptor)),
-                   NULL;
+            g_set_error_literal(error, HEAPSNOOP_ERROR, -descriptor, g_strerror(-descriptor));
+            return NULL;
         }
         g_array_append_val(link->descriptors, descriptor);
     }

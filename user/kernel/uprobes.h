@@ -30,6 +30,7 @@ Uprobes *uprobes_open(int program, bool multi);
 // take a long time to close.
 void uprobes_free(Uprobes *uprobes);
 
+// The error's code is an errno.
 Link *uprobes_attach(Uprobes *uprobes, const struct uprobe_request *request, GError **error);
 // Adds further probes to a link. If that fails, the link is detached and the result is NULL.
 Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *request,
