@@ -211,8 +211,8 @@ def test_blocks_past_the_table_are_reported_as_lost(host):
 
 @pytest.mark.parametrize("allocator", ["glibc", "tcmalloc"])
 def test_an_exception_passes_the_return_probes(host, allocator):
-    env = {"LD_PRELOAD": ALLOCATORS[allocator]} if allocator in ALLOCATORS else {}
-    process = only(host.profile("leaks", WORKLOADS / "objects", options=METHODS["probes"], env=env))
+    program = ["env", f"LD_PRELOAD={ALLOCATORS.get(allocator, '')}", WORKLOADS / "objects"]
+    process = only(host.profile("leaks", *program, options=METHODS["probes"]), comm="objects")
     assert ("live_unfollowed" in process["lost"]) == (allocator != "glibc")
 
 
