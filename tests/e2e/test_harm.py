@@ -102,8 +102,12 @@ def test_sigkill_at_random_moments(world):
 
 def test_forks_execs_and_dlcloses_in_mid_switch(world):
     puppet = start_busy_target(world)
-    snoop = world.snoop("stacks", "--budget", "50", "-d", "3s")
-    assert only(json.loads(snoop.wait()), pid=puppet.pid)["method"] == "windows"
+
+    def is_switched():
+        snoop = world.snoop("stacks", "--budget", "50", "-d", "3s")
+        return only(json.loads(snoop.wait()), pid=puppet.pid)["method"] == "windows"
+
+    wait_until(is_switched, "a run in which the target got enough of a CPU to go over budget")
     assert puppet.do("stop") > 0  # the storm aborts if any child of its comes to harm
     wait_until(lambda: breakpoints(puppet.outer_pid) == 0, "the breakpoints to go")
 
@@ -162,9 +166,10 @@ def test_a_target_under_a_strict_seccomp_filter(host):
     puppet = host.puppet()
     assert puppet.do("confine") == 0
     snoop = host.snoop("stacks", "-p", puppet.pid)
-    assert puppet.do("alloc 100 3000") == 100
+    within_allowance = 5 if IN_GUEST else 100
+    assert puppet.do(f"alloc {within_allowance} 3000") == within_allowance
     assert puppet.do("alloc 1000000 8") == 1000000
-    assert calls_of_size(only(snoop.report()), 3000) == 100
+    assert calls_of_size(only(snoop.report()), 3000) == within_allowance
     assert puppet.do("alloc 1 1") == 1
 
 
