@@ -39,6 +39,8 @@ PUPPET = WORKLOADS / "puppet"
         ("stacks -p 1 --weight live", "use `heapsnoop leaks`"),
         ("stacks -p 1 --weight mass", "is not one of: calls, bytes, blocks, live, peak"),
         ("doctor --format pprof", "use text, json or csv"),
+        ("triage -p 1 -o /dev/null/a.html", "there is no html output here"),
+        ("triage -p 1 --format xml", "is not one of: text, json, csv\n"),
         ("report", "name a profile"),
         ("report a --cumulative", "add --by line"),
         ("report a --base b -o c.pb.gz", "keep both files"),
@@ -65,6 +67,9 @@ def test_bad_usage(host, arguments, cause):
 def test_help_lists_only_what_a_command_takes(host):
     text = host.run("serve", "-h")[0]
     assert "--include" in text and "--format" not in text and "--sort" not in text
+    for command in ("triage", "doctor"):
+        text = host.run(command, "-h")[0]
+        assert "text, json or csv" in text and "pprof" not in text and ".pb.gz" not in text
 
 
 def test_no_such_target(host):

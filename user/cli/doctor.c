@@ -23,8 +23,6 @@ static error_t parse_own(int key, G_GNUC_UNUSED char *text, struct argp_state *s
     if (key == ARGP_KEY_END && options->session.target.command)
         argp_failure(state, EXIT_USAGE, 0,
                      "doctor starts no program; start it yourself and give -p PID");
-    if (key == ARGP_KEY_END)
-        options_only_plain_formats(state);
     if (key != FIRST_OWN_KEY)
         return ARGP_ERR_UNKNOWN;
     options->repair = true;
@@ -177,7 +175,7 @@ int command_doctor(int argc, char **argv)
                   (struct argp){own_options, parse_own,
                                 .doc = "Show what this kernel and user allow and, "
                                        "for a target, the probes that would be placed."},
-                  OPTIONS_COMMON, argc, argv);
+                  WITH_TARGET | WITH_PLAIN_OUTPUT, argc, argv);
     bool is_well = examine(&options, &error);
     if (error)
         complain("%s", error->message);

@@ -3,7 +3,6 @@
 #include "cli/run.h"
 
 #include "base/scope.h"
-#include "base/units.h"
 #include "proc/cgroup.h"
 #include "profile/gate.h"
 #include "profile/outlook.h"
@@ -32,7 +31,6 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
     struct measures *measures = &options->session.measures;
-    g_autoptr(GError) error = NULL;
 
     switch (key) {
     case ARGP_KEY_INIT:
@@ -40,13 +38,11 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
         options->view.weight = WEIGHT_LIVE;
         break;
     case KEY_OLDER:
-        if (!parse_duration(text, &measures->older_ns, &error))
-            argp_failure(state, EXIT_USAGE, 0, "--older: %s", error->message);
+        measures->older_ns = options_duration(state, "--older", text);
         break;
     case KEY_FAIL_OVER:
-        options->has_fail_over = parse_size(text, &options->fail_over, &error);
-        if (error)
-            argp_failure(state, EXIT_USAGE, 0, "--fail-over: %s", error->message);
+        options->fail_over = options_size(state, "--fail-over", text);
+        options->has_fail_over = true;
         break;
     case ARGP_KEY_END:
         if (options->duration && measures->older_ns >= options->duration)

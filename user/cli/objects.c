@@ -40,12 +40,10 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
 {
     struct objects_options *options = state->input;
     const struct target *target = &options->shared.session.target;
-    g_autoptr(GError) error = NULL;
 
     switch (key) {
     case 'd':
-        if (!parse_duration(text, &options->shared.duration, &error))
-            argp_failure(state, EXIT_USAGE, 0, "--duration: %s", error->message);
+        options->shared.duration = options_duration(state, "--duration", text);
         break;
     case 'n':
         options->shared.view.top = options_positive(state, "--top", text);
@@ -276,7 +274,7 @@ int command_objects(int argc, char **argv)
                   (struct argp){own_options, parse_own,
                                 .doc = "Show what the heap of a running process holds, by type and "
                                        "by holder. It needs a target, and places no probe."},
-                  OPTIONS_COMMON, argc, argv);
+                  WITH_TARGET | WITH_OUTPUT, argc, argv);
     bool is_done = report(&options, &error);
     if (error)
         complain("%s", error->message);

@@ -21,7 +21,9 @@ enum {
 static const struct argp_option own_options[] = {
     {.doc = "Method and time:", .group = 2},
     {"watch", KEY_WATCH, NULL, 0,
-     "keep watching, across restarts, and give an account of each OOM kill", 0},
+     "keep watching, across restarts, and give an account of each OOM kill; -o may name a folder "
+     "for them",
+     0},
     {"threshold", KEY_THRESHOLD, "PCT", 0,
      "with --watch, give one also when it is first so full, page cache aside (default 90%)", 0},
     {"inject", KEY_INJECT, NULL, 0, "put the sampler in the target, for its live heap", 0},
@@ -37,17 +39,14 @@ static void finish(struct argp_state *state, struct triage_options *options)
     const struct session_options *session = &options->shared.session;
     const char *problem = NULL;
 
-    options_only_plain_formats(state);
     if (session->target.command)
         problem = "triage accounts for a cgroup that exists; name it with --container, --cgroup, "
                   "-p or --comm, or run the program under `heapsnoop leaks`";
     else if (options->threshold_pct && !options->watches)
         problem = "--threshold is for a recording; add --watch";
-    else if (session->injection == INJECT_ALWAYS && target_is_everything(&session->target))
-        problem = "--inject changes the processes that it enters, so it needs a target; name one "
-                  "with -p, --comm, --cgroup or --container";
     if (problem)
         argp_failure(state, EXIT_USAGE, 0, "%s", problem);
+    options_check_injection(state);
     if (options->watches && !options->threshold_pct)
         options->threshold_pct = DEFAULT_THRESHOLD_PCT;
 }
@@ -55,7 +54,6 @@ static void finish(struct argp_state *state, struct triage_options *options)
 static error_t parse_own(int key, char *text, struct argp_state *state)
 {
     struct triage_options *options = state->input;
-    g_autoptr(GError) error = NULL;
 
     switch (key) {
     case KEY_WATCH:
@@ -73,8 +71,7 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
         options->shared.session.injection = INJECT_ALWAYS;
         break;
     case 'd':
-        if (!parse_duration(text, &options->shared.duration, &error))
-            argp_failure(state, EXIT_USAGE, 0, "--duration: %s", error->message);
+        options->shared.duration = options_duration(state, "--duration", text);
         break;
     case 'n':
         options->shared.view.top = options_positive(state, "--top", text);
@@ -149,7 +146,7 @@ int command_triage(int argc, char **argv)
                                 .doc = "Show what fills a container, and what filled it when it "
                                        "was killed. With no target, rank all containers and "
                                        "services by how soon they reach their limits."},
-                  OPTIONS_COMMON, argc, argv);
+                  WITH_TARGET | WITH_PLAIN_OUTPUT, argc, argv);
     bool ranks = !options.watches && target_is_everything(&options.shared.session.target);
     if (!ranks && !options.watches && !options.shared.duration)
         options.shared.duration = ACCOUNT_TIME;
