@@ -133,12 +133,6 @@ struct command {
     __u64 cpu_ns;
 };
 
-enum touches {
-    TOUCHES_NONE,
-    TOUCHES_BESIDE_CALLS,
-    TOUCHES_ALONE, // with no probes
-};
-
 // Fixed for a run.
 struct settings {
     __u64 min_size;
@@ -155,9 +149,10 @@ struct settings {
     __u8 keeps_interpreter; // its own C frames
     __u8 follows_blocks;    // those that samplers tell of
     __u8 follows_returns;   // and all others, with return probes
-    __u8 touches;           // enum touches
+    __u8 may_count_touches;
     __u8 thins_touches;
-    __u8 padding[4];
+    __u8 has_no_probes; // it counts first touches alone
+    __u8 padding[3];
 };
 
 // What a trap costs outside our program, as measured on this machine.

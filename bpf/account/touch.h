@@ -99,7 +99,7 @@ __noinline int touch_count(struct process_state *state, struct thread *thread, _
         return 0;
     const struct stack_record *record = &thread->walk.record;
     // Beside requests they stay out of the totals, which would count the same memory twice.
-    if (settings.touches == TOUCHES_ALONE &&
+    if (settings.has_no_probes &&
         !count_weighted(&counter, COUNT_SIZE, LAYER_TOUCH, size, size, weight))
         process_drop(state, LOSS_COUNT_TABLE_FULL);
     if (count_entries[counter.side & 1] >= COUNT_ENTRIES_STACKS || !stack_send(record) ||

@@ -40,8 +40,8 @@ static bool load(Kernel *kernel, const struct settings *settings, bool multi, GE
     if (settings->follows_returns)
         bpf_map__set_max_entries(bpf->maps.mapping_ring, MAPPING_RING_BYTES);
     bpf_program__set_autoload(bpf->progs.on_switch, settings->budget_ppm);
-    bpf_program__set_autoload(bpf->progs.on_fault, settings->touches);
-    bpf_program__set_autoload(bpf->progs.on_pages, settings->touches);
+    bpf_program__set_autoload(bpf->progs.on_fault, settings->may_count_touches);
+    bpf_program__set_autoload(bpf->progs.on_pages, settings->may_count_touches);
     if (multi)
         bpf_program__set_expected_attach_type(bpf->progs.on_allocation, UPROBE_MULTI);
     int status = heapsnoop_bpf__load(bpf);
@@ -70,6 +70,12 @@ static bool attach(Kernel *kernel, const struct settings *settings, GError **err
     return true;
 }
 
+static void detach_faults(Kernel *kernel)
+{
+    for (size_t i = 0; i < G_N_ELEMENTS(kernel->faults); i++)
+        bpf_link__destroy(g_steal_pointer(&kernel->faults[i]));
+}
+
 bool kernel_watch_faults(Kernel *kernel, bool watches, GError **error)
 {
     static const char *const points[] = {"page_fault_user", "page_fault_kernel"};
@@ -78,14 +84,15 @@ bool kernel_watch_faults(Kernel *kernel, bool watches, GError **error)
 
     if (watches == (bpf->links.on_pages != NULL))
         return true;
-    for (size_t i = 0; i < G_N_ELEMENTS(points); i++) {
-        bpf_link__destroy(g_steal_pointer(&kernel->faults[i]));
-        if (watches)
-            kernel->faults[i] = bpf_program__attach_raw_tracepoint(bpf->progs.on_fault, points[i]);
-        attached &= kernel->faults[i] != NULL;
-    }
+    detach_faults(kernel);
     bpf_link__destroy(g_steal_pointer(&bpf->links.on_pages));
-    return !watches || (attached && ATTACH(bpf, on_pages)) ||
+    if (!watches)
+        return true;
+    for (size_t i = 0; attached && i < G_N_ELEMENTS(points); i++) {
+        kernel->faults[i] = bpf_program__attach_raw_tracepoint(bpf->progs.on_fault, points[i]);
+        attached = kernel->faults[i];
+    }
+    return (attached && ATTACH(bpf, on_pages)) ||
            fail(error, "cannot attach to the page fault tracepoints: %s", g_strerror(errno));
 }
 
@@ -119,8 +126,7 @@ void kernel_free(Kernel *kernel)
         munmap((void *)kernel->writers, kernel->writers_size);
     if (kernel->sites)
         munmap((void *)kernel->sites, SITES_SIZE);
-    for (size_t i = 0; i < G_N_ELEMENTS(kernel->faults); i++)
-        bpf_link__destroy(kernel->faults[i]);
+    detach_faults(kernel);
     heapsnoop_bpf__destroy(kernel->bpf);
     uprobes_free(kernel->uprobes);
     g_free(kernel->keys);

@@ -95,7 +95,7 @@ static void set_claim(const Governor *governor, const struct ward *ward, enum cl
                       bool held)
 {
     // A run with no probes has no say in whether another's are paused.
-    if (held && kernel_settings(governor->kernel)->touches != TOUCHES_ALONE)
+    if (held && !kernel_settings(governor->kernel)->has_no_probes)
         claim_take(governor->claims, claim, ward->identity.tgid);
     else
         claim_release(governor->claims, claim, ward->identity.tgid);

@@ -116,7 +116,7 @@ static void note_unseen(struct roster *roster, const struct watched *watched)
         was_probed |= use->placed;
     bool was_scanned = watched->uses->len && !watched->needs_scan;
     if (!watched->blind_since || was_probed ||
-        kernel_settings(roster->watch->kernel)->touches == TOUCHES_ALONE ||
+        kernel_settings(roster->watch->kernel)->has_no_probes ||
         (was_scanned && !watched->awaits_links))
         return;
     ledger_retract(roster->watch->ledger, watched->identity.id, "no_allocator");

@@ -54,14 +54,6 @@ static bool injects(const struct session_options *options)
            (options->budget_pct || options->measures.live);
 }
 
-static enum touches touches_of(const struct session_options *options)
-{
-    if (options->measures.touches && !injects(options))
-        return TOUCHES_ALONE;
-    return options->measures.touches || options->offers_touches ? TOUCHES_BESIDE_CALLS
-                                                                : TOUCHES_NONE;
-}
-
 static uint32_t most_blocks(const struct session_options *options)
 {
     if (options->measures.live)
@@ -84,21 +76,22 @@ static bool start(Session *session, GError **error)
 {
     const struct session_options *options = session->options;
     const struct target *target = &options->target;
-    enum touches touches = touches_of(options);
-    double budget = touches == TOUCHES_ALONE ? 0 : options->budget_pct / 100 * METERED_SHARE;
+    bool has_no_probes = options->measures.touches && !injects(options);
+    double budget = has_no_probes ? 0 : options->budget_pct / 100 * METERED_SHARE;
     struct settings settings = {
         .min_size = options->min_size,
         .max_size = options->max_size,
         .budget_ppm = (uint32_t)(budget * 1e6),
         .most_blocks = most_blocks(options),
         .follows_blocks =
-            touches != TOUCHES_ALONE && (options->measures.live || !target_is_everything(target)),
+            !has_no_probes && (options->measures.live || !target_is_everything(target)),
         .watch_all = target_is_everything(target),
         .report_outsiders = target_is_open(target),
         .wants_stacks = options->measures.stacks,
         .keeps_interpreter = options->measures.native,
-        .touches = touches,
+        .may_count_touches = options->measures.touches || options->offers_touches,
         .thins_touches = options->budget_pct > 0,
+        .has_no_probes = has_no_probes,
     };
 
     if (!features_require(error) || !proc_own_namespace(&settings.pid_namespace, error) ||

@@ -352,7 +352,7 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
     watched->rescan_at = NEVER;
     if (!watched_prepare(watch, watched))
         return watched->awaits_links = false;
-    if (kernel_settings(watch->kernel)->touches == TOUCHES_ALONE) {
+    if (kernel_settings(watch->kernel)->has_no_probes) {
         ledger_add_allocators(watch->ledger, watched->identity.id, LAYER_BIT(LAYER_TOUCH), NULL);
         return false;
     }
