@@ -2,6 +2,7 @@
 // Records the OOM kills in watched cgroups. By the time user space wakes, the victim has begun to
 // free its memory and the cgroup may be gone, so the counters are read here.
 #include "vmlinux/memcg.h"
+#include "bpf/file_pages.h"
 #include "include/charge.h"
 
 #include <linux/bpf.h>
@@ -43,7 +44,9 @@ struct {
 
 const volatile __u32 pid_namespace;
 int asked_fd;
+__u64 asked_pages; // the length of that file
 struct charge answer;
+struct page_sample sample;
 
 static __always_inline void *pointer_at(void *array, __u64 index)
 {
@@ -221,17 +224,33 @@ int on_program(struct bpf_raw_tracepoint_args *ctx)
     return 0;
 }
 
+static __always_inline struct file *asked_file(void)
+{
+    struct task_struct___memcg *task = (void *)bpf_get_current_task();
+    return pointer_at(BPF_CORE_READ(task, files, fdt, fd), asked_fd);
+}
+
 // Run by heapsnoop itself, for the cgroup whose directory it has open.
 SEC("raw_tp")
 int read_asked(void *ctx)
 {
-    struct task_struct___memcg *task = (void *)bpf_get_current_task();
-    struct file *file = pointer_at(BPF_CORE_READ(task, files, fdt, fd), asked_fd);
-    struct inode___kernfs *inode = (void *)BPF_CORE_READ(file, f_inode);
+    struct file *file = asked_file();
+    struct inode___memcg *inode = (void *)BPF_CORE_READ(file, f_inode);
     struct kernfs_node *node = BPF_CORE_READ(inode, i_private);
     struct cgroup *cgroup = BPF_CORE_READ(node, priv);
 
     read_charge(MEMORY_OF(cgroup), &answer);
+    return 0;
+}
+
+// The same, for a file on which it has a handle.
+SEC("raw_tp")
+int sample_asked(void *ctx)
+{
+    struct file *file = asked_file();
+
+    for (int i = 0; i < SAMPLED_PAGES; i++)
+        sample.numbers[i] = file_page_number(file, asked_pages * i / SAMPLED_PAGES);
     return 0;
 }
 

@@ -49,3 +49,10 @@ struct oom_kill {
     __s64 limit, limit_usage; // of the cgroup with least room, which may be an ancestor
     struct charge charge;
 };
+
+#define SAMPLED_PAGES 16
+
+// Pages from all over a file. Each is its frame number plus a constant, or 0 for none.
+struct page_sample {
+    __u64 numbers[SAMPLED_PAGES];
+};

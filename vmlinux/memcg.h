@@ -67,7 +67,25 @@ struct mem_cgroup {
     struct memcg_vmstats *vmstats;
 };
 
-struct inode___kernfs {
+struct page {
+    unsigned long memcg_data;
+};
+
+struct xa_node {
+    unsigned char shift;
+    void *slots[1];
+};
+
+struct xarray {
+    void *xa_head;
+};
+
+struct address_space {
+    struct xarray i_pages;
+};
+
+struct inode___memcg {
+    struct address_space *i_mapping;
     void *i_private;
 };
 
@@ -110,3 +128,7 @@ struct mm_struct___atomic {
 #define MM_ANONPAGES 1
 #define SIGKILL 9
 #define SEND_SIG_PRIV 1
+#define XA_CHUNK_SIZE 64
+#define XA_TAG_MASK 3
+#define XA_VALUE 1
+#define XA_INTERNAL 2

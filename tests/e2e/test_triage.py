@@ -450,6 +450,34 @@ def test_a_kill_under_a_descendants_limit(host, tenant):
     assert [Path(account["cgroup"]).name for account in events(snoop, "end")] == [pod.name]
 
 
+def test_a_lease_that_heapsnoop_cannot_see_is_not_broken(host, tmpfs):
+    script = f"""
+import fcntl, os, sys
+files = [open("{tmpfs}/" + sys.argv[1] + kind, "wb", 0) for kind in (" sparse", " reserved")]
+for gibibytes in (1, 70, 5000):
+    os.pwrite(files[0].fileno(), bytes(1 << 20), gibibytes << 30)
+files[0].truncate(1 << 50)
+os.posix_fallocate(files[1].fileno(), 0, 2 << 20)
+for file in files:
+    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print("ready 0", flush=True)
+input()
+print(*(fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_WRLCK for file in files), flush=True)
+"""
+    paths = {name: make_cgroup(host) for name in ("ours", "theirs")}
+    holders = [
+        host.puppet(*inside(path), sys.executable, "-S", "-c", script, name)
+        for name, path in paths.items()
+    ]
+    with Namespace() as alone:
+        files = account_of(alone, "--cgroup", paths["ours"])["tmpfs_files"]
+    assert [holder.ask("") for holder in holders] == [["True", "True"]] * 2
+    assert [(Path(file["path"]).name, file["bytes"]) for file in files] == [
+        ("ours sparse", 3 * MIB),
+        ("ours reserved", 2 * MIB),
+    ]
+
+
 @pytest.mark.builder
 def test_a_lease_a_chroot_and_a_main_thread_that_has_exited(host, tmpfs):
     script = f"""

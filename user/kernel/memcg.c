@@ -83,14 +83,27 @@ void memcg_take(Memcg *memcg, GArray *kills, GArray *programs)
     ring_buffer__consume(memcg->rings);
 }
 
-bool memcg_read(Memcg *memcg, const char *directory, struct charge *charge)
+static bool ask(Memcg *memcg, const struct bpf_program *program, int fd)
 {
-    auto_fd fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     LIBBPF_OPTS(bpf_test_run_opts, options);
 
     memcg->bpf->bss->asked_fd = fd;
-    if (fd < 0 || bpf_prog_test_run_opts(bpf_program__fd(memcg->bpf->progs.read_asked), &options))
+    return fd >= 0 && !bpf_prog_test_run_opts(bpf_program__fd(program), &options);
+}
+
+bool memcg_read(Memcg *memcg, const char *directory, struct charge *charge)
+{
+    auto_fd fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (!ask(memcg, memcg->bpf->progs.read_asked, fd))
         return false;
     *charge = memcg->bpf->bss->answer;
     return true;
+}
+
+struct page_sample memcg_sample_pages(Memcg *memcg, int handle, uint64_t pages)
+{
+    memcg->bpf->bss->asked_pages = pages;
+    return ask(memcg, memcg->bpf->progs.sample_asked, handle) ? memcg->bpf->bss->sample
+                                                              : (struct page_sample){0};
 }

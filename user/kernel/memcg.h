@@ -21,3 +21,5 @@ int memcg_fd(const Memcg *memcg);
 void memcg_take(Memcg *memcg, GArray *kills, GArray *programs);
 // The counters as they are at a kill. On v1 they tell more than memory.stat does.
 bool memcg_read(Memcg *memcg, const char *directory, struct charge *charge);
+// Of a file that is `pages` long. `handle` may come from O_PATH.
+struct page_sample memcg_sample_pages(Memcg *memcg, int handle, uint64_t pages);

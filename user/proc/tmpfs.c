@@ -2,9 +2,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "proc/descriptor.h"
 #include "proc/mappings.h"
-#include "proc/rows.h"
 #include "proc/vantage.h"
 #include "proc/writers.h"
 
@@ -21,7 +19,6 @@
 #define SMALLEST (256 << 10)
 #define DEEPEST 32
 #define TIME_ALLOWED (2 * SECOND)
-#define LOCKS_LIFE MILLISECOND
 #define DELETED " (deleted)"
 
 struct finder {
@@ -29,8 +26,7 @@ struct finder {
     GArray *files;
     GHashTable *devices; // of tmpfs
     GHashTable *folders; // that have been seen, by device and inode
-    char *locks;
-    int64_t deadline, locks_expire_at;
+    int64_t deadline;
     bool is_late;
 };
 
@@ -86,35 +82,10 @@ static int largest_first(const void *left, const void *right)
     return COMPARE(tmpfs_paid(right), tmpfs_paid(left));
 }
 
-// Opening a file breaks a lease on it, with a SIGIO that kills a holder who does not expect one.
-static bool is_leased(struct finder *finder, const struct statx *status)
+static bool is_tmpfs_file(const struct finder *finder, const struct statx *status)
 {
-    g_autofree char *file = g_strdup_printf(" %02x:%02x:%" PRIu64 " ", status->stx_dev_major,
-                                            status->stx_dev_minor, (uint64_t)status->stx_ino);
-
-    if (clock_now() > finder->locks_expire_at) {
-        g_free(finder->locks);
-        finder->locks = rows_read("/proc", "locks");
-        finder->locks_expire_at = clock_now() + LOCKS_LIFE;
-    }
-    for (const char *at = finder->locks; (at = strstr(at, " LEASE ")); at++)
-        if (g_strstr_len(at, strchrnul(at, '\n') - at, file))
-            return true;
-    return false;
-}
-
-static int open_tmpfs(struct finder *finder, int handle)
-{
-    struct statx status;
-
-    if (!look_at(handle, "", AT_EMPTY_PATH, &status) || !S_ISREG(status.stx_mode) ||
-        !g_hash_table_contains(finder->devices, GSIZE_TO_POINTER(device_of(&status))) ||
-        is_leased(finder, &status))
-        return -1;
-    int fd = descriptor_reopen(handle);
-    if (fd >= 0)
-        fcntl(fd, F_SETFL, O_NOATIME); // or the file would seem to be in use
-    return fd;
+    return S_ISREG(status->stx_mode) &&
+           g_hash_table_contains(finder->devices, GSIZE_TO_POINTER(device_of(status)));
 }
 
 // `name` in `folder` is the file, or one that stands for a folder's small files.
@@ -122,14 +93,16 @@ static void consider(struct finder *finder, struct tmpfs_file file, const char *
                      const char *name)
 {
     GArray *files = finder->files;
+    struct statx status;
 
     if (files->len == MOST_FILES &&
         file.size <= tmpfs_paid(&g_array_index(files, struct tmpfs_file, MOST_FILES - 1)))
         return;
     auto_fd handle = openat(folder, name, O_PATH | O_CLOEXEC | (file.holder ? 0 : O_NOFOLLOW));
-    auto_fd fd = open_tmpfs(finder, handle);
-    file.payment = payer_sample(fd, finder->search.cgroups);
-    file.number = writers_file(fd);
+    if (look_at(handle, "", AT_EMPTY_PATH, &status) && is_tmpfs_file(finder, &status)) {
+        file.payment = finder->search.sample(handle, finder->search.payer);
+        file.number = writers_file(handle);
+    }
     if (file.payment.sampled ? !file.payment.paid
                              : finder->search.needs_proof || file.size > finder->search.charge)
         return;
@@ -237,8 +210,7 @@ static void follow(struct finder *finder, int pid, const char *link)
 {
     struct statx status;
 
-    if (!look_at(AT_FDCWD, link, 0, &status) || !S_ISREG(status.stx_mode) ||
-        !g_hash_table_contains(finder->devices, GSIZE_TO_POINTER(device_of(&status))))
+    if (!look_at(AT_FDCWD, link, 0, &status) || !is_tmpfs_file(finder, &status))
         return;
     struct tmpfs_file file = file_of(&status);
     g_autofree char *path = file.size < SMALLEST || tmpfs_is_among(finder->files, &file)
@@ -298,6 +270,5 @@ GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole)
         if (search.charge - tmpfs_sum(finder.files) >= 2 * SMALLEST)
             walk_mount(&finder, mount);
     *is_whole &= !finder.is_late;
-    g_free(finder.locks);
     return finder.files;
 }

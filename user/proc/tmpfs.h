@@ -1,10 +1,16 @@
 // Finds the largest files of tmpfs and shared memory that a cgroup pays for.
 #pragma once
 
-#include "proc/payer.h"
-
+#include <glib.h>
 #include <stdbool.h>
 #include <stdint.h>
+
+struct payment {
+    int sampled, paid; // pages
+};
+
+// `handle` is from O_PATH, since opening a file would break a lease on it.
+typedef struct payment tmpfs_sampler(int handle, void *payer);
 
 struct tmpfs_file {
     char *path;     // the target's own bytes
@@ -19,10 +25,11 @@ struct tmpfs_file {
 
 struct tmpfs_search {
     const GPtrArray *vantages;
-    const GArray *pids;  // ints
-    GHashTable *cgroups; // as payer_sample() takes them
-    int64_t charge;      // which the files are to explain
-    bool needs_proof;    // or a file whose payer is not known counts, if it fits in the charge
+    const GArray *pids; // ints
+    tmpfs_sampler *sample;
+    void *payer;
+    int64_t charge;   // which the files are to explain
+    bool needs_proof; // or a file whose payer is not known counts, if it fits in the charge
 };
 
 // Largest first. *is_whole is false if the search was cut short.

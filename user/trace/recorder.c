@@ -59,7 +59,7 @@ static void add_reel(Recorder *recorder, struct tenant *tenant)
     reel->tenant = tenant;
     reel->gauge = gauge_new(tenant);
     reel->residents = residents_new(tenant->directory);
-    reel->spools = spools_new(tenant, reel->residents, recorder->writers);
+    reel->spools = spools_new(tenant, reel->residents, recorder->writers, recorder->memcg);
     if (!gauge_read(reel->gauge)) {
         free_reel(reel);
         return;

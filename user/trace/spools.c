@@ -5,6 +5,7 @@
 #include "proc/tmpfs.h"
 #include "proc/vantage.h"
 #include "proc/writers.h"
+#include "trace/payer.h"
 #include "trace/ration.h"
 
 #include <math.h>
@@ -19,6 +20,7 @@ struct spools {
     const struct tenant *tenant;
     const Residents *residents;
     int writers;
+    Memcg *memcg;
     GPtrArray *vantages;
     GHashTable *older, *newer; // struct actor, by file
     GArray *files;             // of the last search, or NULL
@@ -31,13 +33,15 @@ static GHashTable *writers_new(void)
     return g_hash_table_new_full(NULL, NULL, NULL, g_free);
 }
 
-Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers)
+Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers,
+                   Memcg *memcg)
 {
     Spools *spools = g_new(Spools, 1);
 
     *spools = (Spools){tenant,
                        residents,
                        writers,
+                       memcg,
                        g_ptr_array_new(),
                        .older = writers_new(),
                        .newer = writers_new()};
@@ -136,17 +140,18 @@ static GArray *search(Spools *spools, const struct charge *charge, bool may_look
 {
     g_autoptr(GArray) pids = residents_pids(spools->residents, 0);
     g_autoptr(GHashTable) payers = find_payers(spools->tenant);
+    struct payer payer = {spools->memcg, payers};
     g_autoptr(GPtrArray) around = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
     // With no process left, the files may still be where we see them ourselves.
     Vantage *own = may_look_around && !spools->vantages->len ? vantage_open(getpid()) : NULL;
 
     if (own)
         g_ptr_array_add(around, own);
-    return tmpfs_search((struct tmpfs_search){own ? around : spools->vantages, pids, payers,
-                                              charge->of[CHARGE_SHMEM] +
-                                                  MAX(charge->of[CHARGE_SWAP], 0) + CHARGE_NOISE,
-                                              own},
-                        &spools->is_whole);
+    return tmpfs_search(
+        (struct tmpfs_search){
+            own ? around : spools->vantages, pids, payer_sample, &payer,
+            charge->of[CHARGE_SHMEM] + MAX(charge->of[CHARGE_SWAP], 0) + CHARGE_NOISE, own},
+        &spools->is_whole);
 }
 
 void spools_poll(Spools *spools, const struct charge *charge)

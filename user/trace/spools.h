@@ -1,13 +1,15 @@
 // The largest tmpfs files of one cgroup, and who wrote them, kept so that they outlast a kill.
 #pragma once
 
+#include "kernel/memcg.h"
 #include "trace/residents.h"
 #include "trace/tenants.h"
 
 typedef struct spools Spools;
 
-// Borrows its arguments. `writers` is from writers_open().
-Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers);
+// Borrows its arguments. `writers` is from writers_open(); `memcg` may be NULL.
+Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers,
+                   Memcg *memcg);
 void spools_free(Spools *spools);
 
 // Holds on to the mounts that the residents see, and lets go of all others.
