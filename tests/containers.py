@@ -29,7 +29,7 @@ def usage_of(path):
     return int((path / ("memory.current" if IS_V2 else "memory.usage_in_bytes")).read_text())
 
 
-def make_cgroup(host, limit=None, parent=None):
+def make_cgroup(host, limit=None, parent=None, name=None):
     def remove():
         with contextlib.suppress(OSError):
             path.rmdir()
@@ -37,7 +37,7 @@ def make_cgroup(host, limit=None, parent=None):
 
     if parent and IS_V2:
         (parent / "cgroup.subtree_control").write_text("+memory")
-    path = (parent or memory_cgroup()) / unique("heapsnoop")
+    path = (parent or memory_cgroup()) / (name or unique("heapsnoop"))
     path.mkdir()
     host.callback(wait_until, remove)
     if limit:

@@ -1,4 +1,4 @@
-"""Runs the parts of the benchmark that are named, or all."""
+"""Runs the parts of the benchmark that are named, or all but `soak` and `cpython`, which are long."""
 
 import importlib
 import platform

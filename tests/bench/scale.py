@@ -23,13 +23,22 @@ def cpu_seconds(pid: int) -> float:
     return sum(int(path.read_text().split()[0]) for path in threads) / 1e9
 
 
-def memory_bytes(pid: int) -> int:
-    """Its own peak, and its BPF maps. Those that it has mapped count once."""
-    (peak,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    maps = set(re.findall(r"memlock:\s+(\d+)\nmap_id:\s+(\d+)", descriptor_details(pid)))
+def own_bytes(pid: int, field: str) -> int:
+    """A figure of its status, less the BPF maps that it has mapped."""
+    (whole,) = re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
     smaps = Path(f"/proc/{pid}/smaps").read_text()
     views = re.findall(r"bpf-map\n(?:.*\n)*?Rss:\s+(\d+)", smaps)
-    return (int(peak) - sum(map(int, views))) * 1024 + sum(int(size) for size, _ in maps)
+    return (int(whole) - sum(map(int, views))) * 1024
+
+
+def maps_bytes(pid: int) -> int:
+    maps = re.findall(r"memlock:\s+(\d+)\nmap_id:\s+(\d+)", descriptor_details(pid))
+    return sum({number: int(size) for size, number in maps}.values())
+
+
+def memory_bytes(pid: int) -> int:
+    """Its own peak, and its BPF maps."""
+    return own_bytes(pid, "VmHWM") + maps_bytes(pid)
 
 
 def measure(world: Host, count: int, command: str) -> None:
