@@ -378,14 +378,30 @@ static void frames_read_as_documented(void **state)
     assert_stacks(process, "1 Box<[u8\\x3b 4], Fn() -> A<B>>::new box.rs:7 (inlined)\n");
 }
 
+static char *screen_of(struct top *top, int width)
+{
+    g_autoptr(GByteArray) styles = g_byte_array_new();
+    g_autoptr(GPtrArray) lines = top_layout(top, width, 24, styles);
+    GString *screen = g_string_new(NULL);
+
+    pointers_each(char, line, lines)
+        g_string_append_printf(screen, "%s\n", g_strchomp(line));
+    return g_string_free(screen, false);
+}
+
+static void open_first_row(struct top *top, Profile *profile)
+{
+    top_init(top, GROUP_PROCESS, SORT_BYTES, 0);
+    top_update(top, profile);
+    top_press(top, TOP_KEY_ENTER);
+}
+
 static void top_breaks_lines_between_frames(void **state)
 {
     Profile *profile = start();
     struct process *process = add_process(profile, 1);
     struct frame *walk = python("walk", "/app/app.py", 5);
     g_autofree char *long_name = g_strnfill(300, 'n');
-    g_autoptr(GByteArray) styles = g_byte_array_new();
-    g_autoptr(GString) screen = g_string_new(NULL);
     struct top top;
 
     ADD(process, LAYER_GLIBC, 1, python("load_profile", "/app/app.py", 13), walk, walk,
@@ -393,19 +409,32 @@ static void top_breaks_lines_between_frames(void **state)
         python("dispatch_request", "/flask/app.py", 1799));
     ADD(process, LAYER_GLIBC, 0, native("z+0x1", "/z"), native("z+0x2", "/z"),
         native("y+0x3", "/y"));
-    top_init(&top, GROUP_PROCESS, SORT_BYTES, 0);
-    top_update(&top, profile);
-    top_press(&top, TOP_KEY_ENTER);
-    g_autoptr(GPtrArray) lines = top_layout(&top, 64, 24, styles);
-    pointers_each(char, line, lines)
-        g_string_append_printf(screen, "%s\n", g_strchomp(line));
-    assert_non_null(strstr(screen->str,
+    open_first_row(&top, profile);
+    g_autofree char *screen = screen_of(&top, 64);
+    assert_non_null(strstr(screen,
                            "   100%     10      1  load_profile app.py:13 < walk app.py:5 x2\n"
                            "                       < ...nnnnnnnnnnnnnnnnnnnnnnnnnnnnn a.py:1\n"
                            "                       < index app.py:21 ...\n"));
-    assert_non_null(strstr(screen->str, "  z+0x1 and 1 more < y+0x3\n"));
+    assert_non_null(strstr(screen, "  z+0x1 and 1 more < y+0x3\n"));
     for (int width = 1; width < 30; width++)
-        g_ptr_array_unref(top_layout(&top, width, 24, styles));
+        g_free(screen_of(&top, width));
+    top_clear(&top);
+}
+
+static void top_tells_layers_apart(void **state)
+{
+    Profile *profile = start();
+    struct process *process = add_process(profile, 1);
+    struct frame *load = python("load", "/app.py", 13);
+    struct top top;
+
+    ADD(process, LAYER_PYMALLOC, 3, load);
+    ADD(process, LAYER_GLIBC, 1, load);
+    open_first_row(&top, profile);
+    g_autofree char *screen = screen_of(&top, 80);
+    assert_non_null(strstr(screen, "CALLS  LAYER    STACKS by bytes"));
+    assert_non_null(strstr(screen, "    75%     30      3  pymalloc load app.py:13\n"
+                                   "    25%     10      1  glibc    load app.py:13\n"));
     top_clear(&top);
 }
 
@@ -418,4 +447,5 @@ UNIT_MAIN(cmocka_unit_test(stacks_that_read_the_same_merge),
           cmocka_unit_test(cumulative_counts_a_stack_once),
           cmocka_unit_test(a_filter_narrows_totals_and_moves_the_charge),
           cmocka_unit_test(a_folded_wrapper_can_match), cmocka_unit_test(frames_read_as_documented),
-          cmocka_unit_test(top_breaks_lines_between_frames))
+          cmocka_unit_test(top_breaks_lines_between_frames),
+          cmocka_unit_test(top_tells_layers_apart))

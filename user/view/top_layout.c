@@ -6,6 +6,8 @@
 #include "view/frames.h"
 #include "view/words.h"
 
+#include <string.h>
+
 #define SIDE_BY_SIDE_FROM 140
 #define SIZES_WIDTH 76
 #define MOST_STACKS 50
@@ -72,14 +74,30 @@ static char *figures_of(const struct tally *tally, const struct tally *all, enum
                            words_bytes(tally->bytes).text, words_count(tally->calls).text);
 }
 
-static void add_stacks(GPtrArray *lines, const struct top *top, const struct tally *all, int room)
+// With several layers, the same frames can stand in a row of each.
+static int layer_column_width(const struct process *process)
+{
+    uint32_t layers = 0;
+    int width = 0;
+
+    table_each(struct row, row, process->stacks) {
+        layers |= LAYER_BIT(row->layer);
+        width = MAX(width, (int)strlen(layer_name(row->layer)));
+    }
+    return layers & (layers - 1) ? MAX(width, (int)strlen("LAYER")) + 1 : 0;
+}
+
+static void add_stacks(GPtrArray *lines, const struct top *top, const struct tally *all,
+                       int layer_width, int room)
 {
     g_autoptr(GPtrArray) rows = process_stacks(top->opened, top->sort);
 
     for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
         const struct row *row = rows->pdata[i];
         g_autofree char *figures = figures_of(&row->tally, all, top->sort);
-        lines_stack(lines, figures, row->backtrace, 0, room, LINES_FOR_A_STACK);
+        g_autofree char *lead = g_strdup_printf("%s%-*s", figures, layer_width,
+                                                layer_width ? layer_name(row->layer) : "");
+        lines_stack(lines, lead, row->backtrace, 0, room, LINES_FOR_A_STACK);
     }
 }
 
@@ -100,13 +118,15 @@ static void add_code(GPtrArray *lines, const struct top *top, int width)
 {
     const struct process *process = top->opened;
     g_autofree char *heading = g_ascii_strup(by_names[top->by], -1);
-    int room = MAX(width - STACK_INDENT, LEAST_STACK_WIDTH);
+    int layer_width = top->by == BY_STACK ? layer_column_width(process) : 0;
+    int room = MAX(width - STACK_INDENT - layer_width, LEAST_STACK_WIDTH);
     struct tally all = {0};
 
     table_each(struct row, row, process->stacks)
         tally_add(&all, &row->tally);
-    lines_add(lines, "  %5s %6s %6s  %sS by %s, since %s", "SHARE", "BYTES",
-              top->shows_touches ? "FAULTS" : "CALLS", heading,
+    lines_add(lines, "  %5s %6s %6s  %-*s%sS by %s, since %s", "SHARE", "BYTES",
+              top->shows_touches ? "FAULTS" : "CALLS", layer_width, layer_width ? "LAYER" : "",
+              heading,
               top->sort != SORT_CALLS ? "bytes"
               : top->shows_touches    ? "faults"
                                       : "calls",
@@ -118,7 +138,7 @@ static void add_code(GPtrArray *lines, const struct top *top, int width)
                   : top->shows_touches              ? "waiting for it to touch new memory"
                                                     : "waiting for its next calls");
     else if (top->by == BY_STACK)
-        add_stacks(lines, top, &all, room);
+        add_stacks(lines, top, &all, layer_width, room);
     else
         add_locations(lines, top, &all, room);
 }
