@@ -1,35 +1,13 @@
-#include "elf/image.h"
+#include "elf/image_parts.h"
 
 #include "base/scope.h"
-
-#include <string.h>
 
 #define MAX_SEGMENTS 256
 #define MAX_SECTIONS 65536
 #define MAX_CODE_BYTES (1ULL << 31) // all that a relative jump can span
-#define MAX_DYNAMIC_TAGS 4096
-#define MAX_INTERNED_BYTES (64 << 10)
 #define MAX_NOTE_BYTES (1 << 20)
 #define MIN_ID_BYTES 2
 #define MAX_ID_BYTES 64
-
-struct relocation {
-    uint64_t address;
-    uint64_t target; // 0 if it lies in another file
-    uint32_t symbol; // whose very address it gets, or 0
-    bool is_got;
-};
-
-struct image {
-    int fd;
-    Elf *elf;
-    uint64_t entry;
-    GArray *segments; // GElf_Phdr
-    GArray *code;
-    GArray *symbols;
-    GHashTable *by_name[2]; // those that it imports, and those that it defines
-    GArray *relocations;
-};
 
 Image *image_open(int fd, GError **error)
 {
@@ -105,7 +83,7 @@ static bool is_bounded(Elf_Scn *section, GElf_Shdr *header)
            !(header->sh_flags & SHF_COMPRESSED);
 }
 
-static const char *string_at(const Image *image, size_t table, size_t offset)
+const char *image_string_at(const Image *image, size_t table, size_t offset)
 {
     GElf_Shdr header;
     Elf_Scn *section = elf_getscn(image->elf, table);
@@ -120,15 +98,11 @@ static const char *string_at(const Image *image, size_t table, size_t offset)
     return (char *)data->d_buf + offset;
 }
 
-static bool may_be_sought(const char *name)
-{
-    return name && strnlen(name, MAX_SOUGHT_NAME) < MAX_SOUGHT_NAME;
-}
-
 const char *image_section_name(const Image *image, const GElf_Shdr *header)
 {
     size_t names;
-    return elf_getshdrstrndx(image->elf, &names) ? NULL : string_at(image, names, header->sh_name);
+    return elf_getshdrstrndx(image->elf, &names) ? NULL
+                                                 : image_string_at(image, names, header->sh_name);
 }
 
 Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
@@ -139,7 +113,7 @@ Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
     return NULL;
 }
 
-static Elf_Data *section_data(const Image *image, const char *name, GElf_Shdr *header)
+Elf_Data *image_section_data(const Image *image, const char *name, GElf_Shdr *header)
 {
     Elf_Scn *section = image_section(image, name, header);
     return section ? elf_getdata(section, NULL) : NULL;
@@ -211,196 +185,4 @@ size_t image_read(const Image *image, uint64_t address, void *buffer, size_t len
     ssize_t got = pread(image->fd, buffer, MIN(length, segment->p_filesz - into),
                         (off_t)(segment->p_offset + into));
     return MAX(got, 0);
-}
-
-static void read_symbols(Image *image, const char *table, bool exported)
-{
-    GElf_Shdr header;
-    GElf_Sym entry;
-    Elf_Data *data = section_data(image, table, &header);
-
-    for (int i = 1; data && gelf_getsym(data, i, &entry); i++) {
-        int type = GELF_ST_TYPE(entry.st_info);
-        struct symbol symbol = {
-            .name = string_at(image, header.sh_link, entry.st_name),
-            .address = entry.st_value,
-            .size = entry.st_size,
-            .value_at = exported
-                            ? header.sh_addr + i * sizeof(Elf64_Sym) + offsetof(Elf64_Sym, st_value)
-                            : 0,
-            .defined = entry.st_shndx != SHN_UNDEF,
-            .exported = exported,
-            .is_function = type == STT_FUNC,
-        };
-        if (symbol.name && *symbol.name && type != STT_FILE && type != STT_TLS)
-            g_array_append_val(image->symbols, symbol);
-    }
-}
-
-const GArray *image_symbols(Image *image)
-{
-    if (!image->symbols) {
-        image->symbols = g_array_new(false, false, sizeof(struct symbol));
-        read_symbols(image, ".dynsym", true);
-        read_symbols(image, ".symtab", false);
-    }
-    return image->symbols;
-}
-
-// With a secret factor, since a file could be full of names that collide under a known one.
-static unsigned hash_name(const void *name)
-{
-    static gsize factor;
-    uint64_t hash = 0;
-
-    if (g_once_init_enter(&factor))
-        g_once_init_leave(&factor, (gsize)g_random_int() << 32 | g_random_int() | 1);
-    for (const uint8_t *at = name; *at; at++)
-        hash = (hash + *at) * factor;
-    return hash >> 32;
-}
-
-static const struct symbol *find_symbol(Image *image, const char *name, bool defined)
-{
-    GHashTable **index = &image->by_name[defined];
-
-    if (!*index) {
-        const GArray *symbols = image_symbols(image);
-        *index = g_hash_table_new(hash_name, g_str_equal);
-        // Backwards, so that the first of a name is the one that stays.
-        for (unsigned i = symbols->len; i--;) {
-            struct symbol *symbol = &g_array_index(symbols, struct symbol, i);
-            if (symbol->defined == defined && may_be_sought(symbol->name))
-                g_hash_table_insert(*index, (void *)symbol->name, symbol);
-        }
-    }
-    return may_be_sought(name) ? g_hash_table_lookup(*index, name) : NULL;
-}
-
-const struct symbol *image_find(Image *image, const char *name)
-{
-    return find_symbol(image, name, true);
-}
-
-bool image_imports(Image *image, const char *name)
-{
-    return find_symbol(image, name, false);
-}
-
-static int compare_relocations(const void *left, const void *right)
-{
-    const struct relocation *a = left, *b = right;
-    return COMPARE(a->address, b->address);
-}
-
-static void read_relocations(Image *image, const char *table)
-{
-    GElf_Shdr header;
-    GElf_Rela entry;
-    Elf_Data *symbols = section_data(image, ".dynsym", &header);
-    Elf_Data *data = section_data(image, table, &header);
-
-    for (int i = 0; data && gelf_getrela(data, i, &entry); i++) {
-        uint64_t type = GELF_R_TYPE(entry.r_info);
-        struct relocation relocation = {
-            .address = entry.r_offset,
-            .is_got = type == R_X86_64_GLOB_DAT || type == R_X86_64_JUMP_SLOT,
-        };
-        GElf_Sym symbol;
-        if (relocation.is_got || (type == R_X86_64_64 && !entry.r_addend))
-            relocation.symbol = GELF_R_SYM(entry.r_info);
-        if (type == R_X86_64_RELATIVE)
-            relocation.target = entry.r_addend;
-        else if ((relocation.is_got || type == R_X86_64_64) && symbols &&
-                 gelf_getsym(symbols, (int)GELF_R_SYM(entry.r_info), &symbol) &&
-                 symbol.st_shndx != SHN_UNDEF && GELF_ST_TYPE(symbol.st_info) != STT_GNU_IFUNC)
-            relocation.target = symbol.st_value + entry.r_addend;
-        g_array_append_val(image->relocations, relocation);
-    }
-}
-
-static GArray *relocations_of(Image *image)
-{
-    if (!image->relocations) {
-        image->relocations = g_array_new(false, false, sizeof(struct relocation));
-        read_relocations(image, ".rela.dyn");
-        read_relocations(image, ".rela.plt");
-        g_array_sort(image->relocations, compare_relocations);
-    }
-    return image->relocations;
-}
-
-GArray *image_references(Image *image, bool (*is_wanted)(const char *name))
-{
-    GArray *references = g_array_new(false, false, sizeof(struct reference));
-    GElf_Shdr header;
-    GElf_Sym symbol;
-    Elf_Data *symbols = section_data(image, ".dynsym", &header);
-
-    array_each(struct relocation, relocation, relocations_of(image)) {
-        if (!relocation->symbol || !gelf_getsym(symbols, (int)relocation->symbol, &symbol))
-            continue;
-        struct reference found = {relocation->address,
-                                  string_at(image, header.sh_link, symbol.st_name)};
-        if (may_be_sought(found.name) && is_wanted(found.name))
-            g_array_append_val(references, found);
-    }
-    return references;
-}
-
-static const struct relocation *relocation_at(Image *image, uint64_t address)
-{
-    unsigned index;
-    struct relocation wanted = {.address = address};
-    return g_array_binary_search(relocations_of(image), &wanted, compare_relocations, &index)
-               ? &g_array_index(image->relocations, struct relocation, index)
-               : NULL;
-}
-
-bool image_pointer(Image *image, uint64_t address, uint64_t *target)
-{
-    const struct relocation *relocation = relocation_at(image, address);
-    if (relocation)
-        *target = relocation->target;
-    else if (image_read(image, address, target, sizeof(*target)) != sizeof(*target))
-        return false;
-    return *target != 0;
-}
-
-bool image_got_slot(Image *image, uint64_t address, uint64_t *target)
-{
-    const struct relocation *relocation = relocation_at(image, address);
-    return relocation && relocation->is_got && image_pointer(image, address, target);
-}
-
-GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
-{
-    GPtrArray *strings = g_ptr_array_new();
-    size_t room = MAX_INTERNED_BYTES;
-    GElf_Shdr header;
-    GElf_Dyn entry;
-    Elf_Data *data = section_data(image, ".dynamic", &header);
-
-    for (int i = 0; data && i < MAX_DYNAMIC_TAGS && gelf_getdyn(data, i, &entry); i++) {
-        const char *value =
-            entry.d_tag == tag ? string_at(image, header.sh_link, entry.d_un.d_val) : NULL;
-        size_t length = value ? strnlen(value, room) : room;
-        if (length < room) {
-            g_ptr_array_add(strings, (void *)g_intern_string(value));
-            room -= length;
-        }
-    }
-    return strings;
-}
-
-uint64_t image_dynamic_slot(const Image *image, int64_t tag)
-{
-    GElf_Shdr header;
-    GElf_Dyn entry;
-    Elf_Data *data = section_data(image, ".dynamic", &header);
-
-    for (int i = 0; data && i < MAX_DYNAMIC_TAGS && gelf_getdyn(data, i, &entry); i++)
-        if (entry.d_tag == tag)
-            return header.sh_addr + i * sizeof(Elf64_Dyn) + offsetof(Elf64_Dyn, d_un);
-    return 0;
 }

@@ -51,11 +51,15 @@ bool image_address_of(const Image *image, uint64_t offset, uint64_t *address);
 // Returns how many bytes were there to read.
 size_t image_read(const Image *image, uint64_t address, void *buffer, size_t length);
 
+// image_symbols.c
+
 // Of the full and the dynamic symbol table together, as struct symbol.
 const GArray *image_symbols(Image *image);
 // NULL unless the file defines it.
 const struct symbol *image_find(Image *image, const char *name);
 bool image_imports(Image *image, const char *name);
+
+// image_dynamic.c
 
 // What the word at `address` holds once the file is loaded, if that is an address in this file.
 bool image_pointer(Image *image, uint64_t address, uint64_t *target);
