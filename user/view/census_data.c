@@ -15,7 +15,7 @@ static json_t *describe_row(const struct census_row *row)
 
     for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
         if (row->of[figure] != UNMEASURED)
-            json_object_set_new(object, census_figure_names[figure], json_integer(row->of[figure]));
+            json_put(object, census_figure_names[figure], json_integer(row->of[figure]));
     return object;
 }
 
@@ -45,7 +45,7 @@ static json_t *describe(const Census *census, unsigned top)
         json_t *rows = json_array();
         for (unsigned i = 0; i < census_shown(census, table, top); i++)
             json_array_append_new(rows, describe_row(census->tables[table]->pdata[i]));
-        json_object_set_new(object, census_table_names[table], rows);
+        json_put(object, census_table_names[table], rows);
     }
     return object;
 }

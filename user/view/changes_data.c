@@ -31,7 +31,7 @@ static json_t *with_figures(json_t *object, const struct change *change, const s
 
         json_put_amount(object, field, change->now[weight]);
         json_put_amount(object, of_base, change->base[weight]);
-        json_object_set_new(object, of_change, json_of_whole(difference.value));
+        json_put(object, of_change, json_of_whole(difference.value));
         if (difference.estimated)
             json_put_interval(object, of_change, difference.low, difference.high);
     }

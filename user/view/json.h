@@ -11,7 +11,6 @@
 json_t *json_of_period(const Profile *profile);
 // Who it is, what it runs and how large it is.
 json_t *json_of_process(const struct process *process, enum group group);
-json_t *json_of_identity(const struct process *process, enum group group);
 json_t *json_of_notices(const GArray *all);
 json_t *json_of_losses(const struct amount lost[LOSS_COUNT], bool with_zeros);
 json_t *json_of_layers(uint32_t layers);
@@ -21,6 +20,12 @@ json_t *json_of_location(const struct location *location);
 // To three decimals.
 json_t *json_of_real(double value);
 json_t *json_of_whole(double value);
+// Takes the value. NULL leaves the name out.
+static inline void json_put(json_t *object, const char *name, json_t *value)
+{
+    json_object_set_new(object, name, value);
+}
+
 // With NAME_interval, if it is an estimate.
 void json_put_amount(json_t *object, const char *name, struct amount amount);
 void json_put_interval(json_t *object, const char *name, double low, double high);

@@ -229,11 +229,10 @@ static json_t *tables_of(const Census *census)
                                        "type", row->type, "meaning", row->meaning);
             for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
                 if (row->of[figure] != UNMEASURED)
-                    json_object_set_new(object, census_figure_names[figure],
-                                        json_integer(row->of[figure]));
+                    json_put(object, census_figure_names[figure], json_integer(row->of[figure]));
             json_array_append_new(rows, object);
         }
-        json_object_set_new(tables, census_table_names[table], rows);
+        json_put(tables, census_table_names[table], rows);
     }
     return tables;
 }
@@ -242,9 +241,9 @@ static json_t *describe(const struct process *process, enum group group, const C
 {
     json_t *object = json_of_process(process, group);
 
-    json_object_set_new(object, "runtime", json_string(words_runtime(process)));
-    json_object_set_new(object, "tables", tables_of(census));
-    json_object_set_new(object, "notices", json_of_notices(process->notices));
+    json_put(object, "runtime", json_string(words_runtime(process)));
+    json_put(object, "tables", tables_of(census));
+    json_put(object, "notices", json_of_notices(process->notices));
     return object;
 }
 
@@ -262,7 +261,7 @@ static void write_processes(struct writer *writer, const Profile *profile)
                                          json_of_real(process_overhead_pct(process)), "memory",
                                          memory_over_time(process)));
         if (process_counts_touches(process))
-            json_object_set_new(object, "counts_touches", json_true());
+            json_put(object, "counts_touches", json_true());
         write_json(writer->out, process == profile->processes->pdata[0] ? "{" : ",{", object,
                    JSON_EMBED);
         fputs(",\"amounts\":", writer->out);

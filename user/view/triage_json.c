@@ -6,12 +6,6 @@
 
 #include <math.h>
 
-static void put(json_t *object, const char *name, json_t *value)
-{
-    if (value)
-        json_object_set_new(object, name, value);
-}
-
 static json_t *counted(int64_t value)
 {
     return value == UNCOUNTED ? NULL : json_integer(value);
@@ -29,17 +23,17 @@ static json_t *describe_standing(const struct standing *standing)
                                (json_int_t)standing->charge.of[CHARGE_USAGE], "working_set_bytes",
                                (json_int_t)charge_working_set(&standing->charge));
 
-    put(object, "held_bytes", json_integer(charge_held(&standing->charge)));
+    json_put(object, "held_bytes", json_integer(charge_held(&standing->charge)));
     if (standing->limit) {
-        put(object, "memory_limit_bytes", json_integer(standing->limit));
-        put(object, "limit_cgroup", json_string(standing->limit_cgroup ?: standing->cgroup));
-        put(object, "full_pct", json_of_real(standing_fill(standing) * 100));
+        json_put(object, "memory_limit_bytes", json_integer(standing->limit));
+        json_put(object, "limit_cgroup", json_string(standing->limit_cgroup ?: standing->cgroup));
+        json_put(object, "full_pct", json_of_real(standing_fill(standing) * 100));
     }
     if (!isnan(standing->growth))
-        put(object, "growth_bytes_per_min", json_integer(llround(standing->growth)));
-    put(object, "time_to_limit_s", measured(standing->seconds_to_limit));
-    put(object, "pressure_pct", measured(standing->pressure_pct));
-    put(object, "oom_kills", counted(standing->oom_kills));
+        json_put(object, "growth_bytes_per_min", json_integer(llround(standing->growth)));
+    json_put(object, "time_to_limit_s", measured(standing->seconds_to_limit));
+    json_put(object, "pressure_pct", measured(standing->pressure_pct));
+    json_put(object, "oom_kills", counted(standing->oom_kills));
     return object;
 }
 
@@ -63,7 +57,7 @@ void view_ranking_json(FILE *out, const struct ranking *ranking, struct triage_v
     for (unsigned i = 0; i < triage_shown(view.top, ranking->standings->len); i++)
         json_array_append_new(
             list, describe_standing(&g_array_index(ranking->standings, struct standing, i)));
-    put(document, "cgroups", list);
+    json_put(document, "cgroups", list);
     finish_document(out, document);
 }
 
@@ -82,9 +76,9 @@ static json_t *describe_kinds(const Account *account)
             "reclaimable_bytes", counted(charge_reclaimable(charge, kind)));
         for (enum kernel_part part = 0; kind == KIND_KERNEL && part < PART_COUNT; part++) {
             g_autofree char *name = g_strconcat(part_names[part], "_bytes", NULL);
-            put(object, name, counted(charge_of_part(charge, part)));
+            json_put(object, name, counted(charge_of_part(charge, part)));
         }
-        put(kinds, kind_names[kind], object);
+        json_put(kinds, kind_names[kind], object);
     }
     return kinds;
 }
@@ -118,7 +112,8 @@ static json_t *describe_table(const Census *census, enum census_table table, uns
             json_pack("{ssss*ss*}", "name", row->name, "kind", row->kind, "type", row->type);
         for (size_t f = 0; f < G_N_ELEMENTS(figures); f++)
             if (row->of[figures[f]] != UNMEASURED)
-                put(object, census_figure_names[figures[f]], json_integer(row->of[figures[f]]));
+                json_put(object, census_figure_names[figures[f]],
+                         json_integer(row->of[figures[f]]));
         json_array_append_new(list, object);
     }
     return list;
@@ -129,11 +124,11 @@ static void put_census(json_t *object, const struct occupant *occupant, unsigned
     static const enum census_table tables[] = {TABLE_TOTALS, TABLE_TYPES, TABLE_HOLDERS};
     const Census *census = occupant->census;
 
-    put(object, "census_age_s", json_of_real(occupant->census_age));
-    put(object, "kept_bytes", counted(occupant_kept(occupant)));
+    json_put(object, "census_age_s", json_of_real(occupant->census_age));
+    json_put(object, "kept_bytes", counted(occupant_kept(occupant)));
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         if (census->tables[tables[i]])
-            put(object, census_table_names[tables[i]], describe_table(census, tables[i], top));
+            json_put(object, census_table_names[tables[i]], describe_table(census, tables[i], top));
 }
 
 static json_t *identify(const struct occupant *occupant)
@@ -146,18 +141,18 @@ static json_t *describe_occupant(const struct occupant *occupant, unsigned top)
 {
     json_t *object = identify(occupant);
 
-    put(object, "killed", json_boolean(occupant->is_victim));
+    json_put(object, "killed", json_boolean(occupant->is_victim));
     json_put_amount(object, "anonymous_bytes", occupant->anonymous);
-    put(object, "anonymous_rss_bytes", json_integer(occupant->anonymous_rss));
-    put(object, "anonymous_rss_bytes_growth", json_integer(occupant->growth));
-    put(object, "tmpfs_bytes", json_integer(occupant->tmpfs));
-    put(object, "notices", json_of_notices(occupant->notices));
+    json_put(object, "anonymous_rss_bytes", json_integer(occupant->anonymous_rss));
+    json_put(object, "anonymous_rss_bytes_growth", json_integer(occupant->growth));
+    json_put(object, "tmpfs_bytes", json_integer(occupant->tmpfs));
+    json_put(object, "notices", json_of_notices(occupant->notices));
     if (occupant->touched)
-        put(object, "first_touched_s", json_of_real(occupant->touched_seconds));
-    put(object, "first_touched", describe_codes(occupant->touched, "bytes", top));
+        json_put(object, "first_touched_s", json_of_real(occupant->touched_seconds));
+    json_put(object, "first_touched", describe_codes(occupant->touched, "bytes", top));
     if (occupant->live)
         json_put_amount(object, "live_bytes", occupant->live_bytes);
-    put(object, "live", describe_codes(occupant->live, "live_bytes", top));
+    json_put(object, "live", describe_codes(occupant->live, "live_bytes", top));
     if (occupant->census)
         put_census(object, occupant, top);
     return object;
@@ -188,7 +183,7 @@ static json_t *describe_moment(const struct moment *moment)
     for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
         g_autofree char *name = g_strconcat(kind_names[kind], "_bytes", NULL);
         if (charge_has_kind(&moment->charge, kind))
-            put(object, name, json_integer(charge_of_kind(&moment->charge, kind)));
+            json_put(object, name, json_integer(charge_of_kind(&moment->charge, kind)));
     }
     return object;
 }
@@ -222,9 +217,9 @@ void view_account_json(FILE *out, const Account *account, struct triage_view vie
     array_each(struct moment, moment, account->history)
         json_array_append_new(history, describe_moment(moment));
 
-    put(document, "event", json_string(occasion_names[account->occasion]));
+    json_put(document, "event", json_string(occasion_names[account->occasion]));
     json_object_update_new(document, describe_standing(&account->standing));
-    put(document, "peak_bytes", json_integer(account->peak));
+    json_put(document, "peak_bytes", json_integer(account->peak));
     json_object_update_new(document,
                            json_pack("{sosososososososo}", "cause", describe_cause(account),
                                      "victims", victims, "kinds", describe_kinds(account),
