@@ -2,10 +2,13 @@
 // For one thread at a time.
 #pragma once
 
+#include "base/clock.h"
 #include "proc/cgroup.h"
 #include "trace/files.h"
 #include "trace/governor.h"
 #include "trace/ledger.h"
+
+#define RESCAN_LATEST (10 * SECOND)
 
 // What all watched processes share.
 struct watch {
@@ -33,6 +36,11 @@ struct use {
     bool is_doubled;         // mapped twice, as by dlmopen
     bool refused;
 };
+
+static inline bool use_is_linked(const struct use *use)
+{
+    return use->link || use->file->shared_link;
+}
 
 // The address that file offset 0 would have in the first mapping.
 static inline uint64_t use_base(const struct use *use)
@@ -77,15 +85,23 @@ void watched_free(struct watch *watch, struct watched *watched);
 
 // Brings its files and their tables up to date with its mappings. False if it has gone.
 bool watched_prepare(struct watch *watch, struct watched *watched);
-// The same, and then its probes. Without `may_link`, sets
-// `awaits_links` in place of making new ones. Returns whether it made any.
+// The same, and then its probes. Without `may_link`, sets `awaits_links` in place of making new
+// links. Returns whether it made any.
 bool watched_scan(struct watch *watch, struct watched *watched, bool may_link);
-// Tells BPF how many links each of its traps walks, which is part of their cost.
-void watched_count_links(struct watch *watch, struct watched *watched);
-// For a process that goes on trapping while it should be paused.
-void watched_restrain(struct watch *watch, struct watched *watched);
 // Closes its own links. The caller has had it paused.
 void watched_detach(struct watch *watch, struct watched *watched);
+
+// probing.c
+// Gives it probes on the file, if they are due. Returns whether it made a link.
+bool watched_probe(struct watch *watch, struct watched *watched, struct use *use, bool may_link);
+// It gets none on the file from now on, and a notice that says why.
+void watched_refuse(struct watch *watch, const struct watched *watched, struct use *use,
+                    const char *code, const char *reason);
+// Tells BPF how many links each of its traps walks, which is part of their cost.
+void watched_count_links(struct watch *watch, struct watched *watched);
+
+// restraint.c: for a process that goes on trapping while it should be paused.
+void watched_restrain(struct watch *watch, struct watched *watched);
 
 // uses.c
 struct use *watched_add_use(struct watched *watched, struct known_file *file);
