@@ -64,13 +64,13 @@ static void begin(Run *run, void *context)
     leaks->first_census = holders_begin(run);
 }
 
-static void find_room(const struct cgroups *cgroups, struct about *about)
+// The ledger's reading can be seconds old, which matters when the limit is seconds away.
+static void refresh_limit(const struct cgroups *cgroups, struct about *about)
 {
     struct cgroup_memory memory = cgroup_memory_of(cgroups, about->pid);
 
-    about->has_room = memory.limit;
-    about->memory_limit = memory.limit ? memory.limit : about->memory_limit;
-    about->memory_room = memory.room;
+    if (memory.limit)
+        about_set_limit(about, memory.limit, memory.room);
 }
 
 static void complete(Profile *period, bool is_last, void *context)
@@ -79,7 +79,7 @@ static void complete(Profile *period, bool is_last, void *context)
 
     pointers_each(struct process, process, period->processes)
         if (!process->about.ended)
-            find_room(leaks->cgroups, &process->about);
+            refresh_limit(leaks->cgroups, &process->about);
     if (is_last && leaks->first_census)
         holders_finish(leaks->run, leaks->first_census, period);
     profile_judge(period);

@@ -90,6 +90,13 @@ static void rows_add(GHashTable *sum, GHashTable *rows)
     }
 }
 
+void about_set_limit(struct about *about, uint64_t limit, uint64_t room)
+{
+    about->memory_limit = limit;
+    about->has_room = limit;
+    about->memory_room = room;
+}
+
 struct process *process_new(const struct about *about)
 {
     struct process *process = g_new0(struct process, 1);

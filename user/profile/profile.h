@@ -68,8 +68,8 @@ struct about {
     double rss_growth;                // bytes a minute, or NAN
     int64_t recent_rss[TREND_POINTS]; // oldest first; kept by the live view alone
     uint64_t memory_limit;            // 0 if there is none
-    bool has_room;
-    uint64_t memory_room;           // below that limit
+    bool has_room;        // not for a fork that has only inherited the limit; a group has its least
+    uint64_t memory_room; // below that limit
     struct amount seconds_to_limit; // 0 if it is not on its way there
     // Only from a file: the heapsnoop that watched it, and the boot or run in which its pid is
     // unique
@@ -138,6 +138,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profile, profile_free)
 // All losses, the processes' too.
 void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT]);
 bool profile_is_imported(const Profile *profile);
+
+void about_set_limit(struct about *about, uint64_t limit, uint64_t room);
 
 struct process *process_new(const struct about *about);
 void process_free(struct process *process);

@@ -155,19 +155,17 @@ void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval)
     heaps_note_sampling(ledger->heaps, process, interval);
 }
 
-void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
+void ledger_set_place(Ledger *ledger, uint32_t process, const char *comm, const char *container,
                       struct cgroup_memory memory)
 {
     LOCK(&ledger->mutex);
     struct about *about = &ledger_entry(ledger, process)->process->about;
     about->comm = text_name(comm);
     about->container = container;
-    about->memory_limit = memory.limit;
-    about->has_room = memory.limit;
-    about->memory_room = memory.room;
+    about_set_limit(about, memory.limit, memory.room);
 }
 
-void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent)
+void ledger_inherit_place(Ledger *ledger, uint32_t process, uint32_t parent)
 {
     LOCK(&ledger->mutex);
     struct about *about = &ledger_entry(ledger, process)->process->about;

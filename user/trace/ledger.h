@@ -23,9 +23,10 @@ void ledger_omit(Ledger *ledger, uint32_t process);
 void ledger_add_allocators(Ledger *ledger, uint32_t process, uint32_t layers, const char *runtime);
 // The process has our sampler, which now takes one block in about `interval` bytes, or all for 0.
 void ledger_set_sampling(Ledger *ledger, uint32_t process, double interval);
-void ledger_set_names(Ledger *ledger, uint32_t process, const char *comm, const char *container,
+// Its name, its container and that cgroup's limit, all of which can change.
+void ledger_set_place(Ledger *ledger, uint32_t process, const char *comm, const char *container,
                       struct cgroup_memory memory);
-void ledger_inherit_names(Ledger *ledger, uint32_t process, uint32_t parent);
+void ledger_inherit_place(Ledger *ledger, uint32_t process, uint32_t parent);
 // For process 0, the notice is about the run. It stands in every later snapshot.
 void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const char *format, ...)
     G_GNUC_PRINTF(4, 5);

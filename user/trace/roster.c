@@ -34,7 +34,7 @@ static void look_up_place(struct roster *roster, struct watched *watched)
                       "its main thread has exited, and the kernel does not keep probes in such a "
                       "process, so counts may be short");
     watched->lost_main_thread = stat.is_zombie;
-    ledger_set_names(roster->watch->ledger, watched->identity.id, stat.comm,
+    ledger_set_place(roster->watch->ledger, watched->identity.id, stat.comm,
                      container_of(roster->containers, cgroup).name,
                      cgroup_memory_of(roster->watch->cgroups, pid));
 }
@@ -56,7 +56,7 @@ static struct watched *add(struct roster *roster, const struct process_identity 
     ledger_open(roster->watch->ledger, identity, since);
     show_to_names(roster, watched, parent);
     if (parent && how == EVENT_FORK) {
-        ledger_inherit_names(roster->watch->ledger, identity->id, parent->identity.id);
+        ledger_inherit_place(roster->watch->ledger, identity->id, parent->identity.id);
         watched_inherit_sampler(roster->watch, watched, parent);
     } else {
         look_up_place(roster, watched);
