@@ -4,6 +4,7 @@ import os
 import re
 import struct
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -12,18 +13,23 @@ pytestmark = pytest.mark.builder
 
 MOST_KIB = 450 << 10  # with room for a sanitizer
 SECTION_HEADER = 64
+SHF_COMPRESSED = 0x800
 
 
-def library(folder, source):
-    command = ["gcc", "-shared", "-nostdlib", "-x", "assembler", "-", "-o", folder / "library"]
+def library(folder, source, *flags, name="library"):
+    command = ["gcc", "-shared", "-nostdlib", *flags, "-x", "assembler", "-", "-o", folder / name]
     subprocess.run(command, input=source, text=True, check=True)
-    return folder / "library"
+    return folder / name
 
 
 def function(name, body=""):
     return f""".globl {name}; .type {name}, @function
         {name}: .cfi_startproc; push %rbx; {body}; pop %rbx; ret; .cfi_endproc; .size {name}, .-{name}
     """
+
+
+# The puppet calls it, so that the library has a frame to be named.
+CALLER = function("plugin_allocate", "call malloc@PLT")
 
 
 class Elf:
@@ -52,6 +58,13 @@ class Elf:
         place = (len(self.bytes), size or len(content))
         struct.pack_into("QQ", self.bytes, self.section(name) + 24, *place)
         self.bytes += content
+
+    def hollow(self, names, size):
+        """Saves it with these sections in a hole at its end."""
+        start = len(self.bytes) + -len(self.bytes) % 4096
+        for name in names:
+            struct.pack_into("QQ", self.bytes, self.section(name) + 24, start, size)
+        return self.save(start + size)
 
     def save(self, size=None):
         self.path.write_bytes(self.bytes)
@@ -92,6 +105,53 @@ def an_index_of_gigabytes(folder):
     return elf.save(size=2 << 30)
 
 
+def tables_that_are_holes(folder):
+    elf = Elf(library(folder, CALLER, "-g"))
+    tables = ".symtab", ".strtab", ".dynstr", ".rela.plt", ".eh_frame", ".dynamic"
+    return elf.hollow(tables, 480 << 20)
+
+
+def dwarf_that_is_a_hole(folder):
+    elf = Elf(library(folder, CALLER, "-g"))
+    return elf.hollow([".debug_info", ".debug_line", ".debug_abbrev"], 200 << 20)
+
+
+def dwarf_that_unpacks_a_thousandfold(folder):
+    elf, packer = Elf(library(folder, CALLER, "-g")), zlib.compressobj()
+    # After a full flush each mebibyte packs alike.
+    first, next_one = (
+        packer.compress(bytes(1 << 20)) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2)
+    )
+    elf.replace(".debug_info", struct.pack("IIQQ", 1, 0, 600 << 20, 1) + first + next_one * 599)
+    struct.pack_into("Q", elf.bytes, elf.section(".debug_info") + 8, SHF_COMPRESSED)
+    return elf.save()
+
+
+def a_dwz_file_whose_section_names_are_a_hole(folder):
+    shared = Elf(library(folder, CALLER, "-Wl,--build-id=0x5eed5eed", name="shared"))
+    shared.hollow([".shstrtab"], 600 << 20)
+    link = '.section .gnu_debugaltlink; .asciz "shared"; .byte 0x5e, 0xed, 0x5e, 0xed'
+    return library(folder, CALLER + link, "-g")
+
+
+def a_debug_file_of_32_bits_with_millions_of_sections(folder):
+    with open(folder / "debug", "wb") as file:
+        link = ["objcopy", f"--add-gnu-debuglink={file.name}", library(folder, CALLER)]
+        subprocess.run(link, check=True)
+        file.write(b"\x7fELF\1\1\1".ljust(16, b"\0"))
+        file.write(struct.pack("<HHIIIIIHHHHHH", 3, 3, 1, 0, 0, 52, 0, 52, 0, 0, 40, 0, 0))
+        file.write(struct.pack("<20xI", 3_000_000))
+        file.truncate(1 << 30)
+    return folder / "library"
+
+
+def one_long_name_for_every_symbol(folder):
+    elf = Elf(library(folder, CALLER))
+    elf.replace(".strtab", b"x" * 5000)
+    elf.replace(".symtab", symbol(1) * 150_000)
+    return elf.save()
+
+
 @pytest.mark.parametrize(
     "make",
     [
@@ -100,14 +160,20 @@ def an_index_of_gigabytes(folder):
         names_with_no_end,
         many_allocators_with_no_malloc,
         an_index_of_gigabytes,
+        tables_that_are_holes,
+        dwarf_that_is_a_hole,
+        dwarf_that_unpacks_a_thousandfold,
+        a_dwz_file_whose_section_names_are_a_hole,
+        a_debug_file_of_32_bits_with_millions_of_sections,
+        one_long_name_for_every_symbol,
     ],
 )
 def test_a_hostile_library_neither_hangs_nor_exhausts(host, tmp_path, make):
     puppet = host.puppet()
-    puppet.do(f"load {make(tmp_path)}")
+    has_caller = puppet.do(f"load {make(tmp_path)}")
     assert str(tmp_path) in Path(f"/proc/{puppet.pid}/maps").read_text()
     snoop = host.snoop("stacks", "-i", "50ms", "-p", puppet.pid)
-    puppet.do("alloc 1 100")
+    puppet.do("call 1 100" if has_caller else "alloc 1 100")
     snoop.next_period()
     peak = re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{snoop.pid}/status").read_text())
     snoop.stop()

@@ -234,7 +234,7 @@ GArray *decode_mentions(const Image *image, struct range code, uint64_t target)
 
     for (uint64_t start = code.start; start < code.end; start += sizeof(bytes) - sizeof(word) + 1) {
         size_t length = image_read(image, start, bytes, sizeof(bytes));
-        if (!length)
+        if (!length || mentions->len > sizeof(bytes))
             break;
         for (size_t i = 0; i + sizeof(word) <= length; i++) {
             uint64_t at = start + i;

@@ -1,38 +1,49 @@
 #include "elf/image_parts.h"
 
 #include "base/scope.h"
+#include "elf/substance.h"
 
 #define MAX_SEGMENTS 256
 #define MAX_SECTIONS 65536
 #define MAX_CODE_BYTES (1ULL << 31) // all that a relative jump can span
+#define MAX_PACKING 16              // real DWARF packs three to eight times
 #define MAX_NOTE_BYTES (1 << 20)
 #define MIN_ID_BYTES 2
 #define MAX_ID_BYTES 64
 
+// The sections that may have been read.
+struct admitted {
+    uint64_t bytes;
+    bool by_index[];
+};
+
 Image *image_open(int fd, GError **error)
 {
     g_autoptr(Image) image = g_new0(Image, 1);
-    GElf_Ehdr header;
+    Elf64_Ehdr raw;
     size_t segments, sections;
 
     elf_version(EV_CURRENT);
     image->fd = fd;
     image->segments = g_array_new(false, false, sizeof(GElf_Phdr));
     image->code = g_array_new(false, false, sizeof(struct range));
-    // libelf allocates for every section at once, and a count of 0 means "see elsewhere".
-    Elf64_Ehdr raw;
-    if (pread(fd, &raw, sizeof(raw), 0) == sizeof(raw) && !memcmp(raw.e_ident, ELFMAG, SELFMAG) &&
-        (raw.e_ident[EI_CLASS] != ELFCLASS64 || raw.e_shnum || !raw.e_shoff))
-        image->elf = elf_begin(fd, ELF_C_READ, NULL);
-    if (!image->elf || !gelf_getehdr(image->elf, &header) ||
-        elf_getphdrnum(image->elf, &segments) || elf_getshdrnum(image->elf, &sections) ||
-        segments > MAX_SEGMENTS || sections > MAX_SECTIONS)
-        return (void)fail(error, "not a valid ELF file"), NULL;
-    if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64)
+    bool is_elf =
+        pread(fd, &raw, sizeof(raw), 0) == sizeof(raw) && !memcmp(raw.e_ident, ELFMAG, SELFMAG);
+    if (is_elf && (raw.e_ident[EI_CLASS] != ELFCLASS64 || raw.e_ident[EI_DATA] != ELFDATA2LSB ||
+                   raw.e_machine != EM_X86_64))
         return (void)fail(error, "a 32-bit or foreign program"), NULL;
+    // libelf allocates for every section at once, and a count of 0 means "see elsewhere".
+    if (is_elf && (raw.e_shnum || !raw.e_shoff))
+        image->elf = elf_begin(fd, ELF_C_READ, NULL);
+    if (!image->elf || elf_getphdrnum(image->elf, &segments) ||
+        elf_getshdrnum(image->elf, &sections) || segments > MAX_SEGMENTS || sections > MAX_SECTIONS)
+        return (void)fail(error, "not a valid ELF file"), NULL;
 
-    uint64_t room = MAX_CODE_BYTES;
-    image->entry = header.e_entry;
+    image->entry = raw.e_entry;
+    image->substance = substance_of(fd);
+    image->admitted = g_malloc0(sizeof(*image->admitted) + sections * sizeof(bool));
+
+    uint64_t room = MIN(MAX_CODE_BYTES, image->substance);
     for (int i = 0; i < (int)segments; i++) {
         GElf_Phdr segment;
         if (!gelf_getphdr(image->elf, i, &segment) || segment.p_type != PT_LOAD ||
@@ -59,6 +70,7 @@ void image_free(Image *image)
         g_clear_pointer(&image->by_name[i], g_hash_table_unref);
     g_clear_pointer(&image->relocations, g_array_unref);
     elf_end(image->elf);
+    g_free(image->admitted);
     g_free(image);
 }
 
@@ -72,22 +84,43 @@ uint64_t image_entry(const Image *image)
     return image->entry;
 }
 
+uint64_t image_substance(const Image *image)
+{
+    return image->substance;
+}
+
+uint64_t image_most_unpacked(const Image *image)
+{
+    return image->substance * MAX_PACKING;
+}
+
 const GArray *image_code_ranges(const Image *image)
 {
     return image->code;
 }
 
-static bool is_bounded(Elf_Scn *section, GElf_Shdr *header)
+// Sound sections neither overlap nor lie in holes, so together they fit in what the file holds.
+static bool admit(const Image *image, Elf_Scn *section, GElf_Shdr *header)
 {
-    return section && gelf_getshdr(section, header) && header->sh_size <= MAX_TABLE_BYTES &&
-           !(header->sh_flags & SHF_COMPRESSED);
+    struct admitted *admitted = image->admitted;
+
+    if (!section || !gelf_getshdr(section, header) || header->sh_size > MAX_TABLE_BYTES ||
+        header->sh_flags & SHF_COMPRESSED)
+        return false;
+    bool *is_admitted = &admitted->by_index[elf_ndxscn(section)];
+    uint64_t size = header->sh_type == SHT_NOBITS ? 0 : header->sh_size;
+    if (!*is_admitted && size <= image->substance - admitted->bytes) {
+        *is_admitted = true;
+        admitted->bytes += size;
+    }
+    return *is_admitted;
 }
 
 const char *image_string_at(const Image *image, size_t table, size_t offset)
 {
     GElf_Shdr header;
     Elf_Scn *section = elf_getscn(image->elf, table);
-    Elf_Data *data = is_bounded(section, &header) && header.sh_type == SHT_STRTAB
+    Elf_Data *data = admit(image, section, &header) && header.sh_type == SHT_STRTAB
                          ? elf_rawdata(section, NULL)
                          : NULL;
 
@@ -109,7 +142,7 @@ Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
 {
     for (Elf_Scn *section = NULL; (section = elf_nextscn(image->elf, section));)
         if (gelf_getshdr(section, header) && !g_strcmp0(image_section_name(image, header), name))
-            return is_bounded(section, header) ? section : NULL;
+            return admit(image, section, header) ? section : NULL;
     return NULL;
 }
 

@@ -34,6 +34,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Image, image_free)
 
 Elf *image_elf(const Image *image);
 uint64_t image_entry(const Image *image);
+// As substance_of() gives it.
+uint64_t image_substance(const Image *image);
+// The most that its compressed parts may come to.
+uint64_t image_most_unpacked(const Image *image);
 // NULL if it is missing or too large.
 Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header);
 // NULL if it cannot be read.

@@ -8,7 +8,8 @@
 struct image {
     int fd;
     Elf *elf;
-    uint64_t entry;
+    uint64_t entry, substance;
+    struct admitted *admitted;
     GArray *segments; // GElf_Phdr
     GArray *code;
     // Read when first needed

@@ -8,13 +8,13 @@
 #define MOST_BYTES (128 << 20) // for the result, and for the decoder
 #define BLOCK (64 << 10)
 
-static bool unpack(const Elf_Data *packed, int fd)
+static bool unpack(const Elf_Data *packed, uint64_t most, int fd)
 {
     g_autofree uint8_t *block = g_malloc(BLOCK);
     lzma_stream stream = {.next_in = packed->d_buf, .avail_in = packed->d_size};
     lzma_ret status = lzma_stream_decoder(&stream, MOST_BYTES, 0);
 
-    while (status == LZMA_OK && stream.total_out < MOST_BYTES) {
+    while (status == LZMA_OK && stream.total_out < most) {
         stream.next_out = block;
         stream.avail_out = BLOCK;
         status = lzma_code(&stream, LZMA_FINISH);
@@ -32,7 +32,7 @@ int minidebug_open(const Image *image)
     const Elf_Data *packed = section ? elf_rawdata(section, NULL) : NULL;
     int fd = packed && packed->d_buf ? memfd_create("minidebug", MFD_CLOEXEC) : -1;
 
-    if (fd >= 0 && !unpack(packed, fd))
+    if (fd >= 0 && !unpack(packed, MIN(MOST_BYTES, image_most_unpacked(image)), fd))
         close_fd(&fd);
     return fd;
 }

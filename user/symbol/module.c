@@ -130,7 +130,11 @@ const char *module_build_id(const Module *module)
 
 size_t module_bytes(const Module *module)
 {
-    return module->source ? source_bytes(module->source) : 0;
+    size_t bytes = module->source ? source_bytes(module->source) : 0;
+
+    for (enum table table = 0; table < TABLE_COUNT; table++)
+        bytes += symbols_bytes(module->tables[table]);
+    return bytes;
 }
 
 void module_unload(Module *module)

@@ -17,7 +17,7 @@ unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_
 
 // NULL if it has none.
 const char *module_build_id(const Module *module);
-// Of the DWARF that it has read.
+// Of the DWARF and the symbols that it has read.
 size_t module_bytes(const Module *module);
 // Frees what it has read, which it will read again if need be.
 void module_unload(Module *module);

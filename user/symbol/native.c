@@ -8,7 +8,7 @@
 #include "symbol/module.h"
 
 #define IDLE_LIFE (60 * SECOND)   // of what has been read from a file
-#define MOST_LOADED (1024L << 20) // of DWARF, beside that of the file in hand
+#define MOST_LOADED (1024L << 20) // of DWARF and symbols, beside those of the file in hand
 #define MOST_EXPECTED (1 << 20)   // frames of one file
 
 struct file {

@@ -85,7 +85,7 @@ static bool choose(struct sections *sections, Elf_Scn *chosen[PART_NONE])
             return false;
         enum part part = part_of(image, &header);
         if (part != PART_NONE && !chosen[part]) {
-            uint64_t room = MOST_BYTES - sections->bytes;
+            uint64_t room = MIN(MOST_BYTES, image_most_unpacked(image)) - sections->bytes;
             uint64_t size =
                 header.sh_size > room ? header.sh_size : full_size(image, section, &header);
             sections->is_too_large = size > room;
@@ -99,7 +99,8 @@ static bool choose(struct sections *sections, Elf_Scn *chosen[PART_NONE])
                 return false;
         }
     }
-    return true;
+    // With none, the sections' names may have been too large for us, and libdw would read them.
+    return sections->bytes;
 }
 
 // libdw copies a directory's name for each file in it.

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #define MAX_NAME_BYTES (512 << 20)
+#define NAME_BYTES_PER_BYTE 4 // of the file
 
 struct function {
     uint64_t offset;
@@ -37,10 +38,12 @@ static Symbols *read_table(Image *image, const Image *program)
     symbols->names = g_string_new(NULL);
     if (!image)
         return symbols;
+    // Any number of symbols can share one long name.
+    size_t room = MIN(MAX_NAME_BYTES, NAME_BYTES_PER_BYTE * image_substance(image));
     array_each(struct symbol, symbol, image_symbols(image)) {
         struct function function = {.size = symbol->size, .name = symbols->names->len};
         if (!symbol->defined || !symbol->is_function || !symbol->size ||
-            symbols->names->len > MAX_NAME_BYTES ||
+            symbols->names->len > room ||
             !image_offset_of(program, symbol->address, &function.offset))
             continue;
         size_t length = strnlen(symbol->name, MAX_NAME);
@@ -73,6 +76,11 @@ void symbols_free(Symbols *symbols)
     g_array_unref(symbols->functions);
     g_string_free(symbols->names, true);
     g_free(symbols);
+}
+
+size_t symbols_bytes(const Symbols *symbols)
+{
+    return symbols ? symbols->functions->len * sizeof(struct function) + symbols->names->len : 0;
 }
 
 // How many functions start before `offset`.

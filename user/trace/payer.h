@@ -11,4 +11,4 @@ struct payer {
 };
 
 // A tmpfs_sampler for a struct payer. No page is sampled without BPF, or if all are swapped out.
-struct payment payer_sample(int handle, void *payer);
+struct payment payer_sample(int handle, void *context);
