@@ -7,7 +7,8 @@
 
 // From 3.11 a caller's frame lies just below its callee's, so one read gets several.
 #define FRAMES_STRETCH_BYTES 1024
-#define MAX_SEARCH_STEPS 8192 // interpreters and threads
+#define MAX_SEARCH_STEPS 8192             // interpreters and threads
+#define MAX_PYTHON_STEPS (3 * MAX_FRAMES) // frames that are not recorded can form a loop too
 #define EVALUATOR_FRAME_BYTES 8192
 #define CODE_TAG_BITS 3ULL
 #define COPIES_OFFSET 8 // of the entries in a code's array of copies
@@ -19,7 +20,7 @@ struct python_walk {
     __u64 base_frame;
     __u64 epoch;
     __u64 sp; // of the evaluator
-    __u64 added;
+    __u64 added, steps;
     __u64 cut;
     __u64 used_known, is_misordered;
     __u64 interpreter, candidate; // of a search
@@ -162,6 +163,8 @@ static long python_step(__u32 step, struct python_walker *walker)
 
     if (!walk->frame)
         return 1;
+    if (walk->steps++ >= MAX_PYTHON_STEPS)
+        return python_fail(walk, LOSS_STACK_TOO_DEEP);
     const __u8 *head = frame_head(walk, layout);
     if (!head)
         return python_fail(walk, LOSS_STACK_PYTHON);
@@ -200,7 +203,7 @@ __noinline int python_run(struct python_walk *walk, const struct python *python,
 
 static __always_inline void python_start(struct python_walk *walk)
 {
-    walk->thread = walk->frame = walk->added = walk->stretch_span = 0;
+    walk->thread = walk->frame = walk->added = walk->steps = walk->stretch_span = 0;
     walk->used_known = walk->is_misordered = false;
     walk->cut = LOSS_NONE;
 }
