@@ -1,13 +1,9 @@
 #include "unwind/table.h"
 
-#include "base/clock.h"
 #include "base/scope.h"
 #include "unwind/infer.h"
 
 #include <string.h>
-
-// libdw starts each function afresh for each row, which a hostile file could make endless.
-#define TIME_LIMIT (5 * SECOND)
 
 static void add_row(GArray *rows, const Image *image, uint64_t address, struct unwind_rule rule)
 {
@@ -51,20 +47,20 @@ static uint8_t flags_of(const struct range *function, const GArray *evaluators)
 GArray *unwind_table_build(const Image *image, Cfi *cfi, const GArray *evaluators)
 {
     GArray *rows = g_array_new(false, false, sizeof(struct unwind_row));
-    int64_t deadline = clock_now() + TIME_LIMIT;
     g_autoptr(GArray) inferred = infer_rules(image, cfi);
     unsigned next = 0, most_rows = (1 << MAX_ROWS_LOG2) - 2 - inferred->len;
     uint64_t address = 0;
 
     array_each(struct range, function, cfi_functions(cfi)) {
         add_gap(rows, image, (struct range){address, function->start}, inferred, &next);
-        address = MAX(address, function->start);
-        while (address < function->end && rows->len < most_rows && clock_now() < deadline) {
+        uint8_t flags = flags_of(function, evaluators);
+        address = function->start;
+        while (address < function->end && rows->len < most_rows) {
             uint64_t end;
             struct unwind_rule rule = cfi_rule_at(cfi, address, &end);
-            rule.flags |= flags_of(function, evaluators);
+            rule.flags |= flags;
             add_row(rows, image, address, rule);
-            address = end > address ? MIN(end, function->end) : function->end;
+            address = end;
         }
         if (address < function->end)
             break;
