@@ -10,12 +10,9 @@
 
 static json_t *describe_row(const struct census_row *row)
 {
-    json_t *object = json_pack("{ssss*ss*ss*}", "name", row->name, "kind", row->kind, "type",
-                               row->type, "value", row->value);
+    json_t *object = json_of_census_row(row, ALL_FIGURES);
 
-    for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
-        if (row->of[figure] != UNMEASURED)
-            json_put(object, census_figure_names[figure], json_integer(row->of[figure]));
+    json_put(object, "value", json_string(row->value));
     return object;
 }
 
@@ -52,8 +49,7 @@ static json_t *describe(const Census *census, unsigned top)
 
 void view_census_json(FILE *out, const struct census_report *report)
 {
-    json_auto_t *document = json_of_period(
-        &(Profile){.seconds = report->seconds, .timestamp_us = report->timestamp_us});
+    json_t *document = json_of_period(report->seconds, report->timestamp_us);
     json_t *processes = json_array();
     int64_t torn = 0;
 
@@ -63,8 +59,7 @@ void view_census_json(FILE *out, const struct census_report *report)
     }
     json_object_update_new(document, json_pack("{sos[]so}", "lost", losses(torn, true), "notices",
                                                "processes", processes));
-    json_dumpf(document, out, JSON_FLAGS);
-    fputc('\n', out);
+    json_write_document(out, document);
 }
 
 // `row` is NULL for a process that has none.
@@ -94,7 +89,7 @@ static void write_line(FILE *out, const char *start, const Census *census, const
 
 void view_census_csv(FILE *out, const struct census_report *report)
 {
-    g_autofree char *timestamp = words_timestamp(&(Profile){.timestamp_us = report->timestamp_us});
+    g_autofree char *timestamp = words_timestamp(report->timestamp_us);
     g_autofree char *start = g_strdup_printf("%s,%.3f", timestamp, report->seconds);
 
     fputs("timestamp,duration_s,pid,comm,container,method,lost,notices,table,name,kind,type,value",

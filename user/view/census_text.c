@@ -227,7 +227,7 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
 
     if (table == TABLE_SIZE_CLASSES)
         g_ptr_array_sort(rows, most_pools_first);
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     add_line(lines, census, columns, NULL, layouts[table].heading, width);
     for (unsigned i = 0; i < rows->len; i++) {
         const struct census_row *row = rows->pdata[i];
@@ -288,9 +288,8 @@ void view_census_text(FILE *out, const struct census_report *report)
 
     pointers_each(Census, census, report->censuses) {
         if (lines->len)
-            lines_add(lines, "%s", "");
+            lines_add_blank(lines);
         lines_census(lines, census, WIDTH, report->top ? report->top : DEFAULT_TOP);
     }
-    pointers_each(char, line, lines)
-        fprintf(out, "%s\n", line);
+    lines_print(out, lines);
 }

@@ -77,7 +77,7 @@ static void write_changes(FILE *out, const struct pair *pair, const struct view 
 
 static json_t *describe_period(const Profile *profile)
 {
-    json_t *object = json_of_period(profile);
+    json_t *object = json_of_period(profile->seconds, profile->timestamp_us);
     struct amount lost[LOSS_COUNT];
 
     profile_losses(profile, lost);
@@ -170,7 +170,8 @@ static void write_lines(FILE *out, const Profile *profile, const struct pair *pa
     const struct about *about = &pair_process(pair)->about;
     g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GArray) changes = changes_of(pair, view);
-    g_autofree char *timestamp = words_timestamp(profile), *then = words_timestamp(view->base);
+    g_autofree char *timestamp = words_timestamp(profile->timestamp_us),
+                    *then = words_timestamp(view->base->timestamp_us);
     g_autofree char *caveats = pair->now ? csv_caveats(profile, pair->now) : g_strdup(",,");
     g_autofree char *old_caveats =
         pair->base ? csv_caveats(view->base, pair->base) : g_strdup(",,");

@@ -184,7 +184,7 @@ static void add_pair(GPtrArray *lines, const struct pair *pair, enum group group
         g_string_append_printf(
             heading, "  RSS %s (%s)", format_bytes((double)pair->now->about.rss).text,
             words_change((double)(pair->now->about.rss - pair->base->about.rss)).text);
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     lines_add(lines, "%s%s", heading->str,
               !pair->now                  ? "  (only in the base)"
               : view->base && !pair->base ? "  (new)"
@@ -202,9 +202,7 @@ static void add_pair(GPtrArray *lines, const struct pair *pair, enum group group
 
 static void add_period(GPtrArray *lines, const char *label, const Profile *profile)
 {
-    g_autoptr(GDateTime) time =
-        g_date_time_new_from_unix_local(profile->timestamp_us / G_USEC_PER_SEC);
-    g_autofree char *date = g_date_time_format(time, "%F %T");
+    g_autofree char *date = words_local_time(profile->timestamp_us, "%F %T");
     g_autoptr(GString) line = g_string_new(label);
     struct amount lost[LOSS_COUNT];
 
@@ -249,9 +247,8 @@ void view_changes_text(FILE *out, const Profile *profile, const struct view *vie
             add_pair(lines, pair, profile->group, view);
     }
     if (quiet) {
-        lines_add(lines, "%s", "");
+        lines_add_blank(lines);
         lines_add(lines, "%u more allocated nothing.", quiet);
     }
-    pointers_each(char, line, lines)
-        fprintf(out, "%s\n", line);
+    lines_print(out, lines);
 }

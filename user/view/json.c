@@ -59,6 +59,24 @@ json_t *json_of_layers(uint32_t layers)
     return list;
 }
 
+json_t *json_of_census_row(const struct census_row *row, uint64_t figures)
+{
+    json_t *object =
+        json_pack("{ssss*ss*}", "name", row->name, "kind", row->kind, "type", row->type);
+
+    for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
+        if ((figures & FIGURE_BIT(figure)) && row->of[figure] != UNMEASURED)
+            json_put(object, census_figure_names[figure], json_integer(row->of[figure]));
+    return object;
+}
+
+void json_write_document(FILE *out, json_t *document)
+{
+    json_dumpf(document, out, JSON_FLAGS);
+    fputc('\n', out);
+    json_decref(document);
+}
+
 void json_open_object(FILE *out, json_t *object)
 {
     fputc('{', out);
@@ -154,9 +172,9 @@ json_t *json_of_process(const struct process *process, enum group group)
     return object;
 }
 
-json_t *json_of_period(const Profile *profile)
+json_t *json_of_period(double seconds, int64_t timestamp_us)
 {
-    g_autofree char *timestamp = words_timestamp(profile);
-    return json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s",
-                     json_of_real(profile->seconds), "timestamp", timestamp);
+    g_autofree char *timestamp = words_timestamp(timestamp_us);
+    return json_pack("{sisoss}", "version", FORMAT_VERSION, "duration_s", json_of_real(seconds),
+                     "timestamp", timestamp);
 }

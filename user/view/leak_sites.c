@@ -58,7 +58,7 @@ static void add_growing(GPtrArray *lines, const struct listed *site, unsigned ra
             line, "   %s%.0f%% still alive after %s",
             amount_high(verdict->surviving) - amount_low(verdict->surviving) >= 0.01 ? "~" : "",
             100 * verdict->surviving.value, words_time(seconds / 2).text);
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     lines_add(lines, "%s", line->str);
     add_code(lines, "     allocated  ", site, LINES_FOR_GROWING);
     if (site->row && site->row->charged)
@@ -90,7 +90,7 @@ static double add_all_growing(GPtrArray *lines, const GArray *sites, const struc
     }
     if (count > most)
         lines_add(lines, "  and %u more growing (-n shows more)", count - most);
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     return listed;
 }
 

@@ -24,6 +24,17 @@ void lines_add(GPtrArray *lines, const char *format, ...)
     va_end(arguments);
 }
 
+void lines_add_blank(GPtrArray *lines)
+{
+    g_ptr_array_add(lines, g_strdup(""));
+}
+
+void lines_print(FILE *out, const GPtrArray *lines)
+{
+    pointers_each(char, line, lines)
+        fprintf(out, "%s\n", line);
+}
+
 void lines_wrap(GPtrArray *lines, const char *text, int width, int indent, int most)
 {
     for (int count = 0; *text && count < most; count++) {

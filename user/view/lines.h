@@ -4,15 +4,19 @@
 #include "base/units.h"
 #include "profile/arrange.h"
 
+#include <stdio.h>
+
 GPtrArray *lines_new(void);
 void lines_add(GPtrArray *lines, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void lines_add_blank(GPtrArray *lines);
+void lines_print(FILE *out, const GPtrArray *lines);
 // Breaks the text at spaces. Further lines are indented by `indent`, and past `most` are left out.
 void lines_wrap(GPtrArray *lines, const char *text, int width, int indent, int most);
 
 // table.c: a heading, then a line for each of `count` processes. Narrow widths get fewer columns.
 void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsigned first,
                      unsigned count);
-// "heapsnoop top   3 processes   budget 2%   lost 0"
+// "12:41:07   3 processes   budget 2%   lost 0"
 char *lines_summary(const Profile *profile);
 
 // stack_lines.c: the figures, and beside them in `room` columns the frames from `first` on, in at

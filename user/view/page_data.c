@@ -225,11 +225,8 @@ static json_t *tables_of(const Census *census)
             continue;
         json_t *rows = json_array();
         pointers_each(struct census_row, row, census->tables[table]) {
-            json_t *object = json_pack("{ssss*ss*ss*}", "name", row->name, "kind", row->kind,
-                                       "type", row->type, "meaning", row->meaning);
-            for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
-                if (row->of[figure] != UNMEASURED)
-                    json_put(object, census_figure_names[figure], json_integer(row->of[figure]));
+            json_t *object = json_of_census_row(row, ALL_FIGURES);
+            json_put(object, "meaning", json_string(row->meaning));
             json_array_append_new(rows, object);
         }
         json_put(tables, census_table_names[table], rows);
@@ -287,7 +284,7 @@ static json_t *describe_censuses(const GPtrArray *censuses)
 static json_t *describe_run(const Profile *profile)
 {
     g_autofree char *method = words_method(profile);
-    json_t *run = json_of_period(profile), *losses = json_array();
+    json_t *run = json_of_period(profile->seconds, profile->timestamp_us), *losses = json_array();
     struct amount lost[LOSS_COUNT];
 
     profile_losses(profile, lost);

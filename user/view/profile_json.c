@@ -146,14 +146,8 @@ static void put_holders(json_t *object, const Census *holders)
 {
     json_t *list = json_array();
 
-    pointers_each(struct census_row, row, holders->tables[TABLE_HOLDERS]) {
-        json_t *holder =
-            json_pack("{ssss*ss*}", "name", row->name, "kind", row->kind, "type", row->type);
-        for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
-            if (row->of[figure] != UNMEASURED)
-                json_put(holder, census_figure_names[figure], json_integer(row->of[figure]));
-        json_array_append_new(list, holder);
-    }
+    pointers_each(struct census_row, row, holders->tables[TABLE_HOLDERS])
+        json_array_append_new(list, json_of_census_row(row, ALL_FIGURES));
     json_put(object, "holders", list);
     json_put(object, "growth_s", json_of_real(holders->growth_seconds));
 }
@@ -228,7 +222,7 @@ void view_json(FILE *out, const Profile *profile, const struct view *view)
 {
     g_autoptr(GHashTable) encoded = g_hash_table_new_full(NULL, NULL, NULL, free);
     struct amount lost[LOSS_COUNT];
-    json_t *head = json_of_period(profile);
+    json_t *head = json_of_period(profile->seconds, profile->timestamp_us);
 
     profile_losses(profile, lost);
     if (profile->budget_pct)

@@ -199,9 +199,7 @@ char *lines_summary(const Profile *profile)
             : g_strdup("");
     g_autofree char *method = words_method(profile);
     g_autofree char *losses = words_losses(lost);
-    g_autoptr(GDateTime) time =
-        g_date_time_new_from_unix_local(profile->timestamp_us / G_USEC_PER_SEC);
-    g_autofree char *clock = g_date_time_format(time, "%T");
+    g_autofree char *clock = words_local_time(profile->timestamp_us, "%T");
     return g_strdup_printf("%s   %u %s   %s   %s%s", clock, count,
                            count == 1 ? "process" : "processes", method, filter, losses);
 }

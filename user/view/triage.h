@@ -29,8 +29,6 @@ extern const char *const occasion_names[];
 char *words_cause(const Account *account);
 // "/dev/shm/spool, written by dd (pid 15940, exited)"
 char *words_spool(const struct spool *spool);
-// "first touched in load_rows hog.py:12"; NULL if no code is known.
-char *words_code(const struct occupant *occupant);
 // "yes", "no" or "partly"; NULL if it is not known.
 const char *words_reclaimable(const struct charge *charge, enum kind kind);
 

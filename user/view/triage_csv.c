@@ -19,7 +19,7 @@ static void put_real(FILE *out, double value)
 static void start_line(FILE *out, int64_t timestamp_us, double seconds,
                        const struct standing *standing)
 {
-    g_autofree char *timestamp = words_timestamp(&(Profile){.timestamp_us = timestamp_us});
+    g_autofree char *timestamp = words_timestamp(timestamp_us);
 
     fputs(timestamp, out);
     put_real(out, seconds);
@@ -63,16 +63,12 @@ struct line {
 
 static void put_line(FILE *out, const Account *account, struct line line)
 {
-    bool is_estimate = line.bytes && line.bytes->estimated;
-
     start_line(out, account->timestamp_us, account->seconds, &account->standing);
     csv_put_text(out, occasion_names[account->occasion]);
     csv_put_text(out, line.table);
     csv_put_text(out, line.name);
     csv_put_number(out, line.pid, line.pid);
-    csv_put_number(out, line.bytes, line.bytes ? line.bytes->value : 0);
-    csv_put_number(out, is_estimate, is_estimate ? floor(amount_low(*line.bytes)) : 0);
-    csv_put_number(out, is_estimate, is_estimate ? ceil(amount_high(*line.bytes)) : 0);
+    csv_put_amount(out, line.bytes);
     csv_put_text(out, line.detail);
     fputc('\n', out);
 }

@@ -37,28 +37,16 @@ static json_t *describe_standing(const struct standing *standing)
     return object;
 }
 
-static json_t *start_document(double seconds, int64_t timestamp_us)
-{
-    return json_of_period(&(Profile){.seconds = seconds, .timestamp_us = timestamp_us});
-}
-
-static void finish_document(FILE *out, json_t *document)
-{
-    json_dumpf(document, out, JSON_FLAGS);
-    fputc('\n', out);
-    json_decref(document);
-}
-
 void view_ranking_json(FILE *out, const struct ranking *ranking, struct triage_view view)
 {
-    json_t *document = start_document(ranking->seconds, ranking->timestamp_us);
+    json_t *document = json_of_period(ranking->seconds, ranking->timestamp_us);
     json_t *list = json_array();
 
     for (unsigned i = 0; i < triage_shown(view.top, ranking->standings->len); i++)
         json_array_append_new(
             list, describe_standing(&g_array_index(ranking->standings, struct standing, i)));
     json_put(document, "cgroups", list);
-    finish_document(out, document);
+    json_write_document(out, document);
 }
 
 static json_t *describe_kinds(const Account *account)
@@ -103,19 +91,11 @@ static json_t *describe_codes(const GArray *codes, const char *figure, unsigned 
 
 static json_t *describe_table(const Census *census, enum census_table table, unsigned top)
 {
-    static const enum census_figure figures[] = {OF_COUNT, OF_BYTES, OF_ENTRIES};
+    uint64_t figures = FIGURE_BIT(OF_COUNT) | FIGURE_BIT(OF_BYTES) | FIGURE_BIT(OF_ENTRIES);
     json_t *list = json_array();
 
-    for (unsigned i = 0; i < census_shown(census, table, top); i++) {
-        const struct census_row *row = census->tables[table]->pdata[i];
-        json_t *object =
-            json_pack("{ssss*ss*}", "name", row->name, "kind", row->kind, "type", row->type);
-        for (size_t f = 0; f < G_N_ELEMENTS(figures); f++)
-            if (row->of[figures[f]] != UNMEASURED)
-                json_put(object, census_figure_names[figures[f]],
-                         json_integer(row->of[figures[f]]));
-        json_array_append_new(list, object);
-    }
+    for (unsigned i = 0; i < census_shown(census, table, top); i++)
+        json_array_append_new(list, json_of_census_row(census->tables[table]->pdata[i], figures));
     return list;
 }
 
@@ -201,7 +181,7 @@ static json_t *describe_cause(const Account *account)
 
 void view_account_json(FILE *out, const Account *account, struct triage_view view)
 {
-    json_t *document = start_document(account->seconds, account->timestamp_us);
+    json_t *document = json_of_period(account->seconds, account->timestamp_us);
     json_t *victims = json_array(), *processes = json_array();
     json_t *files = json_array(), *history = json_array();
 
@@ -226,5 +206,5 @@ void view_account_json(FILE *out, const Account *account, struct triage_view vie
                                      "processes", processes, "tmpfs_files", files, "history",
                                      history, "lost", json_of_losses(account->lost, true),
                                      "notices", json_of_notices(account->notices)));
-    finish_document(out, document);
+    json_write_document(out, document);
 }

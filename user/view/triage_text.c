@@ -17,12 +17,6 @@
 #define YOUNGEST_ROW 0.01 // seconds
 #define BYTES(bytes) format_bytes((double)(bytes)).text
 
-static void print_lines(FILE *out, const GPtrArray *lines)
-{
-    pointers_each(char, line, lines)
-        fprintf(out, "%s\n", line);
-}
-
 static struct figure figure_if(bool is_known, const char *format, double value)
 {
     struct figure figure = {"-"};
@@ -77,15 +71,13 @@ void view_ranking_text(FILE *out, const struct ranking *ranking, struct triage_v
                   words_time(ranking->seconds).text);
     else
         lines_add(lines, "There is no container, no service and no cgroup with a memory limit.");
-    print_lines(out, lines);
+    lines_print(out, lines);
 }
 
 static void add_heading(GPtrArray *lines, const Account *account)
 {
     const struct standing *standing = &account->standing;
-    g_autoptr(GDateTime) time =
-        g_date_time_new_from_unix_local(account->timestamp_us / G_USEC_PER_SEC);
-    g_autofree char *clock = g_date_time_format(time, "%F %T");
+    g_autofree char *clock = words_local_time(account->timestamp_us, "%F %T");
     g_autoptr(GString) line = g_string_new(NULL);
 
     if (account->occasion == OCCASION_KILL)
@@ -268,11 +260,11 @@ void view_account_text(FILE *out, const Account *account, struct triage_view vie
     add_spools(lines, account->spools, view.top);
     if (account->occasion != OCCASION_END)
         add_history(lines, account->history);
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     lines_notices(lines, account->notices, "! ", WIDTH);
     if (!g_str_equal(losses, "lost 0"))
         lines_add(lines, "! %s", losses);
     lines_add(lines, "%s", cause);
     fputs(view.is_first ? "" : "\n", out);
-    print_lines(out, lines);
+    lines_print(out, lines);
 }

@@ -47,7 +47,8 @@ static const struct code *first_of(const GArray *codes)
     return code && code->backtrace->depth ? code : NULL;
 }
 
-char *words_code(const struct occupant *occupant)
+// "first touched in load_rows hog.py:12"; NULL if no code is known.
+static char *words_code(const struct occupant *occupant)
 {
     const struct code *live = first_of(occupant->live), *code = live ?: first_of(occupant->touched);
 

@@ -18,8 +18,7 @@ struct view {
     enum sort sort;
     enum by by; // of SUBJECT_STACKS
     bool cumulative;
-    unsigned
-        top; // at most so many stacks or locations of each process, or else processes; 0 if unset
+    unsigned top;        // at most so many rows of each process, or else processes; 0 if unset
     bool is_first;       // of a series, or the only one
     enum weight weight;  // of folded stacks, and the order of changes
     const Profile *base; // what it is compared with, arranged alike; or NULL

@@ -130,12 +130,17 @@ struct figure words_time(double seconds)
     return figure;
 }
 
-char *words_timestamp(const Profile *profile)
+char *words_timestamp(int64_t timestamp_us)
 {
-    g_autoptr(GDateTime) second =
-        g_date_time_new_from_unix_utc(profile->timestamp_us / G_USEC_PER_SEC);
-    g_autoptr(GDateTime) time = g_date_time_add(second, profile->timestamp_us % G_USEC_PER_SEC);
+    g_autoptr(GDateTime) second = g_date_time_new_from_unix_utc(timestamp_us / G_USEC_PER_SEC);
+    g_autoptr(GDateTime) time = g_date_time_add(second, timestamp_us % G_USEC_PER_SEC);
     return g_date_time_format(time, "%FT%T.%fZ");
+}
+
+char *words_local_time(int64_t timestamp_us, const char *format)
+{
+    g_autoptr(GDateTime) time = g_date_time_new_from_unix_local(timestamp_us / G_USEC_PER_SEC);
+    return g_date_time_format(time, format);
 }
 
 bool words_can_draw(void)

@@ -30,6 +30,9 @@ const char *words_source(const struct process *process);
 struct figure words_change(double bytes);
 // "250 ms", "30 s", "3 min", "5 h", "12 days"
 struct figure words_time(double seconds);
-char *words_timestamp(const Profile *profile);
+// "2027-01-02T12:41:07.250000Z"
+char *words_timestamp(int64_t timestamp_us);
+// In the format of g_date_time_format().
+char *words_local_time(int64_t timestamp_us, const char *format);
 // Whether the terminal can show more than ASCII.
 bool words_can_draw(void);
