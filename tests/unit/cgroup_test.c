@@ -1,6 +1,7 @@
 #include "tests/fixtures/tree.h"
 
 #include "proc/cgroup.h"
+#include "proc/cgroup_tree.h"
 
 #include <string.h>
 #include <unistd.h>

@@ -4,11 +4,8 @@
 #include "proc/charge.h"
 #include "proc/rows.h"
 
-#include <dirent.h>
 #include <glob.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 struct mount {
     char *point;
@@ -21,13 +18,6 @@ struct cgroups {
     char *root;
     GPtrArray *mounts; // the memory controller's first, then v2's
 };
-
-// Empty if the file cannot be read.
-static char **read_lines(const char *directory, const char *name)
-{
-    g_autofree char *text = rows_read(directory, name);
-    return g_strsplit(text, "\n", -1);
-}
 
 // What follows `top` in `path`, or NULL if `path` is neither `top` nor below it.
 static const char *below(const char *path, const char *top)
@@ -56,7 +46,7 @@ static bool has_controller(const struct mount *mount, const char *controller)
 static char **read_memberships(const struct cgroups *cgroups, int pid)
 {
     g_autofree char *process = g_strdup_printf("%s/proc/%d", cgroups->root, pid);
-    return read_lines(process, "cgroup");
+    return rows_read_lines(process, "cgroup");
 }
 
 static const char *path_in(const char *membership)
@@ -97,7 +87,7 @@ static void locate_namespace(struct mount *mount, char **memberships)
     glob_t found = {0};
     glob(pattern->str, GLOB_ONLYDIR, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
-        g_auto(GStrv) pids = read_lines(found.gl_pathv[i], procs);
+        g_auto(GStrv) pids = rows_read_lines(found.gl_pathv[i], procs);
         if (g_strv_contains((const char **)pids, pid)) {
             g_free(mount->directory);
             mount->directory = g_strdup(found.gl_pathv[i]);
@@ -152,8 +142,8 @@ struct cgroups *cgroups_open(const char *root)
 {
     struct cgroups *cgroups = g_new(struct cgroups, 1);
     *cgroups = (struct cgroups){g_strdup(root), g_ptr_array_new_with_free_func(free_mount)};
-    g_auto(GStrv) lines = read_lines(root, "proc/self/mountinfo");
-    g_auto(GStrv) memberships = read_lines(root, "proc/self/cgroup");
+    g_auto(GStrv) lines = rows_read_lines(root, "proc/self/mountinfo");
+    g_auto(GStrv) memberships = rows_read_lines(root, "proc/self/cgroup");
     for (char **line = lines; *line; line++) {
         struct mount *mount = parse_mount(root, *line);
         if (!mount)
@@ -228,54 +218,6 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
                cgroups->mounts->len ? "give a path as /proc/PID/cgroup shows it, or a directory"
                                     : "no cgroup file system is mounted");
     return NULL;
-}
-
-GPtrArray *cgroup_children(const char *directory)
-{
-    GPtrArray *children = g_ptr_array_new_with_free_func(g_free);
-    DIR *entries = opendir(directory);
-
-    for (struct dirent *entry; entries && (entry = readdir(entries));)
-        if (entry->d_type == DT_DIR && !g_str_equal(entry->d_name, ".") &&
-            !g_str_equal(entry->d_name, ".."))
-            g_ptr_array_add(children, g_build_filename(directory, entry->d_name, NULL));
-    if (entries)
-        closedir(entries);
-    return children;
-}
-
-// With no recursion, since whoever owns a delegated cgroup chooses how deep it goes.
-GPtrArray *cgroup_tree(const char *directory)
-{
-    GPtrArray *all = g_ptr_array_new_with_free_func(g_free);
-    struct stat status;
-
-    if (!access(directory, F_OK))
-        g_ptr_array_add(all, g_strdup(directory));
-    for (unsigned i = 0; i < all->len; i++)
-        if (!stat(all->pdata[i], &status) && status.st_nlink != 2) // or it holds no directory
-            g_ptr_array_extend_and_steal(all, cgroup_children(all->pdata[i]));
-    return all;
-}
-
-void cgroup_own_members(const char *directory, GArray *pids)
-{
-    g_auto(GStrv) lines = read_lines(directory, "cgroup.procs");
-
-    for (char **line = lines; *line; line++) {
-        int pid = (int)strtol(*line, NULL, 10);
-        if (pid > 0) // 0 stands for a process outside our PID namespace
-            g_array_append_val(pids, pid);
-    }
-}
-
-bool cgroup_members(const char *directory, GArray *pids)
-{
-    g_autoptr(GPtrArray) tree = cgroup_tree(directory);
-
-    pointers_each(char, path, tree)
-        cgroup_own_members(path, pids);
-    return tree->len;
 }
 
 // How far above the root of our cgroup namespace a mount starts; negative if it starts below.

@@ -20,16 +20,6 @@ char *cgroup_of(const struct cgroups *cgroups, int pid);
 // or without its leading slash. Free with g_free.
 char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **error);
 
-// Appends, as ints, the pids in the directory's cgroup and in all below it. False if it has gone.
-// v1 repeats a process whose threads are in several of them.
-bool cgroup_members(const char *directory, GArray *pids);
-// The same, for that cgroup alone.
-void cgroup_own_members(const char *directory, GArray *pids);
-// The directories just below it.
-GPtrArray *cgroup_children(const char *directory);
-// The directory and all below it, parents first. Empty if it has gone.
-GPtrArray *cgroup_tree(const char *directory);
-
 // The directory of the highest memory cgroup that can be seen, or NULL.
 const char *cgroups_memory_top(const struct cgroups *cgroups);
 // The directory of the process's cgroup in that hierarchy, or NULL. Free with g_free.

@@ -1,7 +1,7 @@
 #include "proc/charge.h"
 
 #include "base/scope.h"
-#include "proc/cgroup.h"
+#include "proc/cgroup_tree.h"
 #include "proc/rows.h"
 
 #include <math.h>

@@ -11,6 +11,12 @@ char *rows_read(const char *directory, const char *name)
     return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
 }
 
+char **rows_read_lines(const char *directory, const char *name)
+{
+    g_autofree char *text = rows_read(directory, name);
+    return g_strsplit(text, "\n", -1);
+}
+
 int64_t rows_number(const char *text, const char *label)
 {
     size_t length = strlen(label);

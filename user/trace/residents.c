@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
-#include "proc/cgroup.h"
+#include "proc/cgroup_tree.h"
 #include "proc/footprint.h"
 #include "proc/mappings.h"
 #include "proc/process.h"

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "proc/cgroup_tree.h"
 #include "proc/tmpfs.h"
 #include "proc/vantage.h"
 #include "proc/writers.h"

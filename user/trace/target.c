@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "include/process.h"
+#include "proc/cgroup_tree.h"
 #include "proc/process.h"
 
 #include <string.h>

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "proc/cgroup_tree.h"
 #include "proc/charge.h"
 
 #include <string.h>

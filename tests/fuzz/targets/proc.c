@@ -3,6 +3,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "proc/cgroup.h"
+#include "proc/cgroup_tree.h"
 #include "proc/container.h"
 #include "proc/mappings.h"
 #include "proc/process.h"
