@@ -24,7 +24,8 @@ def library(folder, source, *flags, name="library"):
 
 def function(name, body=""):
     return f""".globl {name}; .type {name}, @function
-        {name}: .cfi_startproc; push %rbx; {body}; pop %rbx; ret; .cfi_endproc; .size {name}, .-{name}
+        {name}: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; {body}
+        pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc; .size {name}, .-{name}
     """
 
 
