@@ -94,7 +94,7 @@ static const struct stack_record *replay(int failing_read)
 {
     machine_reset();
     codes_free(names);
-    names = codes_new();
+    names = codes_new(SIZE_MAX);
     for (unsigned i = 0; i < rules->len; i++) {
         struct unwind_row row = {0};
         memcpy(&row.rule, g_array_index(rules, struct stretch, i).bytes, sizeof(row.rule));

@@ -3,6 +3,16 @@
 #include "base/scope.h"
 
 #include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+struct name {
+    uint64_t holds;
+    char text[];
+};
+
+static GMutex names_mutex;
+static GHashTable *names; // a set of their texts
 
 char *text_printable(const char *text)
 {
@@ -21,17 +31,77 @@ char *text_printable(const char *text)
     return g_string_free(safe, false);
 }
 
-const char *text_name(const char *text)
+unsigned text_hash(const void *text)
 {
-    static GMutex mutex;
-    static GStringChunk *names;
+    static gsize secret_factor;
+    uint64_t hash = 0;
 
+    if (g_once_init_enter(&secret_factor))
+        g_once_init_leave(&secret_factor, (gsize)g_random_int() << 32 | g_random_int() | 1);
+    for (const uint8_t *at = text; *at; at++)
+        hash = (hash + *at) * secret_factor;
+    return hash >> 32;
+}
+
+static struct name *name_at(const char *text)
+{
+    return (struct name *)(text - offsetof(struct name, text));
+}
+
+const char *text_hold(const char *text)
+{
     if (!text)
         return NULL;
-    g_autofree char *safe = text_printable(text);
-    LOCK(&mutex);
-    names = names ? names : g_string_chunk_new(1 << 16);
-    return g_string_chunk_insert_const(names, safe);
+    LOCK(&names_mutex);
+    names = names ? names : g_hash_table_new(text_hash, g_str_equal);
+    char *known = g_hash_table_lookup(names, text);
+    g_autofree char *safe = known ? NULL : text_printable(text);
+
+    if (!known && !(known = g_hash_table_lookup(names, safe))) {
+        size_t size = strlen(safe) + 1;
+        struct name *name = g_malloc0(sizeof(*name) + size);
+        g_hash_table_add(names, known = memcpy(name->text, safe, size));
+    }
+    name_at(known)->holds++;
+    return known;
+}
+
+void text_release(const void *name)
+{
+    if (!name)
+        return;
+    LOCK(&names_mutex);
+    if (--name_at(name)->holds)
+        return;
+    g_hash_table_remove(names, name);
+    g_free(name_at(name));
+}
+
+const char *text_name(const char *text)
+{
+    return text_hold(text);
+}
+
+void text_replace(const char **held, const char *text)
+{
+    const char *former = *held;
+
+    *held = text_hold(text);
+    text_release(former);
+}
+
+GHashTable *text_keeper_new(void)
+{
+    return g_hash_table_new_full(NULL, NULL, (GDestroyNotify)text_release, NULL);
+}
+
+const char *text_keep(GHashTable *keeper, const char *text)
+{
+    const char *name = text_hold(text);
+
+    if (name)
+        g_hash_table_add(keeper, (void *)name);
+    return name;
 }
 
 static int character_width(const char *at)

@@ -6,7 +6,7 @@
 #define MAX_SEGMENTS 256
 #define MAX_SECTIONS 65536
 #define MAX_CODE_BYTES (1ULL << 31) // all that a relative jump can span
-#define MAX_PACKING 16              // real DWARF packs three to eight times
+#define MAX_PACKING 16              // glibc's DWARF packs about three times
 #define MAX_NOTE_BYTES (1 << 20)
 #define MIN_ID_BYTES 2
 #define MAX_ID_BYTES 64

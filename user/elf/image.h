@@ -79,7 +79,7 @@ struct reference {
 // reference.
 GArray *image_references(Image *image, bool (*is_wanted)(const char *name));
 
-// The values of one string-valued dynamic tag, such as DT_NEEDED, interned.
+// The values of one string-valued dynamic tag, such as DT_NEEDED. They live as long as the image.
 GPtrArray *image_dynamic_strings(const Image *image, int64_t tag);
 // Where the value of a dynamic tag is; 0 if there is none.
 uint64_t image_dynamic_slot(const Image *image, int64_t tag);

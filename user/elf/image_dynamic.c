@@ -4,7 +4,7 @@
 #include "base/scope.h"
 
 #define MAX_DYNAMIC_TAGS 4096
-#define MAX_INTERNED_BYTES (64 << 10)
+#define MAX_STRING_BYTES (64 << 10)
 
 struct relocation {
     uint64_t address;
@@ -102,7 +102,7 @@ bool image_got_slot(Image *image, uint64_t address, uint64_t *target)
 GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
 {
     GPtrArray *strings = g_ptr_array_new();
-    size_t room = MAX_INTERNED_BYTES;
+    size_t room = MAX_STRING_BYTES;
     GElf_Shdr header;
     GElf_Dyn entry;
     Elf_Data *data = image_section_data(image, ".dynamic", &header);
@@ -112,7 +112,7 @@ GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
             entry.d_tag == tag ? image_string_at(image, header.sh_link, entry.d_un.d_val) : NULL;
         size_t length = value ? strnlen(value, room) : room;
         if (length < room) {
-            g_ptr_array_add(strings, (void *)g_intern_string(value));
+            g_ptr_array_add(strings, (void *)value);
             room -= length;
         }
     }

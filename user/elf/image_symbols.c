@@ -1,6 +1,8 @@
 // The symbol tables, and the search by name.
 #include "elf/image_parts.h"
 
+#include "base/text.h"
+
 static void read_symbols(Image *image, const char *table, bool exported)
 {
     GElf_Shdr header;
@@ -35,26 +37,13 @@ const GArray *image_symbols(Image *image)
     return image->symbols;
 }
 
-// With a secret factor, since a file could be full of names that collide under a known one.
-static unsigned hash_name(const void *name)
-{
-    static gsize factor;
-    uint64_t hash = 0;
-
-    if (g_once_init_enter(&factor))
-        g_once_init_leave(&factor, (gsize)g_random_int() << 32 | g_random_int() | 1);
-    for (const uint8_t *at = name; *at; at++)
-        hash = (hash + *at) * factor;
-    return hash >> 32;
-}
-
 static const struct symbol *find_symbol(Image *image, const char *name, bool defined)
 {
     GHashTable **index = &image->by_name[defined];
 
     if (!*index) {
         const GArray *symbols = image_symbols(image);
-        *index = g_hash_table_new(hash_name, g_str_equal);
+        *index = g_hash_table_new(text_hash, g_str_equal);
         // Backwards, so that the first of a name is the one that stays.
         for (unsigned i = symbols->len; i--;) {
             struct symbol *symbol = &g_array_index(symbols, struct symbol, i);

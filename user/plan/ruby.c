@@ -141,7 +141,7 @@ static bool find_context(struct planner *planner, struct ruby *ruby)
     g_autoptr(GPtrArray) needed = image_dynamic_strings(planner->image, DT_NEEDED);
     bool has_called = false;
 
-    ruby->tls_stride = g_ptr_array_find(needed, g_intern_string("libc.so.6"), NULL)
+    ruby->tls_stride = g_ptr_array_find_with_equal_func(needed, "libc.so.6", g_str_equal, NULL)
                            ? GLIBC_TLS_STRIDE
                            : MUSL_TLS_STRIDE;
     array_each(struct instruction, instruction, code_of(planner, "rb_block_given_p")) {

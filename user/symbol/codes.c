@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "runtime/python_lines.h"
 #include "runtime/ruby.h"
+#include "symbol/frames.h"
 
 #define MAX_CODE_BYTES (256 << 20) // in one generation; further codes have no names
 #define CODE_OVERHEAD 256
@@ -22,7 +23,7 @@ struct codes {
     GMutex mutex;
     GHashTable *codes, *old_codes;
     size_t bytes;
-    GHashTable *frames; // one for each function, file and line
+    Frames *frames;
 };
 
 static void free_code(void *data)
@@ -39,25 +40,12 @@ static GHashTable *new_codes(void)
     return g_hash_table_new_full(g_int64_hash, g_int64_equal, free_code, NULL);
 }
 
-static unsigned hash_frame(const void *key)
-{
-    const struct frame *frame = key;
-    return (g_direct_hash(frame->function) * 31 + g_direct_hash(frame->file)) * 31 + frame->line;
-}
-
-static int frames_equal(const void *left, const void *right)
-{
-    const struct frame *a = left, *b = right;
-    return a->kind == b->kind && a->function == b->function && a->file == b->file &&
-           a->line == b->line;
-}
-
-Codes *codes_new(void)
+Codes *codes_new(size_t most_frame_bytes)
 {
     Codes *names = g_new0(Codes, 1);
     names->codes = new_codes();
     names->old_codes = new_codes();
-    names->frames = g_hash_table_new_full(hash_frame, frames_equal, g_free, NULL);
+    names->frames = frames_new(most_frame_bytes);
     return names;
 }
 
@@ -67,7 +55,7 @@ void codes_free(Codes *names)
         return;
     g_hash_table_unref(names->codes);
     g_hash_table_unref(names->old_codes);
-    g_hash_table_unref(names->frames);
+    frames_free(names->frames);
     g_free(names);
 }
 
@@ -136,18 +124,9 @@ static const char *python_text(const struct code *code, enum code_part part)
 static const struct frame *shared_frame(Codes *names, enum frame_kind kind, const char *function,
                                         const char *file, unsigned line)
 {
-    struct frame wanted = {.kind = kind,
-                           .function = function ? function : text_name("[unknown]"),
-                           .file = file,
-                           .line = line,
-                           .named = function};
-    struct frame *frame = g_hash_table_lookup(names->frames, &wanted);
-
-    if (!frame) {
-        frame = g_memdup2(&wanted, sizeof(wanted));
-        g_hash_table_add(names->frames, frame);
-    }
-    return frame;
+    return frames_keep(
+        names->frames,
+        (struct frame){.kind = kind, .function = function, .file = file, .line = line});
 }
 
 static unsigned python_line(const struct code *code, unsigned instruction)
@@ -193,15 +172,23 @@ const struct frame *codes_name(Codes *names, uint64_t key)
     struct code *code = g_hash_table_lookup(names->old_codes, &id);
 
     code = code ? code : g_hash_table_lookup(names->codes, &id);
-    if (!code)
+    const struct frame *frame =
+        code && code->frames ? g_hash_table_lookup(code->frames, GUINT_TO_POINTER(instruction))
+                             : NULL;
+    if (frame)
+        return frame;
+    if (!code || frames_overflow(names->frames))
         return shared_frame(names, FRAME_IS_RUBY(key) ? FRAME_RUBY : FRAME_PYTHON, NULL, NULL, 0);
+    frame = (FRAME_IS_RUBY(key) ? ruby_frame : python_frame)(names, code, instruction);
     code->frames = code->frames ? code->frames : g_hash_table_new(NULL, NULL);
-    const struct frame *frame = g_hash_table_lookup(code->frames, GUINT_TO_POINTER(instruction));
-    if (!frame) {
-        frame = (FRAME_IS_RUBY(key) ? ruby_frame : python_frame)(names, code, instruction);
-        g_hash_table_insert(code->frames, GUINT_TO_POINTER(instruction), (void *)frame);
-    }
+    g_hash_table_insert(code->frames, GUINT_TO_POINTER(instruction), (void *)frame);
     return frame;
+}
+
+bool codes_overflow(Codes *names)
+{
+    LOCK(&names->mutex);
+    return frames_overflow(names->frames);
 }
 
 void codes_place_builtins(Codes *names, GPtrArray *frames)
@@ -216,8 +203,9 @@ void codes_place_builtins(Codes *names, GPtrArray *frames)
             caller = frame;
         } else if (caller) {
             LOCK(&names->mutex);
-            frames->pdata[i] = (void *)shared_frame(names, FRAME_RUBY, frame->function,
-                                                    caller->file, caller->line);
+            if (!frames_overflow(names->frames))
+                frames->pdata[i] = (void *)shared_frame(names, FRAME_RUBY, frame->function,
+                                                        caller->file, caller->line);
         }
     }
 }

@@ -6,7 +6,7 @@
 
 typedef struct codes Codes;
 
-Codes *codes_new(void);
+Codes *codes_new(size_t most_frame_bytes);
 void codes_free(Codes *names);
 
 void codes_add_piece(Codes *names, const struct code_piece *piece, size_t size);
@@ -16,5 +16,7 @@ void codes_age(Codes *names);
 
 // It lives as long as `names`.
 const struct frame *codes_name(Codes *names, uint64_t key);
+// Whether there is no room for more frames, so that new ones get no names.
+bool codes_overflow(Codes *names);
 // Gives each of Ruby's own methods in a stack its caller's file and line, as Ruby's backtraces do.
 void codes_place_builtins(Codes *names, GPtrArray *frames);

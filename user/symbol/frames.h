@@ -4,13 +4,17 @@
 
 #include "profile/profile.h"
 
+#define MOST_FRAME_BYTES (256 << 20) // of each kind in a run
+
 typedef struct frames Frames;
 
-Frames *frames_new(void);
+Frames *frames_new(size_t most_bytes);
 void frames_free(Frames *frames);
 
-// The lasting copy. Its strings must be interned. With no function it is named by its offset.
+// The lasting copy. Its strings must be names, and will live for ever. A native one with no
+// function is named by its offset.
 const struct frame *frames_keep(Frames *frames, struct frame frame);
 
 // A frame that stands for all new ones once there is no more room; NULL until then.
 const struct frame *frames_overflow(const Frames *frames);
+void frames_note_overflow(GArray *notices);

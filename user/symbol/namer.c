@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "symbol/codes.h"
+#include "symbol/frames.h"
 
 #include <string.h>
 
@@ -24,7 +25,7 @@ Namer *namer_new(NativeNames *native, bool keeps_interpreter)
     Namer *namer = g_new0(Namer, 1);
     namer->native = native;
     namer->keeps_interpreter = keeps_interpreter;
-    namer->codes = codes_new();
+    namer->codes = codes_new(MOST_FRAME_BYTES);
     namer->stacks = new_set();
     namer->old_stacks = new_set();
     return namer;
@@ -67,6 +68,12 @@ void namer_age_stacks(Namer *namer)
     namer->old_stacks = namer->stacks;
     namer->stacks = new_set();
     codes_age(namer->codes);
+}
+
+void namer_add_notices(Namer *namer, GArray *notices)
+{
+    if (codes_overflow(namer->codes))
+        frames_note_overflow(notices);
 }
 
 static bool copy_stack(Namer *namer, uint64_t id, struct stack_record *copy)

@@ -20,3 +20,4 @@ void namer_age_stacks(Namer *namer);
 
 // A new reference, or NULL for a stack that it does not have.
 struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack);
+void namer_add_notices(Namer *namer, GArray *notices);

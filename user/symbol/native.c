@@ -44,6 +44,8 @@ struct native_names {
 static void free_file(void *data)
 {
     struct file *file = data;
+    text_release(file->path);
+    text_release(file->build_id);
     module_free(file->module);
     g_hash_table_unref(file->expected);
     g_hash_table_unref(file->named);
@@ -91,7 +93,7 @@ static unsigned find_frames(NativeNames *names, struct file *file, uint32_t offs
     g_queue_push_tail_link(&names->loaded, &file->in_loaded);
     names->loaded_bytes += module_bytes(file->module);
     if (module_is_cut_short(file->module))
-        names->cut_short = file->path;
+        text_replace(&names->cut_short, file->path);
     return count;
 }
 
@@ -177,8 +179,8 @@ NativeNames *native_names_new(Debuginfod *debuginfod)
     names->chores = g_thread_pool_new_full(do_chore, names, g_free, 1, false, NULL);
     names->files = g_hash_table_new_full(NULL, NULL, NULL, free_file);
     names->debuginfod = debuginfod;
-    names->frames = frames_new();
-    names->jit_frames = frames_new();
+    names->frames = frames_new(MOST_FRAME_BYTES);
+    names->jit_frames = frames_new(MOST_FRAME_BYTES);
     return names;
 }
 
@@ -190,6 +192,7 @@ void native_names_free(NativeNames *names)
     jit_free(names->jit);
     g_hash_table_unref(names->files);
     debuginfod_close(names->debuginfod);
+    text_release(names->cut_short);
     frames_free(names->frames);
     frames_free(names->jit_frames);
     g_free(names);
@@ -197,11 +200,11 @@ void native_names_free(NativeNames *names)
 
 void native_add_file(NativeNames *names, uint32_t id, int fd, const char *path, int pid)
 {
-    struct file file = {.path = text_name(path),
+    struct file file = {.path = text_hold(path),
                         .expected = g_hash_table_new(NULL, NULL),
                         .module = module_open(fd, path, pid, names->debuginfod),
                         .named = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
-    file.build_id = text_name(module_build_id(file.module));
+    file.build_id = text_hold(module_build_id(file.module));
     LOCK(&names->files_mutex);
     g_hash_table_insert(names->files, GUINT_TO_POINTER(id), g_memdup2(&file, sizeof(file)));
 }
@@ -304,9 +307,7 @@ static void add_notices(const NativeNames *names, GArray *notices)
     }
     if (frames_overflow(names->frames) || frames_overflow(names->jit_frames) ||
         jit_is_cut_short(names->jit))
-        notices_add(notices, "names_missing",
-                    "there is no room for more names, so some frames have none; name a target, or "
-                    "start heapsnoop again");
+        frames_note_overflow(notices);
 }
 
 void native_end_period(NativeNames *names, GArray *notices)

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "base/text.h"
 #include "patch/implant.h"
 #include "proc/descriptor.h"
 #include "proc/process.h"
@@ -46,6 +47,7 @@ static void free_file(struct known_file *file)
 {
     hook_plan_free(file->hooks);
     plan_free(file->plan);
+    text_release(file->soname);
     g_clear_pointer(&file->needed, g_ptr_array_unref);
     g_free(file->offsets);
     g_free(file->cookies);
@@ -101,12 +103,13 @@ static void read_linkage(struct known_file *file, const Image *image)
     const GArray *code = image_code_ranges(image);
     uint64_t offset;
 
-    file->soname = sonames->len ? sonames->pdata[0] : g_intern_string(name);
+    file->soname = text_hold(sonames->len ? sonames->pdata[0] : name);
     file->needed = image_dynamic_strings(image, DT_NEEDED);
     for (unsigned i = 0; i < file->needed->len; i++) {
         g_autofree char *last_part = g_path_get_basename(file->needed->pdata[i]);
-        file->needed->pdata[i] = (void *)g_intern_string(last_part);
+        file->needed->pdata[i] = (void *)text_hold(last_part);
     }
+    g_ptr_array_set_free_func(file->needed, (GDestroyNotify)text_release);
     file->debug_slot = image_dynamic_slot(image, DT_DEBUG);
     if (code->len && image_offset_of(image, g_array_index(code, struct range, 0).start, &offset))
         file->code_shift = g_array_index(code, struct range, 0).start - offset;

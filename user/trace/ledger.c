@@ -309,6 +309,7 @@ Profile *ledger_snapshot(Ledger *ledger, double budget_pct)
     pointers_each(struct process, process, profile->processes)
         name_stacks(ledger->namer, process);
     heaps_fill(ledger->heaps, profile);
+    namer_add_notices(ledger->namer, profile->notices);
     return profile;
 }
 

@@ -1,0 +1,57 @@
+// Names that a target invents without end, or chooses to be dear.
+#include "base/text.h"
+#include "symbol/codes.h"
+
+#include "tests/unit/unit.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static void a_name_lives_while_anything_holds_it(void **state)
+{
+    GHashTable *keeper = text_keeper_new();
+    const char *first = text_hold("a\033"), *second = text_hold("a\\x1b");
+
+    assert_ptr_equal(first, second);
+    assert_ptr_equal(text_keep(keeper, first), text_keep(keeper, "a\033"));
+    text_release(first);
+    text_replace(&second, second);
+    g_hash_table_unref(keeper);
+    assert_string_equal(second, "a\\x1b");
+    text_release(second);
+}
+
+static void names_that_collide_under_glibs_hash_do_not_under_ours(void **state)
+{
+    assert_int_equal(g_str_hash("aAb aA"), g_str_hash("b aAb "));
+    assert_true(text_hash("aAb aA") != text_hash("b aAb ") || text_hash("aA") != text_hash("b "));
+}
+
+static const struct frame *name_long_function(Codes *codes, uint64_t number)
+{
+    struct code_piece piece = {CODE_ID(number << INSTRUCTION_BITS), .length = MAX_TEXT_BYTES,
+                               .part = PART_NAME, .format = 1};
+
+    snprintf((char *)piece.words, sizeof(piece.words), "%0511d", (int)number);
+    for (; piece.offset < piece.length; piece.offset += PIECE_BYTES)
+        codes_add_piece(codes, &piece, sizeof(piece));
+    const struct frame *frame = codes_name(codes, piece.code);
+    codes_age(codes);
+    return frame;
+}
+
+static void an_interpreters_names_are_bounded(void **state)
+{
+    Codes *codes = codes_new(1 << 20);
+    int named = 0, fitting = (1 << 20) / MAX_TEXT_BYTES;
+
+    while (named <= fitting && name_long_function(codes, named)->named)
+        named++;
+    assert_in_range(named, fitting * 9 / 10, fitting);
+    assert_true(codes_overflow(codes));
+    codes_free(codes);
+}
+
+UNIT_MAIN(cmocka_unit_test(a_name_lives_while_anything_holds_it),
+          cmocka_unit_test(names_that_collide_under_glibs_hash_do_not_under_ours),
+          cmocka_unit_test(an_interpreters_names_are_bounded))
