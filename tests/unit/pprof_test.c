@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-#include "unit.h"
+#include "saving.h"
 
 #define FRAME_COUNT 4
 #define START_US 1800000000000000
@@ -188,105 +188,6 @@ static Profile *example(void)
     return profile;
 }
 
-static Loaded *save_and_load(struct saved saved)
-{
-    g_autofree char *path = NULL;
-
-    close(g_file_open_tmp(NULL, &path, NULL));
-    assert_true(pprof_save(path, &saved, NULL));
-    Loaded *loaded = pprof_load(path, NULL);
-    unlink(path);
-    assert_non_null(loaded);
-    assert_string_equal(loaded->command, saved.command);
-    return loaded;
-}
-
-#define SAME(field) assert_true(a->field == b->field)
-#define SAME_BYTES(field) assert_memory_equal(&a->field, &b->field, sizeof(a->field))
-
-static void same_amount(const struct amount *a, const struct amount *b)
-{
-    SAME(value), SAME(variance), SAME(under), SAME(over), SAME(estimated);
-}
-
-#define SAME_AMOUNT(field) same_amount(&a->field, &b->field)
-#define SAME_TALLY(field)                                                                          \
-    (SAME_AMOUNT(field.calls), SAME_AMOUNT(field.bytes), SAME_AMOUNT(field.usable))
-
-static void same_holding(const struct holding *a, const struct holding *b)
-{
-    SAME_AMOUNT(blocks), SAME_AMOUNT(bytes), SAME_AMOUNT(peak_bytes), SAME_AMOUNT(temporary_calls);
-    SAME_AMOUNT(allocated_bytes), SAME_BYTES(born), SAME_BYTES(history), SAME(verdict.trend);
-    SAME(verdict.has_surviving), SAME_AMOUNT(verdict.surviving), SAME_AMOUNT(verdict.rate);
-}
-
-static void same_about(const struct about *a, const struct about *b)
-{
-    SAME(id), SAME(pid), SAME(ns_pid), SAME(start_time), SAME(comm), SAME(container), SAME(runtime);
-    SAME(layers), SAME(has_sampler), SAME(ended), SAME(rss), SAME(rss_growth), SAME(memory_limit);
-    SAME_BYTES(recent_rss), SAME(has_room), SAME(memory_room), SAME_AMOUNT(seconds_to_limit);
-}
-
-static void same_elements(GArray *a, GArray *b)
-{
-    SAME(len);
-    assert_memory_equal(a->data, b->data, a->len * g_array_get_element_size(a));
-}
-
-static void same_census(const Census *a, const Census *b)
-{
-    same_about(&a->about, &b->about);
-    SAME(anonymous), SAME(swapped), SAME(torn), SAME(coverage), SAME(paused_seconds);
-    SAME(growth_seconds), same_elements(a->notices, b->notices);
-    for (enum census_table table = 0; table < TABLE_COUNT; table++) {
-        SAME(tables[table]->len);
-        assert_memory_equal(*a->tables[table]->pdata, *b->tables[table]->pdata,
-                            sizeof(struct census_row));
-    }
-}
-
-static void same_frame(const struct frame *a, const struct frame *b)
-{
-    SAME(kind), SAME(function), SAME(file), SAME(line), SAME(module), SAME(build_id), SAME(offset);
-    SAME(displacement), SAME(named), SAME(inlined);
-}
-
-static void same_rows(GPtrArray *left, GPtrArray *right)
-{
-    assert_int_equal(left->len, right->len);
-    for (unsigned i = 0; i < left->len; i++) {
-        const struct row *a = left->pdata[i], *b = right->pdata[i];
-        SAME(layer), SAME(max), SAME(charged), SAME_TALLY(tally);
-        same_holding(a->holding, b->holding);
-        if (!a->backtrace) {
-            SAME(key);
-            continue;
-        }
-        SAME(backtrace->cut), SAME(backtrace->depth);
-        for (unsigned depth = 0; depth < a->backtrace->depth; depth++)
-            same_frame(a->backtrace->frames[depth], b->backtrace->frames[depth]);
-    }
-    g_ptr_array_unref(left);
-    g_ptr_array_unref(right);
-}
-
-static void same_process(const struct process *a, const struct process *b)
-{
-    same_about(&a->about, &b->about);
-    SAME(seconds), SAME(cost_ns), SAME_TALLY(total), SAME_TALLY(left_out);
-    SAME_AMOUNT(oversize_calls), SAME_AMOUNT(lost[LOSS_STACK_TOO_DEEP]);
-    same_holding(&a->heap->total, &b->heap->total);
-    SAME(heap->seconds), SAME(heap->has_history), SAME(heap->has_temporaries), SAME(heap->file_rss);
-    SAME(heap->followed), SAME(heap->growing), SAME_BYTES(heap->anonymous_rss);
-    for (int row = 0; row < LIFETIME_ROWS; row++)
-        SAME_AMOUNT(heap->lifetimes[row]);
-    same_census(a->holders, b->holders);
-    same_elements(a->notices, b->notices);
-    same_elements(a->readings, b->readings);
-    same_rows(process_sizes(a), process_sizes(b));
-    same_rows(process_stacks(a, SORT_BYTES), process_stacks(b, SORT_BYTES));
-}
-
 static struct process *first(const Profile *profile)
 {
     return profile->processes->pdata[0];
@@ -302,15 +203,9 @@ static void a_profile_comes_back_whole(void **state)
     a->measures.min_size = 6;
     a->measures.max_size = 7;
     g_autoptr(Loaded) loaded = save_and_load((struct saved){"leaks", .profile = a});
-    const Profile *b = loaded->profile;
 
     assert_true(!loaded->prefers_live && !loaded->censuses);
-    SAME(measures.by_class), SAME(measures.stacks), SAME(measures.live), SAME(measures.native);
-    SAME(measures.filtered), SAME(measures.touches), SAME(measures.older_ns);
-    SAME(measures.globs), SAME(measures.min_size), SAME(measures.max_size);
-    SAME(budget_pct), SAME(seconds), SAME(timestamp_us), SAME_AMOUNT(lost[LOSS_PROCESS_EVENT]);
-    same_elements(a->notices, b->notices);
-    same_process(first(a), first(b));
+    same_profile(a, loaded->profile);
 }
 
 static void a_census_comes_back_whole(void **state)

@@ -82,13 +82,39 @@ static char *identity_of(const struct process *process, enum group group)
 
     if (group != GROUP_PROCESS)
         return g_strdup_printf("%" PRIu64, group_key(process, group));
-    return g_strdup_printf("%d %" PRIu64 " %p", about->pid, about->start_time, about->comm);
+    // The sums that `serve` gives have no pid, and go by their containers.
+    return g_strdup_printf("%d %" PRIu64 " %p %p", about->pid, about->start_time, about->comm,
+                           about->pid ? NULL : about->container);
+}
+
+static int compare_ids(const void *left, const void *right)
+{
+    const struct process *a = *(void *const *)left, *b = *(void *const *)right;
+    return COMPARE(a->about.id, b->about.id);
+}
+
+// A program that execs itself has one identity several times, so each is followed by its turn.
+static GHashTable *identities_of(const Profile *profile)
+{
+    GHashTable *identities = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) turns = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GPtrArray) processes = g_ptr_array_new();
+
+    g_ptr_array_extend(processes, profile->processes, NULL, NULL);
+    g_ptr_array_sort(processes, compare_ids);
+    pointers_each(struct process, process, processes) {
+        char *identity = identity_of(process, profile->group);
+        unsigned turn = GPOINTER_TO_UINT(g_hash_table_lookup(turns, identity)) + 1;
+        g_hash_table_insert(identities, process, g_strdup_printf("%s %u", identity, turn));
+        g_hash_table_insert(turns, identity, GUINT_TO_POINTER(turn));
+    }
+    return identities;
 }
 
 GArray *profile_pairs(const Profile *now, const Profile *base, enum weight weight)
 {
     GArray *pairs = g_array_new(false, false, sizeof(struct pair));
-    g_autoptr(GHashTable) waiting = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) waiting = g_hash_table_new(g_str_hash, g_str_equal);
     g_autoptr(GHashTable) paired = g_hash_table_new(NULL, NULL);
     unsigned base_count = base ? base->processes->len : 0;
 
@@ -97,14 +123,13 @@ GArray *profile_pairs(const Profile *now, const Profile *base, enum weight weigh
         add_pair(pairs, now->processes->pdata[0], base->processes->pdata[0]);
         return pairs;
     }
+    g_autoptr(GHashTable) ours = identities_of(now), theirs = base ? identities_of(base) : NULL;
     for (unsigned i = 0; i < base_count; i++)
-        g_hash_table_insert(waiting, identity_of(base->processes->pdata[i], now->group),
+        g_hash_table_insert(waiting, g_hash_table_lookup(theirs, base->processes->pdata[i]),
                             base->processes->pdata[i]);
     pointers_each(struct process, process, now->processes) {
-        g_autofree char *identity = identity_of(process, now->group);
-        struct process *old = g_hash_table_lookup(waiting, identity);
+        struct process *old = g_hash_table_lookup(waiting, g_hash_table_lookup(ours, process));
         add_pair(pairs, process, old);
-        g_hash_table_remove(waiting, identity);
         g_hash_table_add(paired, old);
     }
     for (unsigned i = 0; i < base_count; i++)
