@@ -71,6 +71,11 @@ def start_wave(world: Host, number: int) -> Host:
     return wave
 
 
+def end_waves(waves: deque[Host], left: int) -> None:
+    while len(waves) > left:
+        waves.popleft().close()
+
+
 def levels(pid: int) -> dict[str, float]:
     return {
         "RSS, MiB": own_bytes(pid, "VmRSS") / 2**20,
@@ -82,12 +87,11 @@ def levels(pid: int) -> dict[str, float]:
 
 def churn(world: Host, server: Server) -> list[dict[str, float]]:
     waves: deque[Host] = deque()
-    world.callback(lambda: [wave.close() for wave in waves])
+    world.callback(end_waves, waves, 0)
     readings, began = [], time.monotonic()
     for second in itertools.count(1):
         waves.append(start_wave(world, second))
-        if len(waves) > WAVES_AT_ONCE:
-            waves.popleft().close()
+        end_waves(waves, WAVES_AT_ONCE)
         for path, every in SCRAPE_EVERY.items():
             if second % every == 0:
                 server.get(path)
