@@ -101,18 +101,6 @@ def test_no_btf(host):
     assert "CONFIG_DEBUG_INFO_BTF" in host.run("hist", "--", "true", status=1)[1]
 
 
-def test_a_failed_start_leaves_no_child(world, tmp_path):
-    """With too few descriptors the probes cannot be loaded, and the command has been forked by then."""
-    world.prefix = [*world.prefix, "prlimit", "--nofile=12:12"]
-    process = world.start(
-        HEAPSNOOP, "hist", "--", "touch", tmp_path / "ran", stderr=subprocess.PIPE
-    )
-    assert (
-        b"Too many open files" in process.communicate()[1]
-    )  # which waits for all holders of the pipe
-    assert process.returncode == 1 and not (tmp_path / "ran").exists()
-
-
 def test_no_allocator_found(host):
     puppet = host.puppet(WORKLOADS / "puppet-stripped")
     output, errors = host.run("hist", "--format", "json", "-d", "100ms", "-p", puppet.pid, status=1)

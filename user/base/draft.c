@@ -1,11 +1,11 @@
 #include "base/draft.h"
+#include "base/signals.h"
 
 #include "base/scope.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/openat2.h>
-#include <signal.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -158,14 +158,9 @@ bool draft_can_replace(const Draft *draft)
 static int open_temporary(Draft *draft)
 {
     g_autofree char *random = g_uuid_string_random();
-    sigset_t stops;
+    sigset_t stops = signals_that_end();
 
     // They would leave the temporary file behind.
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGHUP);
-    sigaddset(&stops, SIGQUIT);
     pthread_sigmask(SIG_BLOCK, &stops, &draft->old_mask);
     draft->temporary = g_strconcat(".heapsnoop-", random, NULL);
 
@@ -180,8 +175,6 @@ FILE *draft_begin(Draft *draft, enum drafting how)
 {
     bool replaces = draft->is_rewritable && (how == DRAFT_REPLACE || !draft->has_text);
 
-    // A limit on the size of files is then an error like a full disk.
-    signal(SIGXFSZ, SIG_IGN);
     draft->failure = 0;
     draft->is_in_memory = replaces && draft->is_in_place;
     if (draft->is_in_memory)
@@ -246,7 +239,17 @@ bool draft_commit(Draft *draft, GError **error)
 
     end_writing(draft, is_whole);
     draft->has_text |= is_whole;
-    return is_whole || fail(error, "cannot write to %s: %s", draft->path, g_strerror(cause));
+    return is_whole || draft_fail(error, draft->path, cause);
+}
+
+bool draft_fail(GError **error, const char *where, int cause)
+{
+    const char *cure = cause == ENOSPC || cause == EDQUOT ? "make room, or give -o another place"
+                       : cause == EFBIG                   ? "raise `ulimit -f`"
+                       : cause == EPIPE                   ? "its reader has gone, so give -o a file"
+                                                          : "give -o a file that can be written";
+
+    return fail(error, "cannot write to %s: %s; %s", where, g_strerror(cause), cure);
 }
 
 void draft_free(Draft *draft)

@@ -25,5 +25,7 @@ enum drafting {
 // A stream that lasts until the commit, which reports any failure. Signals wait meanwhile.
 FILE *draft_begin(Draft *draft, enum drafting how);
 bool draft_commit(Draft *draft, GError **error);
+// The error for a write that failed with this errno. It is false.
+bool draft_fail(GError **error, const char *where, int cause);
 // Whether a later text can take the place of an earlier one, as it cannot in a pipe.
 bool draft_can_replace(const Draft *draft);

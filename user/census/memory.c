@@ -18,8 +18,7 @@ Memory *memory_open(int pid, GError **error)
     memory->file = -1;
     if (memory->fd < 0) {
         (void)fail(error, "cannot read the memory of process %d: %s; %s", pid, g_strerror(errno),
-                   errno == EACCES || errno == EPERM ? "run heapsnoop as root"
-                                                     : "name a running process");
+                   errno == EACCES || errno == EPERM ? RUN_AS_ROOT : "name a running process");
         return NULL;
     }
     memory->cache = g_aligned_alloc(CACHED_PAGES, PAGE_BYTES, PAGE_BYTES);

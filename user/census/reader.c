@@ -55,7 +55,7 @@ const struct reader *reader_find(const struct reading *reading, void **self)
                     return readers[i];
             if (file->fd < 0 && rank < 2)
                 reader_refuse(reading->census, "unreadable_file", code->name, "it cannot be opened",
-                              "run heapsnoop as root");
+                              RUN_AS_ROOT);
         }
     return NULL;
 }

@@ -1,8 +1,12 @@
 #include "base/error.h"
+#include "base/nofile.h"
 #include "cli/commands.h"
 
+#include <fcntl.h>
 #include <locale.h>
+#include <signal.h>
 #include <stdio.h>
+#include <unistd.h>
 
 static const struct command {
     const char *name;
@@ -36,6 +40,33 @@ static void print_usage(FILE *out)
           out);
 }
 
+// Or the next file to be opened, such as a target's memory, would get what is written to one.
+static void plug_closed_streams(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0)
+            open("/dev/null", O_RDONLY | O_CLOEXEC);
+}
+
+static int run_command(const struct command *command, int argc, char **argv)
+{
+    g_autofree char *name = g_strconcat("heapsnoop ", command->name, NULL);
+    g_autoptr(GError) error = NULL;
+    sigset_t too_large;
+
+    plug_closed_streams();
+    // A limit on the size of files is then an error like a full disk.
+    sigemptyset(&too_large);
+    sigaddset(&too_large, SIGXFSZ);
+    sigprocmask(SIG_BLOCK, &too_large, NULL);
+    if (!nofile_raise(&error)) {
+        complain("%s", error->message);
+        return EXIT_FAILED;
+    }
+    argv[0] = name;
+    return command->run(argc, argv);
+}
+
 int main(int argc, char **argv)
 {
     // Characters alone: figures keep their decimal point everywhere.
@@ -52,13 +83,9 @@ int main(int argc, char **argv)
         puts("heapsnoop " VERSION);
         return EXIT_DONE;
     }
-    for (const struct command *command = commands; command->name; command++) {
-        if (g_str_equal(argv[1], command->name)) {
-            g_autofree char *name = g_strconcat("heapsnoop ", command->name, NULL);
-            argv[1] = name;
-            return command->run(argc - 1, argv + 1);
-        }
-    }
+    for (const struct command *command = commands; command->name; command++)
+        if (g_str_equal(argv[1], command->name))
+            return run_command(command, argc - 1, argv + 1);
     complain("'%s' is not a command; `heapsnoop --help` lists them", argv[1]);
     return EXIT_USAGE;
 }

@@ -4,12 +4,11 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "base/signals.h"
 #include "base/units.h"
 #include "census/take.h"
 #include "proc/mappings.h"
 #include "proc/process.h"
-
-#include <signal.h>
 
 #define EXIT_POLL (100 * MILLISECOND)
 
@@ -135,12 +134,8 @@ static bool is_still_there(const Census *census)
 // Ends early at Ctrl-C, or when all the processes have gone.
 static void wait_for_growth(const GPtrArray *censuses, int64_t duration, int64_t start)
 {
-    sigset_t stops, old;
+    sigset_t stops = signals_that_end(), old;
 
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGHUP);
     sigprocmask(SIG_BLOCK, &stops, &old);
     fprintf(stderr, "Waiting %g s for a second census; Ctrl-C takes it now.\n",
             (double)duration / SECOND);

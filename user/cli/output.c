@@ -3,6 +3,7 @@
 #include "cli/formats.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -13,6 +14,8 @@ bool output_open(Output *output, const char *path, GError **error)
     if (!path && !isatty(STDOUT_FILENO))
         setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
     *output = (Output){.path = path, .draft = path ? draft_open(path, error) : NULL};
+    if (!path && (fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY)
+        return draft_fail(error, "standard output", EBADF);
     return !path || output->draft;
 }
 
@@ -61,8 +64,7 @@ bool output_flush(Output *output, GError **error)
         return true;
     if (output->draft)
         return draft_commit(output->draft, error);
-    return (!fflush(stdout) && !ferror(stdout)) ||
-           fail(error, "cannot write to standard output: %s", g_strerror(errno));
+    return (!fflush(stdout) && !ferror(stdout)) || draft_fail(error, "standard output", errno);
 }
 
 // What is not for reading goes to a person as text, and to a log or a pipe whole, as JSON.

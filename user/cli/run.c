@@ -1,13 +1,14 @@
 #include "cli/run.h"
 
 #include "base/clock.h"
+#include "base/nofile.h"
 #include "base/scope.h"
+#include "base/signals.h"
 #include "cli/commands.h"
 #include "profile/sift.h"
 #include "view/words.h"
 
 #include <poll.h>
-#include <signal.h>
 #include <sys/signalfd.h>
 
 #define MOST_EARLY_NOTICES 5
@@ -16,17 +17,12 @@
 // Blocked before there are threads, so that all inherit the mask.
 static int take_signals(void)
 {
-    static const int handled[] = {SIGINT, SIGTERM, SIGQUIT, SIGTSTP, SIGWINCH};
     // These would kill or stop us with breakpoints armed.
     static const int unwanted[] = {SIGPIPE, SIGTTIN, SIGTTOU};
-    struct sigaction on_hangup;
-    sigset_t set;
+    sigset_t set = signals_that_end();
 
-    sigemptyset(&set);
-    for (size_t i = 0; i < G_N_ELEMENTS(handled); i++)
-        sigaddset(&set, handled[i]);
-    if (!sigaction(SIGHUP, NULL, &on_hangup) && on_hangup.sa_handler != SIG_IGN) // as under nohup
-        sigaddset(&set, SIGHUP);
+    sigaddset(&set, SIGTSTP);
+    sigaddset(&set, SIGWINCH);
     int signals = signalfd(-1, &set, SFD_CLOEXEC);
     for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
         sigaddset(&set, unwanted[i]);
@@ -64,7 +60,10 @@ static void announce(const Run *run)
 
 bool run_start(Run *run, const struct options *options, GError **error)
 {
-    *run = (Run){.options = options, .signals = take_signals(), .bell = -1};
+    *run = (Run){.options = options,
+                 .signals = take_signals(),
+                 .bell = -1,
+                 .outlet = options->output ? -1 : STDOUT_FILENO};
     run->session = session_start(&options->session, error);
     if (!run->session)
         return false;
@@ -90,7 +89,8 @@ enum happening run_wait(Run *run, int input)
     struct pollfd sources[] = {{run->signals, POLLIN, 0},
                                {session_finished_fd(run->session), POLLIN, 0},
                                {input, POLLIN, 0},
-                               {run->bell, POLLIN, 0}};
+                               {run->bell, POLLIN, 0},
+                               {run->outlet, 0, 0}};
     // The last interval ends with the run, not a moment before it.
     bool ticks = run->next_tick < run->end - run->options->interval / 10;
     struct timespec timeout = clock_until(ticks ? run->next_tick : run->end);
@@ -104,7 +104,8 @@ enum happening run_wait(Run *run, int input)
         run->was_interrupted = true;
         return stop(run);
     }
-    if (sources[1].revents || (sources[2].revents & ~POLLIN) || clock_now() >= run->end)
+    if (sources[1].revents || (sources[2].revents & ~POLLIN) || sources[4].revents ||
+        clock_now() >= run->end)
         return stop(run);
     if (!ticks || clock_now() < run->next_tick)
         return RUN_INPUT;
@@ -157,7 +158,13 @@ Profile *run_snapshot(Run *run)
 
 int run_exit_status(Run *run)
 {
+    g_autoptr(GError) error = NULL;
+
     stop(run);
+    if (!nofile_suffices(&error)) {
+        complain("the run was cut short, since %s", error->message);
+        return EXIT_FAILED;
+    }
     // CSV has its notices on its lines, and then there are none.
     if (run->has_left_out && !run->has_kept && run->options->format == FORMAT_CSV)
         complain(FILTER_NO_MATCH);

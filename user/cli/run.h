@@ -15,7 +15,8 @@ typedef struct run {
     const struct options *options;
     Session *session;
     int signals;
-    int bell; // a descriptor that also ends a wait, with RUN_INPUT; or -1
+    int bell;   // a descriptor that also ends a wait, with RUN_INPUT; or -1
+    int outlet; // where the result is to go, or -1; the run ends if that loses its reader
     int64_t next_tick, end;
     bool was_interrupted;
     bool has_measured;           // any process at all

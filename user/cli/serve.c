@@ -259,6 +259,7 @@ static int serve(struct server *server, struct serve_options *own, GError **erro
     options->interval = 0; // the loop has its own timer
     if (!http || !run_start(&server->run, options, error))
         return EXIT_FAILED;
+    server->run.outlet = -1;
     g_autofree char *address = http_address(http);
     fprintf(stderr, "Serving http://%s/\n", address);
     serve_until_over(server, interval);

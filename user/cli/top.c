@@ -26,8 +26,11 @@ struct capture {
 static bool capture_start(struct capture *capture, struct session_options *session, GError **error)
 {
     capture->fd = g_file_open_tmp("heapsnoop-output-XXXXXX", &capture->path, error);
-    if (capture->fd < 0)
+    if (capture->fd < 0) {
+        g_prefix_error(error,
+                       "the command's output needs a file, so set TMPDIR to a folder with room: ");
         return false;
+    }
     fcntl(capture->fd, F_SETFD, FD_CLOEXEC);
     session->streams[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC);
     session->streams[STDOUT_FILENO] = capture->fd;

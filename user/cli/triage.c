@@ -2,11 +2,10 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "base/signals.h"
 #include "base/units.h"
 #include "cli/commands.h"
 #include "view/triage.h"
-
-#include <signal.h>
 
 #define RANKING_TIME (500 * MILLISECOND)
 #define ACCOUNT_TIME (2 * SECOND)
@@ -87,11 +86,8 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
 
 static void sleep_until(int64_t deadline)
 {
-    sigset_t stops;
+    sigset_t stops = signals_that_end();
 
-    sigemptyset(&stops);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGTERM);
     sigprocmask(SIG_BLOCK, &stops, NULL);
     for (struct timespec timeout; clock_now() < deadline;) {
         timeout = clock_until(deadline);

@@ -1,6 +1,7 @@
 #include "cli/triage.h"
 
 #include "base/clock.h"
+#include "base/nofile.h"
 #include "base/scope.h"
 #include "cli/run.h"
 #include "cli/survey.h"
@@ -149,13 +150,14 @@ static bool wait_for_step(const struct watch *watch)
     Run *run = watch->run;
     struct pollfd sources[] = {{run->signals, POLLIN, 0},
                                {recorder_fd(watch->recorder), POLLIN, 0},
-                               {watch->survey ? survey_fd(watch->survey) : -1, POLLIN, 0}};
+                               {watch->survey ? survey_fd(watch->survey) : -1, POLLIN, 0},
+                               {run->outlet, 0, 0}};
     struct timespec timeout = clock_until(MIN(recorder_due(watch->recorder), run->end));
     struct signalfd_siginfo signal;
 
     ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL);
     if (!sources[0].revents || read(run->signals, &signal, sizeof(signal)) != sizeof(signal))
-        return clock_now() < run->end;
+        return !sources[3].revents && nofile_suffices(NULL) && clock_now() < run->end;
     if (signal.ssi_signo == SIGTSTP && run->session)
         run_suspend(run);
     return signal.ssi_signo == SIGTSTP || signal.ssi_signo == SIGWINCH;
@@ -212,6 +214,7 @@ bool triage_watch(struct triage_options *options, GError **error)
         goes_on = wait_for_step(&watch);
         step(&watch);
     }
+    nofile_use_reserve();
     end_survey(&watch);
     pointers_each(Reel, reel, recorder_reels(recorder))
         if (!target_is_everything(target) && !reel->tenant->is_inner && !reports.is_cut_off)
@@ -225,6 +228,8 @@ bool triage_watch(struct triage_options *options, GError **error)
         g_propagate_error(error, g_steal_pointer(&reports.failure));
         return false;
     }
+    if (!nofile_suffices(error))
+        return false;
     return reports.count || options->watches ||
            fail(error, "the cgroup was removed while it was watched, with no OOM kill; --watch "
                        "waits for it to come back");

@@ -12,17 +12,28 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-static bool has_capabilities(void)
+static bool has_capability(int capability)
 {
-    static const int needed[] = {CAP_SYS_ADMIN, CAP_SYS_PTRACE};
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
 
     syscall(SYS_capget, &header, sets);
-    for (size_t i = 0; i < G_N_ELEMENTS(needed); i++)
-        if (!(sets[CAP_TO_INDEX(needed[i])].effective & CAP_TO_MASK(needed[i])))
-            return false;
-    return true;
+    return sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
+}
+
+static bool has_privileges(void)
+{
+    return has_capability(CAP_SYS_ADMIN) && has_capability(CAP_SYS_PTRACE);
+}
+
+static bool reaches_other_users(void)
+{
+    return has_capability(CAP_DAC_OVERRIDE);
+}
+
+static bool has_priority(void)
+{
+    return has_capability(CAP_SYS_NICE);
 }
 
 int features_empty_program(bool multi)
@@ -83,7 +94,7 @@ bool features_can_write_code(void)
 }
 
 const struct feature features[] = {
-    {"privileges", true, has_capabilities,
+    {"privileges", true, has_privileges,
      "not root: heapsnoop needs CAP_SYS_ADMIN and CAP_SYS_PTRACE; run it with sudo, or in a "
      "privileged container"},
     {"bpf", true, has_bpf,
@@ -105,6 +116,12 @@ const struct feature features[] = {
     {"return_probes", false, features_returns_are_safe,
      "a return probe would kill a process under seccomp, so `leaks` needs --inject; Linux 6.12.14 "
      "and 6.14 have the fix"},
+    {"other_users", false, reaches_other_users,
+     "other users' processes are not covered, or lose their probes once over budget; grant "
+     "CAP_DAC_OVERRIDE"},
+    {"priority", false, has_priority,
+     "on a busy host a pause waits for a CPU, and the target goes over budget meanwhile; grant "
+     "CAP_SYS_NICE"},
     {0},
 };
 

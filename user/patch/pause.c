@@ -42,8 +42,8 @@ static bool seize(int pid, int tid, GError **error)
     int reason = errno;
     return reason == ESRCH || !proc_stat_of(tid, &stat) || stat.is_zombie ||
            fail(error,
-                "cannot pause process %d: %s; detach any debugger or tracer from it, or leave "
-                "out --pause",
+                "cannot pause process %d: %s; detach any debugger or tracer from it, grant "
+                "CAP_SYS_PTRACE, or leave out --pause",
                 pid, g_strerror(reason));
 }
 

@@ -1,8 +1,10 @@
 #include "patch/space.h"
 
 #include "base/clock.h"
+#include "base/nofile.h"
 #include "base/scope.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <link.h>
 #include <sched.h>
@@ -16,6 +18,17 @@ int space_open(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/mem", pid);
     return open(path, O_RDWR | O_CLOEXEC);
+}
+
+const char *space_obstacle(int pid)
+{
+    if (!nofile_suffices(NULL))
+        return NOFILE_RAN_OUT;
+    auto_fd memory = space_open(pid);
+    return memory < 0 && (errno == EACCES || errno == EPERM)
+               ? "heapsnoop may not open its memory; grant CAP_DAC_OVERRIDE, and lift any AppArmor "
+                 "or SELinux profile"
+               : NULL;
 }
 
 bool space_read(int memory, uint64_t address, void *buffer, size_t size)

@@ -54,7 +54,7 @@ static GArray *read_mappings(int pid, const char *name, GError **error)
 
     if (!file) {
         (void)fail(error, "cannot read the mappings of process %d: %s; %s", pid, g_strerror(errno),
-                   errno == EACCES ? "run heapsnoop as root" : "name a running process");
+                   errno == EACCES ? RUN_AS_ROOT : "name a running process");
         close_fd(&fd);
         return NULL;
     }

@@ -1,9 +1,10 @@
 #include "symbol/debuginfod.h"
 
+#include "base/signals.h"
+
 #include <dlfcn.h>
 #include <elfutils/debuginfod.h>
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 
 // The library is loaded only on request, so that no other run has network code in it at all.
@@ -28,9 +29,9 @@ static const char *const default_limits[][2] = {
 static int is_interrupted(G_GNUC_UNUSED debuginfod_client *client, G_GNUC_UNUSED long done,
                           G_GNUC_UNUSED long total)
 {
-    sigset_t pending;
-    return !sigpending(&pending) &&
-           (sigismember(&pending, SIGINT) || sigismember(&pending, SIGTERM));
+    sigset_t pending, stops = signals_that_end();
+    return !sigpending(&pending) && !sigandset(&pending, &pending, &stops) &&
+           !sigisemptyset(&pending);
 }
 
 Debuginfod *debuginfod_open(GError **error)

@@ -142,6 +142,11 @@ bool watched_offer_sampler(struct watch *watch, struct watched *watched, bool ma
         return true;
 
     auto_fd memory = space_open((int)watched->identity.pid);
+    const char *obstacle = memory < 0 ? space_obstacle((int)watched->identity.pid) : NULL;
+    if (obstacle) {
+        decline(watch, watched, obstacle);
+        return true;
+    }
     if (!can_start(watched, memory)) {
         if (age > LOADER_LIMIT)
             decline(watch, watched, "its loader did not finish, or it has no C library");

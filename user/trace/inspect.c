@@ -1,5 +1,6 @@
 #include "trace/inspect.h"
 
+#include "base/nofile.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "kernel/features.h"
@@ -114,6 +115,8 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
                                             inspect_files(kernel, files, *pid, swept)};
         g_array_append_val(processes, process);
     }
+    if (!nofile_suffices(error))
+        g_clear_pointer(&processes, g_array_unref);
     files_free(files);
     native_names_free(native);
     kernel_free(kernel);

@@ -1,5 +1,6 @@
 #include "trace/launch.h"
 
+#include "base/nofile.h"
 #include "base/scope.h"
 
 #include <errno.h>
@@ -34,10 +35,12 @@ G_NORETURN static void run_child(int gate, char **command, const struct passwd *
         _exit(EXIT_NOT_RUN);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
+    nofile_restore();
     if (ready) {
         execvp(command[0], command);
         cause = errno;
     }
+    cause = ready ? cause : -cause; // negative if it could not become the user
     send(gate, &cause, sizeof(cause), MSG_NOSIGNAL);
     _exit(EXIT_NOT_RUN);
 }
@@ -81,6 +84,10 @@ bool launch_release(struct launch *launch, GError **error)
 
     send(launch->gate, "", 1, MSG_NOSIGNAL);
     bool failed = read(launch->gate, &cause, sizeof(cause)) == sizeof(cause);
+    if (failed && cause < 0)
+        return fail(error,
+                    "cannot change to the user for %s: %s; --user needs CAP_SETUID and CAP_SETGID",
+                    launch->program, g_strerror(-cause));
     if (failed)
         return fail(error, "cannot run %s: %s; check its path and permissions", launch->program,
                     g_strerror(cause));

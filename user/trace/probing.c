@@ -1,6 +1,7 @@
 // Decides whether and when a process gets probes on a file, and checks that they arrived.
 #include "trace/watched.h"
 
+#include "base/nofile.h"
 #include "base/scope.h"
 #include "proc/process.h"
 #include "trace/sampled.h"
@@ -80,8 +81,9 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
         return;
     }
     if (!files_is_unchanged(watch->files, file)) {
-        watched_refuse(watch, watched, use, "file_changed",
-                       "the file has changed since it was mapped");
+        if (!watched_note_obstacle(watch, watched))
+            watched_refuse(watch, watched, use, "file_changed",
+                           "the file has changed since it was mapped");
         return;
     }
     // Only a process that we have given our sampler, and its forks, have that file.
@@ -98,7 +100,8 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
     if (!link && error->code == ESRCH) // it has just ended
         note_blind_time(watch, watched, use);
     else if (!link)
-        watched_refuse(watch, watched, use, "attach_failed", error->message);
+        watched_refuse(watch, watched, use, "attach_failed",
+                       error->code == EMFILE ? NOFILE_RAN_OUT : error->message);
     // Every other process with the file, heapsnoop included, now has breakpoints to be governed.
     table_each(struct watched, other, watch->processes)
         other->needs_scan |=
@@ -193,7 +196,8 @@ bool watched_probe(struct watch *watch, struct watched *watched, struct use *use
     watched_follow_blocks(watch, watched, use);
     if (placement == PLACED_NOT)
         kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
-    if (placement == PLACED_NOT && watched_is_alive(watch, watched))
+    if (placement == PLACED_NOT && watched_is_alive(watch, watched) &&
+        !watched_note_obstacle(watch, watched))
         ledger_notice(
             watch->ledger, watched->identity.id, "probes_missing",
             "the kernel did not put every probe in %s (its code may be writable or in huge "

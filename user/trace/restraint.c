@@ -5,8 +5,6 @@
 #include "kernel/features.h"
 #include "patch/space.h"
 
-#include <errno.h>
-
 // From now on the file gets a link for each process, so that one process can be left out.
 static void stop_sharing(struct watch *watch, struct known_file *file)
 {
@@ -46,23 +44,20 @@ static bool drop_probes(struct watch *watch, struct watched *watched, bool pausa
 }
 
 // Why none of its probes can be paused, or NULL.
-static const char *obstacle_to_pausing(const struct watched *watched)
+static char *obstacle_to_pausing(const struct watched *watched)
 {
-    auto_fd memory = space_open((int)watched->identity.pid);
+    const char *obstacle = space_obstacle((int)watched->identity.pid);
 
-    if (memory < 0 && (errno == EACCES || errno == EPERM))
-        return "it went over budget, and heapsnoop may not open its memory to pause the probes; "
-               "grant CAP_DAC_OVERRIDE, and lift any AppArmor or SELinux profile";
-    return features_can_write_code()
-               ? NULL
-               : "it went over budget, and this kernel does not let probes be paused; --exact "
-                 "counts them whatever it costs";
+    if (!obstacle && !features_can_write_code())
+        obstacle =
+            "this kernel does not let probes be paused; --exact counts them whatever it costs";
+    return obstacle ? g_strconcat("it went over budget, and ", obstacle, NULL) : NULL;
 }
 
 void watched_restrain(struct watch *watch, struct watched *watched)
 {
     bool has_new_charges = false;
-    const char *obstacle;
+    g_autofree char *obstacle = NULL;
 
     // It may only be that the loader had not finished when we last looked.
     if (!watched_update_uses(watch, watched))

@@ -8,7 +8,6 @@
 #include "trace/tracker.h"
 
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 
 // The rest is for what cannot be metered: cold caches after a trap, and our own threads.
@@ -30,16 +29,6 @@ struct session {
     Hold *hold;
     int command_status; // as wait() gives it, or -1
 };
-
-// A few for each process and one for each file.
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (!getrlimit(RLIMIT_NOFILE, &limit)) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
 
 static bool settle_held(int pid, enum hold_reason reason, void *tracker)
 {
@@ -102,7 +91,6 @@ static bool start(Session *session, GError **error)
     if (options->debuginfod && !debuginfod)
         return false;
     session->native = native_names_new(debuginfod);
-    raise_descriptor_limit();
     settings.follows_returns = options->measures.live && features_returns_are_safe();
     session->kernel = kernel_open(settings, error);
     if (!session->kernel)

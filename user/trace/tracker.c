@@ -1,6 +1,7 @@
 #include "trace/tracker.h"
 
 #include "base/clock.h"
+#include "base/nofile.h"
 #include "base/scope.h"
 #include "trace/roster.h"
 #include "trace/sampled.h"
@@ -45,7 +46,7 @@ static bool may_link(Tracker *tracker)
 
 static void scan(Tracker *tracker, struct watched *watched)
 {
-    if (watched_scan(&tracker->watch, watched, may_link(tracker)))
+    if (nofile_suffices(NULL) && watched_scan(&tracker->watch, watched, may_link(tracker)))
         tracker->link_tokens--;
 }
 
@@ -118,9 +119,10 @@ static int64_t take_turn(void *context)
         sweep(tracker);
     int64_t next_scan = scan_due(tracker);
     int64_t next_step = tracker->watch.samplers ? samplers_step(tracker->watch.samplers) : NEVER;
-    if (roster_has_finished(&tracker->roster))
+    bool is_starved = !nofile_suffices(NULL);
+    if (is_starved || roster_has_finished(&tracker->roster))
         eventfd_write(tracker->finished, 1);
-    return MIN(tracker->next_sweep, MIN(next_scan, next_step));
+    return is_starved ? NEVER : MIN(tracker->next_sweep, MIN(next_scan, next_step));
 }
 
 static void on_complaint(uint32_t process, enum complaint complaint, void *context)
@@ -162,7 +164,7 @@ static void attach_to_existing(Tracker *tracker)
             watched_prepare(&tracker->watch, watched);
     ledger_begin(tracker->watch.ledger);
     pointers_each(struct watched, watched, all)
-        if (watched->needs_scan)
+        if (watched->needs_scan && nofile_suffices(NULL))
             watched_scan(&tracker->watch, watched, true);
     scan_due(tracker);
 }
@@ -194,6 +196,10 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
         return NULL;
     }
     attach_to_existing(tracker);
+    if (!nofile_suffices(error)) {
+        tracker_free(tracker);
+        return NULL;
+    }
     tracker->next_sweep = clock_now() + SWEEP_EVERY;
     g_atomic_pointer_set(&tracker->worker,
                          worker_start("tracker", tracker->events,
@@ -231,6 +237,7 @@ void tracker_stop(Tracker *tracker)
     LOCK(&tracker->mutex);
     tracker->stopped = true;
     ring_buffer__consume(tracker->events);
+    nofile_use_reserve();
     detach_all(tracker);
 }
 

@@ -2,6 +2,7 @@
 #include "trace/watched.h"
 
 #include "base/scope.h"
+#include "patch/space.h"
 
 static GArray *new_mappings(void)
 {
@@ -109,6 +110,16 @@ bool watched_is_alive(const struct watch *watch, const struct watched *watched)
     return mappings->len;
 }
 
+bool watched_note_obstacle(const struct watch *watch, const struct watched *watched)
+{
+    const char *obstacle = space_obstacle((int)watched->identity.pid);
+
+    if (obstacle)
+        ledger_notice(watch->ledger, watched->identity.id, "no_access",
+                      "its calls may not be counted, since %s", obstacle);
+    return obstacle;
+}
+
 bool watched_update_uses(struct watch *watch, struct watched *watched)
 {
     g_autoptr(GArray) mappings = list_code(watch, watched);
@@ -142,7 +153,7 @@ bool watched_update_uses(struct watch *watch, struct watched *watched)
             g_ptr_array_remove_index(watched->uses, i);
     }
     ledger_retract(watch->ledger, watched->identity.id, "unreadable_file");
-    if (is_unreadable && watched_is_alive(watch, watched))
+    if (is_unreadable && watched_is_alive(watch, watched) && !watched_note_obstacle(watch, watched))
         ledger_notice(watch->ledger, watched->identity.id, "unreadable_file",
                       "a file that it has mapped cannot be opened (an overlay may have replaced "
                       "it), so any allocator in that file is not counted");

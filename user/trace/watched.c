@@ -106,7 +106,7 @@ static void describe(struct watch *watch, const struct watched *watched)
                           "with PYTHONMALLOC=mimalloc its objects are not counted; unset it");
     }
     ledger_retract(watch->ledger, id, "no_allocator");
-    if (!has_allocator)
+    if (!has_allocator && !watched_note_obstacle(watch, watched))
         ledger_notice(watch->ledger, id, "no_allocator",
                       "no allocator found (%s), so only its RSS can be shown; keep the "
                       "symbols of a 64-bit build, or link malloc dynamically",

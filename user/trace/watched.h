@@ -110,6 +110,8 @@ void watched_unlink(struct watch *watch, const struct watched *watched, struct u
 // Brings the uses up to date with its mappings. False if it is no longer the process that we know.
 bool watched_update_uses(struct watch *watch, struct watched *watched);
 bool watched_is_alive(const struct watch *watch, const struct watched *watched);
+// After a failure: if heapsnoop's own limits are to blame, gives the notice and is true.
+bool watched_note_obstacle(const struct watch *watch, const struct watched *watched);
 // For the array of uses.
 void use_free(void *data);
 // 0 if the offset is not mapped.
