@@ -105,7 +105,7 @@ def churn(world: Host, server: Server) -> list[dict[str, float]]:
 def run() -> None:
     heading(f"`serve --live` over {MINUTES:g} minutes: the median of each of {STAGES} stages")
     with Namespace() as world:
-        world.puppet().do("pace 100 64")
+        world.start(WORKLOADS / "puppet", "trickle")
         server = Server(world, "--live")
         readings = churn(world, server)
         share, metrics = cpu_seconds(server.pid) / (MINUTES * 60), server.metrics()

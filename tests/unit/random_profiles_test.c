@@ -11,7 +11,7 @@
 #define FRAME_COUNT 12
 #define MOST_MERGED 4
 
-static struct frame frames[FRAME_COUNT];
+static struct frame *frames;
 
 static unsigned below(GRand *random, unsigned end)
 {
@@ -67,6 +67,7 @@ static void fill_holding(struct holding *holding, GRand *random)
 
 static void make_frames(GRand *random)
 {
+    frames = frames ? frames : g_new(struct frame, FRAME_COUNT);
     for (struct frame *frame = frames; frame < frames + FRAME_COUNT; frame++) {
         *frame = (struct frame){.kind = below(random, FRAME_RUBY + 1), .named = true};
         frame->function = any_name(random);

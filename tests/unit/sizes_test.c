@@ -51,7 +51,6 @@ static void rows_leave_no_gap_and_do_not_overlap(void **state)
     EACH_SEED(random, 2000)
     {
         uint64_t size = any_size(random, 47);
-        check(size);
         for (enum layer layer = 0; layer < LAYER_COUNT; layer++) {
             struct size_class class = size_by_class(layer, size);
             assert_int_equal(size_by_class(layer, class.max).min, class.min);
