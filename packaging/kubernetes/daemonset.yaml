@@ -1,4 +1,4 @@
-# `heapsnoop serve` on every node. See docs/install.md.
+# `heapsnoop serve` on every node. See docs/fleet.md.
 apiVersion: v1
 kind: Namespace
 metadata:
@@ -64,7 +64,7 @@ spec:
         # For memory limits.
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
-        # For the names of pods. docs/containers.md has the paths of other runtimes.
+        # For the names of pods. docs/usage.md has the paths of other runtimes.
         - name: containers
           hostPath: {path: /run/containerd/io.containerd.runtime.v2.task, type: DirectoryOrCreate}
 ---

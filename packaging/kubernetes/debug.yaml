@@ -1,4 +1,4 @@
-# For `kubectl debug --custom`. See docs/install.md.
+# For `kubectl debug --custom`. See docs/fleet.md.
 securityContext:
   runAsUser: 0
   runAsNonRoot: false

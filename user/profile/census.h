@@ -18,7 +18,7 @@ enum census_table {
     TABLE_COUNT,
 };
 
-// With their names in JSON and CSV, where docs/objects.md says what they mean in each table. A new
+// With their names in JSON and CSV, where docs/formats.md says what they mean in each table. A new
 // one goes last, so that CSV's columns keep their places.
 #define CENSUS_FIGURES(X)                                                                          \
     X(COUNT, "count")                                                                              \

@@ -1,4 +1,4 @@
-// Totals in Prometheus's text format. docs/serve.md lists the metrics.
+// Totals in Prometheus's text format. docs/fleet.md lists the metrics.
 #pragma once
 
 #include "profile/totals.h"
