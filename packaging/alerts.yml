@@ -1,17 +1,18 @@
-# Prometheus rules for `heapsnoop serve`. docs/serve.md explains the metrics.
+# Prometheus rules for `heapsnoop serve`. docs/fleet.md explains the metrics.
 groups:
   - name: heapsnoop
     rules:
       - alert: HeapsnoopMemoryLimitAhead
+        # Not by RSS against the limit: that counts shared pages in each worker, and misses tmpfs.
         expr: |
-          predict_linear(heapsnoop_rss_bytes[30m], 3600) > heapsnoop_memory_limit_bytes
-            and deriv(heapsnoop_rss_bytes[10m]) > 0
+          min without (comm) (predict_linear(heapsnoop_memory_room_bytes[30m], 3600)) < 0
+            and min without (comm) (deriv(heapsnoop_memory_room_bytes[10m])) < 0
         for: 15m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.comm }} in {{ $labels.container }} may reach its memory limit within an hour."
-          description: "On {{ $labels.instance }}, run `heapsnoop leaks --inject` on it."
+          summary: '{{ or $labels.container "A cgroup" }} may reach its memory limit within an hour.'
+          description: "On {{ $labels.instance }}, run `heapsnoop triage`."
 
       - alert: HeapsnoopLiveHeapGrows
         expr: |

@@ -3,10 +3,13 @@ rule_files: [../../packaging/alerts.yml]
 tests:
   - interval: 1m
     input_series:
-      - {series: 'heapsnoop_rss_bytes{container="web",comm="leaky"}', values: 100+10x240}
-      - {series: 'heapsnoop_memory_limit_bytes{container="web",comm="leaky"}', values: 2700+0x240}
-      - {series: 'heapsnoop_rss_bytes{container="db",comm="full"}', values: 2800+0x240}
-      - {series: 'heapsnoop_memory_limit_bytes{container="db",comm="full"}', values: 2700+0x240}
+      - {series: 'heapsnoop_memory_room_bytes{container="web",comm="leaky"}', values: 2600-10x240}
+      - {series: 'heapsnoop_memory_room_bytes{container="web",comm="sh"}', values: 2600-10x240}
+      - {series: 'heapsnoop_memory_room_bytes{container="cache",comm="full"}', values: 10+0x240}
+      # Workers that share their pages: their RSS adds up to more than the limit.
+      - {series: 'heapsnoop_rss_bytes{container="db",comm="many"}', values: 2800+10x240}
+      - {series: 'heapsnoop_memory_limit_bytes{container="db",comm="many"}', values: 2700+0x240}
+      - {series: 'heapsnoop_memory_room_bytes{container="db",comm="many"}', values: 2000-1x240}
       - {series: 'heapsnoop_live_bytes{comm="leaky"}', values: 0+4000000x240}
       - {series: 'heapsnoop_live_bytes{comm="full"}', values: 0+40000000x10 400000000+0x230}
       - {series: 'heapsnoop_budget_ratio{instance="a"}', values: 0.02+0x240}
@@ -19,10 +22,10 @@ tests:
       - {series: 'up{job="heapsnoop",instance="a"}', values: 1+0x240}
       - {series: 'up{job="heapsnoop",instance="b"}', values: 0+0x240}
     promql_expr_test:
-      - expr: count by (alertname, comm) (ALERTS{alertstate="firing"})
+      - expr: count by (alertname, container, comm) (ALERTS{alertstate="firing"})
         eval_time: 4h
         exp_samples:
-          - {labels: '{alertname="HeapsnoopMemoryLimitAhead",comm="leaky"}', value: 1}
+          - {labels: '{alertname="HeapsnoopMemoryLimitAhead",container="web"}', value: 1}
           - {labels: '{alertname="HeapsnoopLiveHeapGrows",comm="leaky"}', value: 1}
           - {labels: '{alertname="HeapsnoopOverBudget",comm="hot"}', value: 1}
           - {labels: '{alertname="HeapsnoopCallsGoUncounted",comm="hot"}', value: 1}

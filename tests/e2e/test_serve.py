@@ -7,16 +7,19 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 import urllib.parse
 from pathlib import Path
 
 import pytest
+from containers import inside, make_cgroup
 from serving import Metrics, Server, fetch
 
 from harness import (
     IN_GUEST,
     PATIENCE,
     ROOT,
+    SOURCES,
     WORKLOADS,
     Namespace,
     breakpoints,
@@ -185,6 +188,18 @@ def test_prometheus_gives_a_known_rate(host, tmp_path):
 
 
 @pytest.mark.builder
+def test_the_room_is_what_the_whole_cgroup_has_left(host):
+    cgroup = make_cgroup(host, limit=256 << 20)
+    hog = host.puppet(*inside(cgroup), sys.executable, SOURCES / "hog.py")
+    idle = host.puppet(*inside(cgroup), WORKLOADS / "puppet")
+    server = Server(host, "-p", idle.pid)
+    assert 200 << 20 < server.metrics().sum("memory_room_bytes") < 256 << 20
+    hog.ask("100")
+    server.metrics_once(lambda now: 0 < now.sum("memory_room_bytes") < 160 << 20, "less room")
+    server.stop()
+
+
+@pytest.mark.builder
 def test_alert_rules(host):
     rules = ROOT / "packaging/alerts.yml"
     subprocess.run(["promtool", "check", "rules", rules], check=True)
@@ -192,7 +207,7 @@ def test_alert_rules(host):
     served = Server(host, "-p", host.puppet().pid).get("/metrics").decode()
     names = set(re.findall(r"# TYPE (\w+)", served))
     assert set(re.findall(r"heapsnoop_\w+", rules.read_text())) <= names
-    assert set(re.findall(r"heapsnoop_\w+", (ROOT / "docs/serve.md").read_text())) >= names
+    assert set(re.findall(r"heapsnoop_\w+", (ROOT / "docs/fleet.md").read_text())) >= names
 
 
 @pytest.mark.builder

@@ -27,9 +27,7 @@ static void join(struct process *group, const struct about *member)
     }
     about->container = about->container == member->container ? about->container : NULL;
     about->memory_limit = about->memory_limit == member->memory_limit ? about->memory_limit : 0;
-    if (member->has_room && (!about->has_room || member->memory_room < about->memory_room))
-        about->memory_room = member->memory_room;
-    about->has_room |= member->has_room;
+    about_keep_least_room(about, member);
     if (member->seconds_to_limit.value &&
         (!about->seconds_to_limit.value ||
          member->seconds_to_limit.value < about->seconds_to_limit.value))

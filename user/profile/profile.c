@@ -97,6 +97,13 @@ void about_set_limit(struct about *about, uint64_t limit, uint64_t room)
     about->memory_room = room;
 }
 
+void about_keep_least_room(struct about *group, const struct about *member)
+{
+    if (member->has_room && (!group->has_room || member->memory_room < group->memory_room))
+        group->memory_room = member->memory_room;
+    group->has_room |= member->has_room;
+}
+
 struct process *process_new(const struct about *about)
 {
     struct process *process = g_new0(struct process, 1);

@@ -140,6 +140,7 @@ void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT]);
 bool profile_is_imported(const Profile *profile);
 
 void about_set_limit(struct about *about, uint64_t limit, uint64_t room);
+void about_keep_least_room(struct about *group, const struct about *member);
 
 struct process *process_new(const struct about *about);
 void process_free(struct process *process);

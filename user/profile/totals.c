@@ -45,7 +45,7 @@ static void clear_levels(struct series *series)
     series->processes = series->followed = 0;
     about->ended = true;
     about->rss = -1;
-    about->memory_limit = 0;
+    about_set_limit(about, 0, 0);
     process_drop_levels(series->sum);
     g_array_set_size(series->sum->notices, 0);
 }
@@ -86,6 +86,7 @@ static void add_running(struct series *series, const struct process *process)
 
     about->ended = false;
     about->memory_limit = has_same_limit ? member->memory_limit : 0;
+    about_keep_least_room(about, member);
     if (member->rss >= 0)
         about->rss = MAX(about->rss, 0) + member->rss;
     series->processes++;

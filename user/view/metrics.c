@@ -109,6 +109,12 @@ static void put_limit(const struct sink *sink, const struct series *series)
         put(sink, (double)series->sum->about.memory_limit);
 }
 
+static void put_room(const struct sink *sink, const struct series *series)
+{
+    if (series->sum->about.has_room)
+        put(sink, (double)series->sum->about.memory_room);
+}
+
 static void put_followed(const struct sink *sink, const struct series *series)
 {
     if (series->followed)
@@ -171,6 +177,8 @@ static const struct metric {
     {"processes", "gauge", put_processes, "Processes that are running.", false},
     {"rss_bytes", "gauge", put_rss, "The sum of their resident memory.", false},
     {"memory_limit_bytes", "gauge", put_limit, "The limit of their cgroup.", false},
+    {"memory_room_bytes", "gauge", put_room, "What their cgroup can still take before a limit.",
+     false},
     {"followed_processes", "gauge", put_followed, "Processes whose live heap is known.", false},
     {"live_bytes", "gauge", put_live_bytes, "Bytes that those have allocated and not freed.",
      false},
