@@ -84,7 +84,7 @@ static void write_checks(FILE *out, const json_t *checks, enum format format)
             fprintf(out, "%s,%s,%s,\"%s\"\n", name, message ? "false" : "true",
                     required ? "true" : "false", message ? message : "");
         else
-            fprintf(out, "  %-12s %s%s\n", name,
+            fprintf(out, "  %-13s %s%s\n", name,
                     !message   ? "ok"
                     : required ? "MISSING: "
                                : "no: ",

@@ -84,7 +84,7 @@ static void add_stacks(GPtrArray *lines, const struct process *process, const st
     }
     if (shown < rows->len) {
         lines_add(lines, "%s", "");
-        lines_add(lines, "  %u more stacks: %s in %s %s (-n shows more)", rows->len - shown,
+        lines_add(lines, "  %u more: %s in %s %s (-n shows more)", rows->len - shown,
                   words_bytes(rest.bytes).text, words_calls(rest.calls).text, unit_of(process));
     }
 }
