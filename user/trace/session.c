@@ -1,5 +1,6 @@
 #include "trace/session.h"
 
+#include "base/nofile.h"
 #include "kernel/features.h"
 #include "proc/process.h"
 #include "trace/collector.h"
@@ -93,7 +94,7 @@ static bool start(Session *session, GError **error)
     session->native = native_names_new(debuginfod);
     settings.follows_returns = options->measures.live && features_returns_are_safe();
     session->kernel = kernel_open(settings, error);
-    if (!session->kernel)
+    if (!session->kernel || !nofile_suffices(error))
         return false;
     session->namer = namer_new(session->native, options->measures.native);
     session->ledger = ledger_new(session->kernel, session->namer, options->measures);
