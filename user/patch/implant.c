@@ -125,9 +125,8 @@ static int64_t create_file(const struct job *job, const char *name, const char *
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
     g_autofree char *found = g_file_read_link(descriptor_path(handle).text, NULL);
     // Another thread may have closed it, and been given the number again.
-    if (g_strcmp0(found, path))
+    if (g_strcmp0(found, path) || (*ours = descriptor_reopen_new_memfd(handle)) < 0)
         return (void)fail(job->error, "it closed the sampler's file; try again"), -1;
-    *ours = open(descriptor_path(handle).text, O_RDWR | O_CLOEXEC);
     return theirs;
 }
 

@@ -1,7 +1,10 @@
 #include "proc/descriptor.h"
 
+#include "base/scope.h"
+
 #include <fcntl.h>
 #include <glib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 struct descriptor_path descriptor_path(int fd)
@@ -18,4 +21,15 @@ int descriptor_reopen(int handle)
         return -1;
     // Without O_NONBLOCK, its owner could hold us up with a lease.
     return open(descriptor_path(handle).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+int descriptor_reopen_new_memfd(int handle)
+{
+    auto_fd own = memfd_create("", MFD_CLOEXEC);
+    struct stat ours, theirs;
+
+    if (fstat(own, &ours) || fstat(handle, &theirs) || theirs.st_dev != ours.st_dev ||
+        theirs.st_size)
+        return -1;
+    return open(descriptor_path(handle).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
 }

@@ -10,3 +10,6 @@ struct descriptor_path descriptor_path(int fd);
 // Opens for reading what `handle` stands for; -1 unless that is a regular file. Merely opening a
 // device may set it going, so a target's files are first opened with O_PATH.
 int descriptor_reopen(int handle);
+// Opens it for writing too; -1 unless it is a memfd that is still empty. Its path does not tell,
+// since a target can give a host's file any path by a mount.
+int descriptor_reopen_new_memfd(int handle);
