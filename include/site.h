@@ -53,15 +53,18 @@ enum site_flag {
     SITE_FREES_CODE = 1 << 11, // no allocation: Python is about to free a code object
     // For live blocks
     SITE_FREES = 1 << 12,          // `subject`
-    SITE_FOLLOWED = 1 << 13,       // it has a return probe too
+    SITE_FOLLOWED = 1 << 13,       // it has a return probe too, unless SITE_THROWS
     SITE_RETURNS_STATUS = 1 << 14, // and stores the block where `extra` points
     SITE_IN_PLACE = 1 << 15,       // resizes a block and returns its size
-    SITE_UNFOLLOWED = 1 << 16,     // a return probe would not be safe
+    SITE_UNFOLLOWED = 1 << 16,     // its block, or the free of it, cannot be seen
     SITE_OUR_SAMPLER = 1 << 17,
     // Just after the system call in mmap or mremap: its second and third arguments are `count` and
     // `size`, its first `subject`, and its result `extra`.
     SITE_RESULT = 1 << 18,
     SITE_DOUBLES = 1 << 19, // the size is `count`, doubled `size` times
+    // A return probe would turn an exception into an abort, so each `ret` is a SITE_RETURNS.
+    SITE_THROWS = 1 << 20,
+    SITE_RETURNS = 1 << 21,
 };
 
 // Those of include/sampler.h. Their arguments are `subject`, `size`, `count` and `extra`.

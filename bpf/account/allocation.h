@@ -62,7 +62,7 @@ static __always_inline void allocation_count(const struct visit *visit, const st
     }
     // Under a call that cannot be followed, such as pymalloc's realloc, the inner one has the
     // block.
-    is_followed = is_followed && call_start(thread, site, thread->walk.native.sp, nested) &&
+    is_followed = is_followed && call_start(visit->state, thread, site, nested) &&
                   probes_follow(visit->state);
     if (nested && !is_followed)
         return;

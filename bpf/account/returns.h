@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
-// Follows a call from its entry to its return probe, where its block is known. What it
+// Follows a call from its entry to its return, where its block is known. What it
 // lets go of is dropped at the entry, before another thread can be given the same address.
 #pragma once
 
@@ -11,11 +11,16 @@ static __always_inline bool probes_follow(const struct process_state *state)
 }
 
 // False if it is a part of the call that is being followed.
-static __always_inline bool call_start(struct thread *thread, const struct site *site, __u64 frame,
-                                       bool is_nested)
+static __always_inline bool call_start(struct process_state *state, struct thread *thread,
+                                       const struct site *site, bool is_nested)
 {
+    __u64 frame = thread->walk.native.sp;
+
     if (is_nested && thread->call.frame >= frame)
         return false;
+    // The last one threw, or left by a jump that the plan could not follow.
+    if (thread->call.frame && thread->call.expects && (thread->call.flags & SITE_THROWS))
+        process_drop(state, LOSS_LIVE_UNFOLLOWED);
     thread->call.frame = frame;
     thread->call.flags = site->flags;
     thread->call.expects = false;
@@ -45,16 +50,16 @@ static __always_inline __u64 call_block(const struct thread *thread, __u64 resul
 }
 
 static __always_inline void call_return(struct process_state *state, struct thread *thread,
-                                        const struct registers *registers)
+                                        __u64 frame)
 {
     struct followed_call *call = &thread->call;
 
-    if (call->frame != registers->value[REG_STACK])
+    if (call->frame != frame)
         return;
     call->frame = 0;
     if (!probes_follow(state))
         return;
-    __u64 address = call_block(thread, registers->value[REG_RESULT]);
+    __u64 address = call_block(thread, thread->registers.value[REG_RESULT]);
     if (call->old_address && !address) {
         block_restore(state, thread, call->old_address, &call->old);
         return;

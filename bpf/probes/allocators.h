@@ -53,10 +53,12 @@ int on_allocation(struct pt_regs *ctx)
     bool is_stepped = (site->flags & SITE_STEPPED) && !(cookie & COOKIE_RETURN);
     if (state->mode != MODE_EXACT)
         site->activity++;
-    if (cookie & COOKIE_RETURN) {
+    if ((cookie & COOKIE_RETURN) || (site->flags & SITE_RETURNS)) {
         registers_save(&visit.thread->registers, ctx);
         if (settings.follows_returns)
-            call_return(state, visit.thread, &visit.thread->registers);
+            call_return(state, visit.thread,
+                        visit.thread->registers.value[REG_STACK] +
+                            (cookie & COOKIE_RETURN ? 0 : sizeof(__u64)));
     } else if (site->flags & SITE_FREES_CODE) {
         atomic_add(&state->code_epoch, 1);
     } else if (visit.counts || site->probe) {

@@ -209,11 +209,29 @@ def test_blocks_past_the_table_are_reported_as_lost(host):
     assert process["live_blocks"] + process["lost"]["live_table_full"] == process["calls"]
 
 
-@pytest.mark.parametrize("allocator", ["glibc", "tcmalloc"])
-def test_an_exception_passes_the_return_probes(host, allocator):
-    program = ["env", f"LD_PRELOAD={ALLOCATORS.get(allocator, '')}", WORKLOADS / "objects"]
-    process = only(host.profile("leaks", *program, options=METHODS["probes"]), comm="objects")
-    assert ("live_unfollowed" in process["lost"]) == (allocator != "glibc")
+def objects(allocator, scene):
+    return "env", f"LD_PRELOAD={ALLOCATORS.get(allocator, '')}", WORKLOADS / "objects", scene
+
+
+@pytest.mark.parametrize("allocator", ["tcmalloc"] if IN_GUEST else ["glibc", *ALLOCATORS])
+def test_probes_follow_every_form_of_new_and_delete(host, allocator):
+    report = host.profile("leaks", *objects(allocator, "leak"), options=METHODS["probes"])
+    process = only(report, comm="objects")
+    assert held(process, "shop::forget") == (401, 100 * (72 + 333 + 256 + 444) + 5000000)
+    for caller in ("take_orders", "fill_crates", "build_shelves", "ask_politely"):
+        assert held(process, f"shop::{caller}") == (0, 0)
+        assert held(process, f"shop::{caller}", "temporary_calls") == 1000
+    assert "live_unfollowed" not in process["lost"]
+
+
+@every_method
+@pytest.mark.parametrize("allocator", ["glibc"] if IN_GUEST else ["glibc", "jemalloc", "tcmalloc"])
+def test_exceptions_pass_while_blocks_are_followed(host, method, allocator):
+    options = ("--format", "json", *METHODS[method])
+    output, errors = host.run("leaks", *options, "--", *objects(allocator, "fail"))
+    assert "caught\nhandled\n" in errors
+    process = only(json.loads(output), comm="objects")
+    assert held(process, "shop::overreach") == (0, 0) and process["oversize_calls"] >= 2
 
 
 def test_a_target_under_seccomp_survives_the_return_probes(host):

@@ -11,7 +11,8 @@
 
 enum role {
     ALLOCATES,
-    ALLOCATES_UNSEEN, // a return probe would turn its exception into an abort, or no free need come
+    ALLOCATES_AS_NEW, // an exception may be thrown in it
+    ALLOCATES_UNSEEN, // no free need come
     FREES,            // probed only for live blocks
     MAPS_ONLY,        // not probed, but any memory that it maps is the allocator's
     OVERFLOWS_ONLY,   // goes on to realloc, perhaps in another file, unless the size overflows
@@ -39,14 +40,14 @@ static const struct function c_functions[] = {
 };
 
 static const struct function cxx_functions[] = {
-    {"_Znwm", {.size = 1}, ALLOCATES_UNSEEN},
-    {"_Znam", {.size = 1}, ALLOCATES_UNSEEN},
-    {"_ZnwmRKSt9nothrow_t", {.size = 1}, ALLOCATES_UNSEEN},
-    {"_ZnamRKSt9nothrow_t", {.size = 1}, ALLOCATES_UNSEEN},
-    {"_ZnwmSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
-    {"_ZnamSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
-    {"_ZnwmSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
-    {"_ZnamSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES_UNSEEN},
+    {"_Znwm", {.size = 1}, ALLOCATES_AS_NEW},
+    {"_Znam", {.size = 1}, ALLOCATES_AS_NEW},
+    {"_ZnwmRKSt9nothrow_t", {.size = 1}, ALLOCATES_AS_NEW},
+    {"_ZnamRKSt9nothrow_t", {.size = 1}, ALLOCATES_AS_NEW},
+    {"_ZnwmSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES_AS_NEW},
+    {"_ZnamSt11align_val_t", {.size = 1, .alignment = 2}, ALLOCATES_AS_NEW},
+    {"_ZnwmSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES_AS_NEW},
+    {"_ZnamSt11align_val_tRKSt9nothrow_t", {.size = 1, .alignment = 2}, ALLOCATES_AS_NEW},
     {"_ZdlPv", {.block = 1}, FREES},
     {"_ZdlPvm", {.block = 1}, FREES},
     {"_ZdaPv", {.block = 1}, FREES},
@@ -93,7 +94,7 @@ static const struct function mimalloc_functions[] = {
     {"malloc_small", {.size = 1}, ALLOCATES},
     {"zalloc_small", {.size = 1}, ALLOCATES},
     {"mallocn", {.count = 1, .size = 2}, ALLOCATES},
-    {"new_n", {.count = 1, .size = 2}, ALLOCATES_UNSEEN},
+    {"new_n", {.count = 1, .size = 2}, ALLOCATES_AS_NEW},
     {"reallocn", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
     {"reallocarray", {.block = 1, .count = 2, .size = 3}, ALLOCATES},
     {"reallocf", {.block = 1, .size = 2}, ALLOCATES},
@@ -269,7 +270,14 @@ static uint32_t study_nesting(struct planner *planner, const GArray *entries, co
 
 static bool allocates(const struct entry *entry)
 {
-    return entry->function->role == ALLOCATES || entry->function->role == ALLOCATES_UNSEEN;
+    return entry->function->role <= ALLOCATES_UNSEEN;
+}
+
+// An allocator that we do not know may switch stacks in mid-call, which a return probe cannot
+// survive.
+static bool is_followed_as(const struct planner *planner, const struct entry *entry, enum role role)
+{
+    return planner->follows && entry->function->role == role && entry->layer != LAYER_MALLOC;
 }
 
 // False if it could not be placed.
@@ -278,20 +286,32 @@ static bool add_site(struct planner *planner, const struct entry *entry, uint32_
     struct signature signature = entry->function->signature;
     struct site site;
 
-    // An allocator that we do not know may switch stacks in mid-call, which a return probe cannot
-    // survive.
-    signature.is_followed =
-        planner->follows && entry->function->role == ALLOCATES && entry->layer != LAYER_MALLOC;
+    signature.is_followed = is_followed_as(planner, entry, ALLOCATES);
     signature.extra = signature.is_followed ? signature.extra : 0;
     uint64_t address = entry_site(planner, entry->address, signature, &site);
     if (!allocates(entry))
         site.flags = SITE_FREES;
     else if (signature.extra)
         site.flags |= nesting | (signature.block ? SITE_IN_PLACE : SITE_RETURNS_STATUS);
+    else if (is_followed_as(planner, entry, ALLOCATES_AS_NEW))
+        site.flags |= nesting | SITE_FOLLOWED | SITE_THROWS;
     else
         site.flags |= nesting | (signature.is_followed ? 0 : SITE_UNFOLLOWED);
     site.layer = entry->layer;
     return planner_add_site(planner, address, entry->name, site);
+}
+
+static void add_return_sites(struct planner *planner, const struct entry *entry,
+                             const GArray *probed)
+{
+    g_autoptr(GArray) stops = reach_stops(planner, entry->address, probed);
+
+    array_each(struct instruction, stop, stops) {
+        const GArray *code = planner_function(planner, stop->address);
+        if (stop->returns && code && decode_is_boundary(code, stop->address))
+            planner_add_site(planner, stop->address, entry->name,
+                             (struct site){.layer = entry->layer, .flags = SITE_RETURNS});
+    }
 }
 
 // With a way to free unseen, its blocks would seem to leak.
@@ -302,7 +322,12 @@ static void follow_none(struct planner *planner)
             planned->site.flags ^= SITE_FOLLOWED | SITE_UNFOLLOWED;
 }
 
-static void add_sites(struct planner *planner, const GArray *entries)
+static int frees_first(const void *a, const void *b)
+{
+    return allocates(a) - allocates(b);
+}
+
+static void add_sites(struct planner *planner, GArray *entries)
 {
     g_autoptr(GArray) probed = g_array_new(false, false, sizeof(uint64_t));
     bool is_whole = true;
@@ -310,14 +335,17 @@ static void add_sites(struct planner *planner, const GArray *entries)
     array_each(struct entry, entry, entries)
         if (allocates(entry))
             g_array_append_val(probed, entry->address);
+    // Probes go in in this order, so a call is followed only once its end and its free can be seen.
+    g_array_sort(entries, frees_first);
     array_each(struct entry, entry, entries) {
         if (entry->function->role == OVERFLOWS_ONLY) {
             add_overflow_site(planner, entry);
             continue;
         }
         uint32_t nesting = study_nesting(planner, entries, probed, entry);
-        if (allocates(entry) ||
-            (entry->function->role == FREES && planner->follows && entry->layer != LAYER_MALLOC))
+        if (is_followed_as(planner, entry, ALLOCATES_AS_NEW))
+            add_return_sites(planner, entry, probed);
+        if (allocates(entry) || is_followed_as(planner, entry, FREES))
             is_whole &= add_site(planner, entry, nesting);
     }
     if (!is_whole)

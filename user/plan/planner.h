@@ -51,6 +51,8 @@ uint64_t entry_resolve(struct planner *planner, uint64_t entry);
 // in `reached` those of `entries` (uint64_t) that it jumps to, where the search stops.
 GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entries,
                     GArray *reached);
+// reach.c: likewise its returns and traps.
+GArray *reach_stops(struct planner *planner, uint64_t entry, const GArray *entries);
 // reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
 

@@ -22,9 +22,10 @@ static bool falls_through(struct planner *planner, const struct instruction *ins
            !is_among(entries, instruction->next);
 }
 
-GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entries, GArray *reached)
+static GArray *reach_instructions(struct planner *planner, enum op op, uint64_t entry,
+                                  const GArray *entries, GArray *reached)
 {
-    GArray *calls = g_array_new(false, false, sizeof(struct instruction));
+    GArray *found = g_array_new(false, false, sizeof(struct instruction));
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
     g_autoptr(GArray) waiting = g_array_new(false, false, sizeof(uint64_t));
 
@@ -43,12 +44,23 @@ GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entri
             g_array_append_val(reached, target);
         else if (target)
             g_array_append_val(waiting, target);
-        if (instruction.op == OP_CALL)
-            g_array_append_val(calls, instruction);
+        if (instruction.op == op)
+            g_array_append_val(found, instruction);
         if (falls_through(planner, &instruction, entries))
             g_array_append_val(waiting, instruction.next);
     }
-    return calls;
+    return found;
+}
+
+GArray *reach_calls(struct planner *planner, uint64_t entry, const GArray *entries, GArray *reached)
+{
+    return reach_instructions(planner, OP_CALL, entry, entries, reached);
+}
+
+GArray *reach_stops(struct planner *planner, uint64_t entry, const GArray *entries)
+{
+    g_autoptr(GArray) reached = g_array_new(false, false, sizeof(uint64_t));
+    return reach_instructions(planner, OP_STOP, entry, entries, reached);
 }
 
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth)
