@@ -51,7 +51,8 @@ static __always_inline void holder_change(struct process_heap *heap, struct hold
 
 // Moves a block from the table to `thread->freed`, whose address is 0 if it was not there: it is
 // older than our probes, inherited over a fork, or was left out.
-__noinline int block_take(struct process_state *state, struct thread *thread, __u64 address)
+__noinline int block_take(struct process_state *state, struct thread *thread, __u64 address,
+                          bool is_missed)
 {
     if (!state || !thread)
         return false;
@@ -69,7 +70,9 @@ __noinline int block_take(struct process_state *state, struct thread *thread, __
     if (!holder)
         return true;
     holder_change(&state->heap, holder, -(__s64)thread->freed.weight);
-    if (address == thread->last_block)
+    if (is_missed)
+        atomic_add(&holder->missed, thread->freed.weight);
+    else if (address == thread->last_block)
         atomic_add(&holder->temporaries, 1);
     return true;
 }
@@ -92,15 +95,14 @@ __noinline int block_bury(struct process_state *state, struct thread *thread)
 static __always_inline void block_free(struct process_state *state, struct thread *thread,
                                        __u64 address)
 {
-    if (address && block_take(state, thread, address))
+    if (address && block_take(state, thread, address, false))
         block_bury(state, thread);
 }
 
 static __always_inline void block_missed(struct process_state *state, struct thread *thread,
                                          __u64 address)
 {
-    thread->last_block = 0;
-    if (block_take(state, thread, address))
+    if (block_take(state, thread, address, true))
         process_drop(state, LOSS_FREE_MISSED);
 }
 

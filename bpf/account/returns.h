@@ -31,7 +31,7 @@ static __always_inline bool call_start(struct process_state *state, struct threa
 static __always_inline void call_take_old(struct process_state *state, struct thread *thread,
                                           __u64 address)
 {
-    if (!block_take(state, thread, address))
+    if (!block_take(state, thread, address, false))
         return;
     thread->call.old = thread->freed;
     thread->call.old_address = address;

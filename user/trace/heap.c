@@ -10,6 +10,7 @@
 #define MOST_POINTS (4 * HOLDING_STEPS)
 #define LEAST_POINTS 6
 #define MAX_MAPPINGS (1 << 20)
+#define STRAY_MISSES 0.01 // of what a stack holds; a few can come as hooks go in
 
 // A stack, or a range of sizes.
 struct site_level {
@@ -101,6 +102,21 @@ void heap_free(void *data)
 bool heap_trusts(const struct live_heap *heap, uint32_t layer)
 {
     return !(heap->kernels.doubts & (layer & FROM_SAMPLER ? DOUBT_ALL : DOUBT_ALL | DOUBT_PROBES));
+}
+
+// Only some of the frees that pass unseen are ever found out, so the rest would look like a leak.
+static bool is_freed_unseen(const struct site_level *site)
+{
+    const struct holder *holder = &site->holder;
+    return holder->bytes > 0 && (double)holder->missed > STRAY_MISSES * (double)holder->bytes;
+}
+
+bool heap_has_unseen_frees(const struct live_heap *heap)
+{
+    table_each(struct site_level, site, heap->sites)
+        if (is_freed_unseen(site))
+            return true;
+    return false;
 }
 
 void heap_set_holder(struct live_heap *heap, const struct holder_key *key,
@@ -200,9 +216,12 @@ void heap_count_block(struct live_heap *heap, const struct measures *measures,
                       const struct block *block)
 {
     int64_t born = (int64_t)block->born_ns, span = MAX(heap->until - heap->since, 1);
-    struct holding *held = &site_of(heap->sites, block->stack, block->layer)->counted;
+    struct site_level *site = site_of(heap->sites, block->stack, block->layer);
+    struct holding *held = &site->counted;
     uint32_t layer = block->layer & ~FROM_SAMPLER;
 
+    if (is_freed_unseen(site))
+        return;
     held->born[CLAMP((born - heap->since) * HOLDING_STEPS / span, 0, HOLDING_STEPS - 1)] +=
         (float)block->weight;
     if (measures->older_ns && heap->until - born < measures->older_ns)
@@ -306,7 +325,7 @@ void heap_fill(struct live_heap *heap, Namer *namer, struct process *process)
 
     process->heap = describe(heap);
     table_each(struct site_level, site, heap->sites) {
-        if (!heap_trusts(heap, site->layer))
+        if (!heap_trusts(heap, site->layer) || is_freed_unseen(site))
             continue;
         layers |= LAYER_BIT(site->layer & ~FROM_SAMPLER);
         struct holding holding = holding_of(heap, site);
@@ -332,6 +351,7 @@ void heap_fill(struct live_heap *heap, Namer *namer, struct process *process)
         add_holding(heap, &row->holding, size->counted, size->layer);
     }
     // No block of a size whose layer is followed is alive: that is known too.
+    layers = heap_has_unseen_frees(heap) ? 0 : layers;
     table_each(struct row, row, process->sizes)
         if (!row->holding && (layers & LAYER_BIT(row->layer)))
             add_holding(heap, &row->holding, (struct holding){0}, FROM_SAMPLER);

@@ -30,6 +30,8 @@ struct live_heap *heap_new(const struct process_identity *identity);
 void heap_free(void *data);
 // Whether no free of the blocks in this layer, with or without FROM_SAMPLER, can have been missed.
 bool heap_trusts(const struct live_heap *heap, uint32_t layer);
+// Whether some stacks' blocks are freed past the probes and hooks. Those stacks are left out.
+bool heap_has_unseen_frees(const struct live_heap *heap);
 
 void heap_set_holder(struct live_heap *heap, const struct holder_key *key,
                      const struct holder *holder);

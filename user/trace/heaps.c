@@ -240,6 +240,12 @@ static void explain(const Heaps *heaps, const Profile *profile, const struct liv
         notices_add(process->notices, "live_unknown",
                     "its probes were paused or taken out for a while, so frees went unseen and its "
                     "live heap is not known; use --inject or --exact");
+    if (heap_has_unseen_frees(heap))
+        notices_add(
+            process->notices, "live_unknown",
+            "some stacks' blocks are freed unseen, as through a pointer to free that was "
+            "copied before --inject, so they are left out of the live heap; launch it under "
+            "heapsnoop, or use --exact --no-inject");
     if (!heap->has_samples && process->about.runtime &&
         g_str_has_prefix(process->about.runtime, "py"))
         explain_small_objects(profile, process);
