@@ -1,8 +1,10 @@
 """Every call counts once, with its size, in every allocator."""
 
+import subprocess
+
 import pytest
 
-from harness import ALLOCATORS, WORKLOADS, only, under
+from harness import ALLOCATORS, SOURCES, WORKLOADS, only, under
 
 FAMILY = {
     "by_malloc": 101,
@@ -87,6 +89,25 @@ def test_prefixed_jemalloc_beside_glibc(host):
     assert under(process, "by_mallocx_and_rallocx", "jemalloc") == (2000, 5102000)
     assert under(process, "by_libc", "glibc") == (1000, 103000)
     assert process["calls"] == 4000
+
+
+@pytest.mark.builder
+def test_a_private_allocator_with_no_symbols_shows_as_its_mappings(host, tmp_path):
+    program = tmp_path / "private"
+    subprocess.run(["strip", "-wK", "by_*", "-o", program, WORKLOADS / "prefixed"], check=True)
+    process = profile(host, "glibc", program)
+    assert process["allocators"] == ["glibc"] and under(process, "by_libc") == (1000, 103000)
+    mapped = [s for s in process["stacks"] if s["layer"] == "mmap" and s["complete"]]
+    assert sum(stack["bytes"] for stack in mapped) >= 2 << 20
+
+
+@pytest.mark.builder
+def test_code_whose_addresses_are_not_its_offsets(host, tmp_path):
+    """lld packs a file's segments, so that each has another distance between the two."""
+    flags = ["-O2", "-fno-builtin", "-D_GNU_SOURCE", "-static", "-fuse-ld=lld"]
+    subprocess.run(["cc", *flags, SOURCES / "puppet.c", "-o", tmp_path / "packed"], check=True)
+    process = profile(host, "glibc", tmp_path / "packed", "alloc 100 3000")
+    assert under(process, "allocate_blocks", "glibc") == (100, 300000) and not process["lost"]
 
 
 @pytest.mark.parametrize("allocator", ["glibc", *ALLOCATORS])

@@ -1,6 +1,7 @@
 """Which processes are watched, through fork, exec, dlopen and exit."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from harness import (
     ALLOCATORS,
     IN_GUEST,
+    LIBRARIES,
     SOURCES,
     WORKLOADS,
     breakpoints,
@@ -222,6 +224,27 @@ def test_a_library_at_an_odd_path_beside_many_copies(world, tmp_path):
     for puppet in puppets:
         puppet.do("alloc 7 3000")
     assert [calls_of_size(p, 3000) for p in processes(snoop.report(), comm="puppet")] == [7] * 5
+
+
+def test_a_library_that_was_upgraded_under_a_process(host, tmp_path):
+    library = shutil.copy(LIBRARIES / "libc.so.6", tmp_path)
+    puppet = host.puppet(env={"LD_LIBRARY_PATH": tmp_path})
+    os.replace(shutil.copy("/lib/ld-musl-x86_64.so.1", tmp_path), library)
+    snoop = host.snoop("stacks", "-p", puppet.pid)
+    puppet.do("alloc 100 3000")
+    assert under(only(snoop.report()), "allocate_blocks", "glibc") == (100, 300000)
+
+
+@pytest.mark.builder
+def test_timed_runs_on_two_processes_leave_nothing(host):
+    puppets = [host.puppet(), host.puppet()]
+    for puppet in puppets:
+        puppet.do("pace 100 3000")
+    for _ in range(2):
+        pids = ",".join(str(puppet.pid) for puppet in puppets)
+        report = json.loads(host.run("hist", "--format", "json", "-d", "50ms", "-p", pids)[0])
+        assert [only(report, pid=p.pid)["allocators"] for p in puppets] == [["glibc"]] * 2
+        wait_until(lambda: not any(breakpoints(p.pid) for p in puppets), "the breakpoints to go")
 
 
 def test_a_program_rewritten_in_place_is_planned_again(host, tmp_path):

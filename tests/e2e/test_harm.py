@@ -69,6 +69,24 @@ def test_many_threads_on_one_cpu(host):
     assert (stack["calls"], stack["complete"], process["lost"]) == (calls, True, {})
 
 
+def links_of(snoop):
+    return set(re.findall(r"link_id:\s+(\d+)", descriptor_details(snoop.pid)))
+
+
+@pytest.mark.builder
+def test_links_last_exactly_as_long_as_their_process(host):
+    """Each attach and detach holds up every fork on the host, so windows must need none."""
+    hot, brief = host.puppet(), host.puppet()
+    snoop = host.snoop("hist", "-i", "100ms", "-p", f"{hot.pid},{brief.pid}")
+    of_both = links_of(snoop)
+    brief.send("quit")
+    wait_until(lambda: links_of(snoop) < of_both, "its links to be closed")
+    hot.do("churn 0")
+    for _ in range(3):
+        wait_until(lambda: only(snoop.next_period(), pid=hot.pid)["method"] == "windows")
+        assert links_of(snoop) < of_both
+
+
 def start_busy_target(world):
     puppet = world.puppet()
     for load in ("churn 0", "churn 300", f"storm {WORKLOADS}/plugin_one.so"):

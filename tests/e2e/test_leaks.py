@@ -137,7 +137,6 @@ def test_the_report_of_two_workers_under_one_limit(host, hoarder, cgroup):  # no
 
 @builder
 def test_the_leaker_comes_first_among_idle_processes(world):
-    """Field case A1."""
     puppets = [world.puppet() for _ in range(11)]
     leaker, hog = puppets[5], puppets[6]
     leaker.do("pace 800 8000")
@@ -171,7 +170,6 @@ def check_appender(host, puppet, *target):
 
 @builder
 def test_a_python_list_that_grows(host):
-    """Field cases A3 and J4."""
     puppet = host.puppet(PYTHON, SOURCES / "appender.py")
     process = check_appender(host, puppet, "-p", puppet.pid)
     first = process["stacks"][0]
@@ -195,20 +193,24 @@ def test_the_container_is_named_where_no_block_can_be_followed(host):
 
 
 @builder
-def test_python_in_a_container_with_no_tools(host, container, image):  # noqa: F811
-    """Field cases A4 and G3."""
+def test_python_in_a_read_only_container_with_no_tools(host, container, image):  # noqa: F811
     libraries = re.findall(r"=> (\S+)", subprocess.check_output(["ldd", PYTHON], text=True))
     files = [PYTHON, *libraries, SOURCES / "appender.py", "/usr/lib/python3.11"]
     subprocess.run(["cp", "-rL", "--parents", *files, image], check=True)
     (image / "puppet").write_text(f"#!{PYTHON} {SOURCES}/appender.py\n")
     name = unique("python")
-    process = check_appender(host, container(name), "--container", name)
+    puppet = container(name)
+    subprocess.run(["mount", "-o", "remount,ro", puppet.root], check=True)
+    process = check_appender(host, puppet, "--container", name)
     assert (process["container"], process["ns_pid"]) == (name, 1)
+    snoop = host.snoop("leaks", "--inject", "--container", name)
+    run_for(puppet, 10)
+    assert only(snoop.report())["method"] == "sampler" and puppet.do("count")
 
 
 @builder
 def test_small_objects_that_are_dropped_are_no_leak(host):
-    """Field case J4, where the sampler follows them."""
+    """The sampler follows them."""
     puppet = host.puppet(PYTHON, SOURCES / "appender.py")
     puppet.do("serve 400")
     snoop = leaks(host, puppet, "--inject")
@@ -258,7 +260,6 @@ def test_a_leak_and_a_cache_in_two_flask_workers(host):
 
 @builder
 def test_blocks_from_before_the_attach(host, hoarder):
-    """Field case A6."""
     puppet = host.puppet(hoarder)
     puppet.do("hold 1000 5000")
     snoop = leaks(host, puppet, "--format", "text")
@@ -271,7 +272,7 @@ def test_blocks_from_before_the_attach(host, hoarder):
 
 @builder
 def test_one_time_buffers_are_not_growth(host, hoarder):
-    """Field case F10: all that it never frees is stdio's."""
+    """All that it never frees is stdio's."""
     process = only(host.profile("leaks", hoarder, stdin=subprocess.DEVNULL))
     assert process["live_blocks"] == 2 and process["trend"] == "plateau"
     assert [stack["trend"] for stack in process["stacks"]] == ["plateau", "plateau"]
@@ -279,7 +280,6 @@ def test_one_time_buffers_are_not_growth(host, hoarder):
 
 @builder
 def test_the_gaps_between_the_heap_and_rss_are_named(host, hoarder, tmp_path):
-    """Field cases K1, K2 and K3."""
     fragments, reads, reserves = puppets = [host.puppet(hoarder) for _ in range(3)]
     (tmp_path / "big").write_bytes(bytes(64 << 20))
     options = ["leaks", "--exact", "-p", ",".join(str(puppet.pid) for puppet in puppets)]

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from harness import (
     IN_GUEST,
     WORKLOADS,
     breakpoints,
+    descriptor_details,
     names,
     notices,
     only,
@@ -40,6 +42,10 @@ def play(host, method, *scenes, allocator="glibc", cuts=()):
     assert process["method"] == ("exact" if method == "probes" else "sampler")
     assert set(process["lost"]) <= {"stack_maps_busy", *cuts} and not process["notices"]
     return process
+
+
+def wait_until_stopped(pid):
+    wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "it to stop")
 
 
 def held(process, function, field="live", layer=None):
@@ -188,7 +194,7 @@ def test_frees_during_ctrl_z_are_not_leaks(host, method):
     snoop = host.snoop("leaks", *METHODS[method], "-p", puppet.pid)
     puppet.do("many 5")
     os.kill(snoop.pid, signal.SIGTSTP)
-    wait_until(lambda: ") T " in open(f"/proc/{snoop.pid}/stat").read())  # noqa: SIM115
+    wait_until_stopped(snoop.pid)
     os.kill(snoop.pid, signal.SIGCONT)
     wait_until(lambda: breakpoints(puppet.pid))
     process = only(snoop.report())
@@ -232,6 +238,84 @@ def test_exceptions_pass_while_blocks_are_followed(host, method, allocator):
     assert "caught\nhandled\n" in errors
     process = only(json.loads(output), comm="objects")
     assert held(process, "shop::overreach") == (0, 0) and process["oversize_calls"] >= 2
+
+
+def test_a_call_under_a_pending_return_probe_has_its_whole_stack(host):
+    process = play(host, "probes", "call_within_call")
+    (stack,) = (s for s in process["stacks"] if names(s)[0] == "on_fault")
+    wanted = ["on_fault", "posix_memalign", "call_within_call", "main", "_start"]
+    assert stack["complete"] and [name for name in names(stack) if name in wanted] == wanted
+
+
+@pytest.mark.builder
+def test_blocks_freed_through_a_copy_of_free_are_no_leak(host):
+    puppet = start(host)
+    options = ("--fail-over", "10K", "-p", puppet.pid)
+    snoop = host.snoop("leaks", *METHODS["sampler"], *options)
+    puppet.do("freed_by_copy 2000")
+    puppet.do("many 7")
+    os.kill(snoop.pid, signal.SIGINT)
+    process = only(json.loads(snoop.wait(status=1)))
+    (stack,) = (s for s in process["stacks"] if names(s)[0] == "freed_by_copy")
+    assert stack["calls"] == 2000 and "live_bytes" not in stack and "trend" not in stack
+    assert process["live_bytes"] == sum(row.get("live_bytes", 0) for row in process["sizes"]) == 112
+    assert notices(process) == ["live_unknown"] and b"freed unseen" in snoop.errors
+
+    assert held(play(host, "probes", "freed_by_copy 2000"), "freed_by_copy") == (0, 0)
+
+
+@pytest.mark.builder
+def test_unmappings_that_overflow_their_ring_are_no_leak(host):
+    puppet = start(host)
+    snoop = host.snoop("leaks", *METHODS["probes"], "-p", puppet.pid)
+    os.kill(snoop.pid, signal.SIGSTOP)
+    wait_until_stopped(snoop.pid)
+    puppet.do("brief_mappings 50000")
+    os.kill(snoop.pid, signal.SIGCONT)
+    process = only(snoop.report())
+    assert process["calls"] == 50000
+    assert notices(process) == ["live_unknown"] and "live_bytes" not in process
+
+
+@pytest.mark.builder
+def test_an_allocator_that_switches_stacks_is_followed_where_that_is_safe(host):
+    puppet = host.puppet(env={"LD_PRELOAD": WORKLOADS / "switching.so"})
+    snoop = host.snoop("leaks", *METHODS["probes"], "-p", puppet.pid)
+    assert puppet.do("alloc 100 3000") == puppet.do("leak 100 1000") == 100
+    assert only(snoop.report())["live_bytes"] == 100000
+
+
+@pytest.mark.builder
+def test_go_survives_the_return_probes_under_its_cgo_calls(host):
+    target = host.puppet(WORKLOADS / "cgo")
+    snoop = host.snoop(
+        "leaks", *METHODS["probes"], "--min-size=3000", "--max-size=3000", "-p", target.pid
+    )
+    assert target.do("go") == 1000
+    process = only(snoop.report())
+    assert (process["calls"], process["live_bytes"]) == (1000, 0) and target.do("go") == 1000
+
+
+@pytest.mark.builder
+def test_jemallocs_own_functions_leave_nothing(host):
+    process = only(host.profile("leaks", WORKLOADS / "prefixed", options=METHODS["probes"]))
+    assert (process["calls"], process["live_blocks"], process["lost"]) == (4000, 0, {})
+    assert held(process, "by_mallocx_and_rallocx", "peak_bytes") == 5000
+
+
+@pytest.mark.builder
+def test_no_return_probe_is_placed_if_its_trial_fails(host):
+    """The trial's child fails to install its filter, which counts the same as its death."""
+    puppet = host.puppet()
+    puppet.do("confine")
+    host.prefix = "strace -DD -f -o /dev/null -e trace=prctl -e inject=prctl:error=EINVAL".split()
+    unchecked = {"ASAN_OPTIONS": "detect_leaks=0"}  # which cannot be done under a tracer
+    snoop = host.snoop("leaks", *METHODS["probes"], "-p", puppet.pid, env=unchecked)
+    puppet.do("leak 10 100")
+    assert "uretprobe" not in descriptor_details(snoop.pid)
+    report = snoop.report()
+    assert notices(report) == ["no_return_probes"]
+    assert only(report)["calls"] == 10 and "live_bytes" not in only(report)
 
 
 def test_a_target_under_seccomp_survives_the_return_probes(host):

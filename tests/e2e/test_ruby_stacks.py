@@ -3,8 +3,10 @@
 import contextlib
 import http.client
 import json
+import os
 import re
 import shutil
+import signal
 import subprocess
 from collections import Counter
 from pathlib import Path
@@ -338,6 +340,20 @@ def test_the_heaps_pages_are_blamed_on_no_line(host, ruby):
     process = only(host.profile("leaks", RUBIES[ruby], "--disable-gems", "-e", script, options=[]))
     assert any(stack["layer"] == "mmap" for stack in process["stacks"])  # the fibers' stacks
     assert under(process, "Object#grow", "mmap") == (0, 0)
+
+
+@builder
+def test_a_leak_of_slots_alone_does_not_pass_for_clean(host):
+    puppet = host.puppet(RUBIES["debian"], "--disable-gems", SOURCES / "hog.rb")
+    snoop = host.snoop(
+        "leaks", "--exact", "--fail-over", "8M", "--format", "text", "-p", puppet.pid
+    )
+    puppet.ask("16")
+    os.kill(snoop.pid, signal.SIGINT)
+    text = snoop.wait(status=1)
+    assert (
+        "`heapsnoop objects -d`" in " ".join(text.split()) and b"cannot be decided" in snoop.errors
+    )
 
 
 @builder

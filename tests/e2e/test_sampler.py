@@ -217,6 +217,29 @@ def test_pythons_own_choice_of_allocator(host):
 
 
 @builder
+@pytest.mark.parametrize("python", PYTHONS)
+def test_tracemalloc_that_starts_over_the_hooks_and_stops_after_the_run(host, python):
+    """It saves our hooks as the allocator, and puts them back when nobody is watching any more."""
+    code = """if True:
+        import sys, tracemalloc
+        print("ready 0", flush=True)
+        for line in sys.stdin:
+            exec(line)
+            print(len([bytes(300) for _ in range(1000)]), flush=True)"""
+    target = host.puppet(PYTHONS[python], "-c", code)
+    snoop = host.snoop("hist", "--inject", "-p", target.pid)
+    assert target.do("tracemalloc.start()") == 1000
+    snoop.stop()
+    assert target.do("assert tracemalloc.get_traced_memory()[1] > 300000") == 1000
+    assert target.do("tracemalloc.stop()") == 1000
+    snoop = host.snoop("hist", "--inject", "--min-size=333", "--max-size=350", "-p", target.pid)
+    assert target.do("pass") == 1000
+    process = only(snoop.report())
+    assert process["method"] == "sampler" and process["calls"] in range(1000, 1010)
+    assert target.do("pass") == 1000
+
+
+@builder
 def test_intervals_hold_the_truth(host):
     """Each run has a seed of its own. 90% intervals fail this once in 100,000 times."""
     pattern = ["leak 3000 24", "alloc 20000 40", "leak 1 2000000"] * 20

@@ -73,6 +73,29 @@ def test_totals_hold_when_the_stack_table_fills(host):
     assert under(process, "branch")[0] + lost == 1 << 16
 
 
+@pytest.mark.builder
+def test_a_leak_from_a_new_stack_once_the_table_is_full(host):
+    puppet = host.puppet(WORKLOADS / "chains", 16, "wait")
+    snoop = host.snoop("leaks", "--exact", "--top=1", "-p", puppet.pid)
+    os.kill(snoop.pid, signal.SIGSTOP)
+    assert puppet.ask("go") + puppet.ask("go") == ["done", "leaked"]
+    os.kill(snoop.pid, signal.SIGCONT)
+    process = only(snoop.report())
+    assert (process["calls"], process["live_bytes"]) == ((1 << 16) + 1, 1001)
+    assert process["lost"]["stack_table_full"] > 0
+
+
+def test_a_stack_that_is_paged_out_is_cut_there(host):
+    puppet = host.puppet(WORKLOADS / "live")
+    snoop = host.snoop("stacks", "--exact", "-p", puppet.pid)
+    puppet.do("paged_out")
+    stack = stack_of_size(only(snoop.report()), 3000)
+    assert (names(stack), stack["cut"]) == (
+        ["first_home", "under_absent_pages"],
+        "stack_unreadable",
+    )
+
+
 def test_a_deleted_program_with_spaces_in_its_path(host, tmp_path):
     program = shutil.copy(WORKLOADS / "puppet", tmp_path / "my program")
     puppet = host.puppet(program)

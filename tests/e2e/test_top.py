@@ -138,6 +138,18 @@ def test_objects_of_the_selected_process(host, open_top):
     screen.shows("status 0")
 
 
+def test_rubys_lines_and_classes(host, open_top):
+    puppet = host.puppet("ruby", "--disable-gems", SOURCES / "hog.rb")
+    screen = open_top("-p", puppet.pid)
+    screen.shows("rb3.1")
+    screen.press("Enter")
+    wait_until(lambda: puppet.ask("1") and "Object#load_orders" in screen.shows())
+    screen.press("Escape")
+    screen.shows("o objects")
+    screen.press("o")
+    screen.shows("esc back", "SLOTS", "Order")
+
+
 def test_live_bytes_fit_a_narrow_screen(open_top):
     screen = open_top("--", WORKLOADS / "puppet", "leak 100 1000", "rest 600000")
     header, row = screen.shows("LIVE", "98K").splitlines()[1:3]

@@ -202,6 +202,18 @@ def test_a_leak_in_python_with_its_type_and_holder(host, container):
 
 
 @pytest.mark.builder
+def test_a_leak_in_ruby_with_its_class(host):
+    path = make_cgroup(host, 128 * MIB)
+    puppet = host.puppet(*inside(path), "ruby", "--disable-gems", SOURCES / "hog.rb")
+    snoop = host.snoop("triage", "-d", "1h", "--cgroup", path)
+    do(puppet, "24")
+    account = adding_up(snoop.report())
+    assert account["cause"]["code"] == "heap_growth" and "hog.rb:6" in account["cause"]["message"]
+    first = only(account)["types"][0]
+    assert (first["name"], first["bytes"]) == ("Order", about(24, 0.01))
+
+
+@pytest.mark.builder
 def test_a_heap_is_read_before_its_process_is_killed(host, container):
     box = container(64, [sys.executable, "-S", "/hog.py"])
     do(box, "30")

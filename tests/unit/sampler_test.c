@@ -130,6 +130,23 @@ static void and_those_under_the_brake(void **state)
     assert_true(books.allocs < 2000);
 }
 
+// Each asks for half an interval, and has only the shared seed to set it apart from the others.
+static void short_lived_forks_draw_apart(void **state)
+{
+    __u64 seed = 1;
+    int sampled = 0;
+
+    for (int child = 0; child < 400; child++) {
+        start(seed, 64ULL * TINY, INT64_MAX, 4);
+        for (int i = 0; i < 32; i++)
+            request_and_free(TINY);
+        sampled += books.allocs > 0;
+        seed = memory.shared.seed;
+    }
+    // Each has the chance 1 - exp(-1/2), which makes 157, with a deviation of 10.
+    assert_in_range(sampled, 117, 197);
+}
+
 static void the_arithmetic_agrees_with_libm(void **state)
 {
     for (__u64 interval = LEAST_INTERVAL; interval <= MOST_INTERVAL; interval = interval * 3 / 2) {
@@ -244,6 +261,7 @@ static void the_pace_follows_the_load_both_ways(void **state)
 
 UNIT_MAIN(cmocka_unit_test(estimates_are_unbiased), cmocka_unit_test(so_are_those_of_a_common_slot),
           cmocka_unit_test(and_those_under_the_brake),
+          cmocka_unit_test(short_lived_forks_draw_apart),
           cmocka_unit_test(the_arithmetic_agrees_with_libm),
           cmocka_unit_test(large_sizes_keep_their_keys),
           cmocka_unit_test(every_remembered_block_is_freed_once),

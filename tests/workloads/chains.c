@@ -93,7 +93,8 @@ static void converse(const char *line)
         abort();
 }
 
-// With no argument, the chains. With BITS, 2^BITS stacks; with a second argument, on a cue.
+// With no argument, the chains. With BITS, 2^BITS stacks; with a second argument, on a cue, and
+// on another it leaks a block.
 int main(int argc, char **argv)
 {
     if (argc > 1) {
@@ -102,8 +103,11 @@ int main(int argc, char **argv)
             converse("ready 0\n");
         for (unsigned path = 0; path < 1U << bits; path++)
             free(branch(path, bits));
-        if (argc > 2)
+        if (argc > 2) {
             converse("done\n");
+            keep(a());
+            converse("leaked\n");
+        }
         return 0;
     }
     signal(SIGUSR1, on_signal);

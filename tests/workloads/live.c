@@ -17,6 +17,7 @@
 
 static long count;
 static void *early[EARLY_BLOCKS];
+static void (*volatile copy_of_free)(void *);
 static volatile size_t impossible = 1UL << 46;
 
 FRAME static void every_entry(void)
@@ -222,6 +223,69 @@ static void many(void)
     REPEAT(count) first_home(16);
 }
 
+// A shelf of blocks that turns over. Their sizes vary, so not every address comes again.
+FRAME static void freed_by_copy(void)
+{
+    void *shelf[64] = {0};
+    REPEAT(count)
+    {
+        void **place = &shelf[repeat_ * repeat_ / 3 % 64];
+        copy_of_free(*place);
+        *place = keep(malloc(2000 + repeat_ * 2654435761 % 4000));
+    }
+    for (int i = 0; i < 64; i++)
+        copy_of_free(shelf[i]);
+}
+
+static void brief_mappings(void)
+{
+    REPEAT(count) munmap(map(NULL, 1, PROT_WRITE), PAGE);
+}
+
+static void *locked_page;
+
+FRAME static void on_fault(int signal)
+{
+    free(keep(malloc(1000 + signal - SIGSEGV)));
+    mprotect(locked_page, PAGE, PROT_WRITE);
+}
+
+// posix_memalign faults as it stores its result, so the handler runs before it has returned.
+FRAME static void call_within_call(void)
+{
+    locked_page = map(NULL, 1, PROT_NONE);
+    signal(SIGSEGV, on_fault);
+    if (posix_memalign(locked_page, 64, 2000))
+        abort();
+}
+
+// Shared pages keep their content when they are dropped, as if they were swapped out.
+FRAME static void under_absent_pages(void)
+{
+    char apart[4 * PAGE];
+    madvise((void *)((long)keep(apart + 3 * PAGE) & -PAGE), 3 * PAGE, MADV_DONTNEED);
+    keep(first_home(3000));
+}
+
+static void *on_shared_stack(void *unused)
+{
+    char apart[4 * PAGE];
+    under_absent_pages();
+    keep(apart);
+    return unused;
+}
+
+static void paged_out(void)
+{
+    void *stack = mmap(NULL, 64 * PAGE, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    pthread_attr_t attributes;
+    pthread_t thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, stack, 64 * PAGE);
+    pthread_create(&thread, &attributes, on_shared_stack, NULL);
+    pthread_join(thread, NULL);
+}
+
 int main(void)
 {
     static const struct {
@@ -237,12 +301,17 @@ int main(void)
                   {"mappings", mappings},
                   {"signals", signals},
                   {"peak", peak},
+                  {"freed_by_copy", freed_by_copy},
+                  {"brief_mappings", brief_mappings},
+                  {"call_within_call", call_within_call},
+                  {"paged_out", paged_out},
                   {"many", many}};
     static char input[256], output[256];
     char line[64];
 
     setvbuf(stdin, input, _IOLBF, sizeof(input));
     setvbuf(stdout, output, _IOLBF, sizeof(output));
+    copy_of_free = free;
     for (int i = 0; i < EARLY_BLOCKS; i++)
         early[i] = malloc(500);
     for (puts("ready 0"); fgets(line, sizeof(line), stdin); puts("0")) {
