@@ -168,6 +168,19 @@ def test_probes_never_push_a_cgroup_over_its_limit(host, cgroup, everything):
     assert puppet.do("rest 1") == 0
 
 
+def test_a_kill_takes_the_probes_out_of_a_process_at_its_limit(host, cgroup):
+    """The kernel may need a page of the target's for that, and else leaves the breakpoint."""
+    tight = cgroup()
+    puppet = host.puppet()
+    join(tight, puppet)
+    puppet.do("leak 80 100000")
+    snoop = host.snoop("hist", "-p", puppet.pid)
+    set_limit(tight, usage_of(tight) + 65536)
+    host.end(snoop.process)
+    wait_until(lambda: breakpoints(puppet.pid) == 0, "the breakpoints to go")
+    assert puppet.do("rest 1") == 0
+
+
 def test_the_sampler_never_pushes_a_cgroup_over_its_limit(host, cgroup):
     tight = cgroup()
     puppet = host.puppet()
