@@ -19,7 +19,8 @@ static __always_inline bool call_start(struct process_state *state, struct threa
     if (is_nested && thread->call.frame >= frame)
         return false;
     // The last one threw, or left by a jump that the plan could not follow.
-    if (thread->call.frame && thread->call.expects && (thread->call.flags & SITE_THROWS))
+    if (thread->call.frame && thread->call.expects && (thread->call.flags & SITE_THROWS) &&
+        probes_follow(state))
         process_drop(state, LOSS_LIVE_UNFOLLOWED);
     thread->call.frame = frame;
     thread->call.flags = site->flags;

@@ -254,7 +254,7 @@ FRAME static void on_fault(int signal)
 FRAME static void call_within_call(void)
 {
     locked_page = map(NULL, 1, PROT_NONE);
-    signal(SIGSEGV, on_fault);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault}, NULL);
     if (posix_memalign(locked_page, 64, 2000))
         abort();
 }
