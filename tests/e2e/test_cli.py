@@ -26,6 +26,17 @@ PUPPET = WORKLOADS / "puppet"
     [
         ("", "Usage"),
         ("frobnicate", "is not a command"),
+        ("leak", "try `heapsnoop leaks`"),
+        ("histogram", "try `heapsnoop hist`"),
+        ("-p 1 hist", "the command comes before its options"),
+        ("hist -p 1 10s", "`-d TIME` to stop"),
+        ("hist -p 4194304 1", "what is '1'?"),
+        ("hist --comm no-such-a --comm no-such-b -d 1ms", "--comm takes one name"),
+        ("hist --container no-such-a --container no-such-b", "--container takes one name"),
+        ("hist -p 1 -o json", "write `--format json`"),
+        ("hist -p 1 -o --exact", "looks like an option"),
+        ("stacks -p 1 -o flame.SVG", ".html for a flame graph"),
+        ("stacks -p 1 -o run.json.gz", "no format that 'run.json.gz' names"),
         ("hist -p abc", "--pid: 'abc' is not a whole number"),
         ("hist -p 1 --min-size 4Q", "--min-size: '4Q' is not a size; write one like"),
         ("hist -p 1 -d soon", "--duration: 'soon' is not a time"),
@@ -70,6 +81,17 @@ def test_help_lists_only_what_a_command_takes(host):
     for command in ("triage", "doctor"):
         text = host.run(command, "-h")[0]
         assert "text, json or csv" in text and "pprof" not in text and ".pb.gz" not in text
+
+
+def test_help_and_version_as_words(host):
+    assert host.run("help", "leaks")[0].startswith("Usage: heapsnoop leaks ")
+    assert host.run("version") == host.run("--version")
+
+
+def test_pids_as_pidof_prints_them(host):
+    pids = [host.puppet().pid for _ in range(2)]
+    report = host.snoop("hist", "-p", *pids).report()
+    assert sorted(process["pid"] for process in report["processes"]) == sorted(pids)
 
 
 def test_no_such_target(host):
@@ -156,11 +178,17 @@ def test_a_command_can_use_ptrace_itself(host):
 
 
 def test_output_files(host, tmp_path):
-    for name, start in (("a b.json", "{"), ("a.CSV", "timestamp,"), ("a.txt", "")):
+    for name, start in (
+        ("a b.json", "{"),
+        ("a.jsonl", "{"),
+        ("a.CSV", "timestamp,"),
+        ("a.txt", ""),
+    ):
         path = tmp_path / name
         path.write_text("old\n" * 1000)
         assert not host.run("hist", "-o", path, "--", PUPPET, "alloc 5 5")[0]
         assert path.read_text().startswith(start) and "old" not in path.read_text()
+    host.run("hist", "-o", tmp_path / "a.svg", "--format", "text", "--", "true")
     host.run("hist", "-o", path, "--format", "json", "--", PUPPET, "alloc 5 5")
     assert only(json.loads(before := path.read_text()))["calls"] == 5
 

@@ -67,6 +67,29 @@ static int run_command(const struct command *command, int argc, char **argv)
     return command->run(argc, argv);
 }
 
+static const struct command *find_command(const char *name)
+{
+    for (const struct command *command = commands; command->name; command++)
+        if (!g_strcmp0(name, command->name))
+            return command;
+    return NULL;
+}
+
+static void complain_of_command(const char *word)
+{
+    const struct command *like = commands;
+
+    while (like->name && !g_str_has_prefix(like->name, word) && !g_str_has_prefix(word, like->name))
+        like++;
+    if (*word == '-')
+        complain("the command comes before its options, as in `heapsnoop top -p 1234`; `heapsnoop "
+                 "--help` lists the commands");
+    else if (*word && like->name)
+        complain("'%s' is not a command; try `heapsnoop %s`", word, like->name);
+    else
+        complain("'%s' is not a command; `heapsnoop --help` lists them", word);
+}
+
 int main(int argc, char **argv)
 {
     // Characters alone: figures keep their decimal point everywhere.
@@ -76,16 +99,18 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
     if (g_strv_contains((const char *[]){"--help", "-h", "-?", "help", NULL}, argv[1])) {
+        if (find_command(argv[2]))
+            return run_command(find_command(argv[2]), 2, (char *[]){argv[2], "--help", NULL});
         print_usage(stdout);
         return EXIT_DONE;
     }
-    if (g_strv_contains((const char *[]){"--version", "-V", NULL}, argv[1])) {
+    if (g_strv_contains((const char *[]){"--version", "-V", "version", NULL}, argv[1])) {
         puts("heapsnoop " VERSION);
         return EXIT_DONE;
     }
-    for (const struct command *command = commands; command->name; command++)
-        if (g_str_equal(argv[1], command->name))
-            return run_command(command, argc - 1, argv + 1);
-    complain("'%s' is not a command; `heapsnoop --help` lists them", argv[1]);
+    const struct command *command = find_command(argv[1]);
+    if (command)
+        return run_command(command, argc - 1, argv + 1);
+    complain_of_command(argv[1]);
     return EXIT_USAGE;
 }

@@ -38,13 +38,25 @@ static void add_pids(struct argp_state *state, struct target *target, const char
                      "--pid: no pid was given; write one like 1234 or 1234,1240");
 }
 
+// `-p $(pidof NAME)` gives further pids as arguments. But a 1 there is more likely an interval, as
+// other tracers take one, and as a pid it would add every process.
+static bool is_further_pid(const char *word)
+{
+    return g_regex_match_simple("^\\d[\\d,]*$", word, 0, 0) && !g_str_equal(word, "1");
+}
+
 static void take_arguments(struct argp_state *state, struct target *target, char *first)
 {
     if (state->quoted && state->next > state->quoted) {
         target->command = &state->argv[state->next - 1];
         state->next = state->argc;
-    } else if (target->pids && g_ascii_isdigit(*first)) {
+    } else if (target->pids && is_further_pid(first)) {
         add_pids(state, target, first);
+    } else if (g_ascii_isdigit(*first)) {
+        argp_failure(
+            state, EXIT_USAGE, 0,
+            "what is '%s'? Write `-p PID[,PID]` for processes, or `-d TIME` to stop after a time",
+            first);
     } else {
         argp_failure(state, EXIT_USAGE, 0,
                      "what is '%s'? Write `-p PID` for a process, or `-- PROGRAM` to start one",
@@ -62,6 +74,15 @@ static void finish_target(struct argp_state *state, const struct target *target)
         argp_failure(state, EXIT_USAGE, 0, "no program follows --; name one, or leave the -- out");
 }
 
+static void set_name(struct argp_state *state, const char *option, const char *text,
+                     const char **name)
+{
+    if (*name)
+        argp_failure(state, EXIT_USAGE, 0,
+                     "%s takes one name; for several targets, give their pids to -p", option);
+    *name = options_not_empty(state, option, text);
+}
+
 static error_t parse_target(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
@@ -72,13 +93,13 @@ static error_t parse_target(int key, char *text, struct argp_state *state)
         add_pids(state, target, text);
         break;
     case KEY_COMM:
-        target->comm = options_not_empty(state, "--comm", text);
+        set_name(state, "--comm", text, &target->comm);
         break;
     case KEY_CGROUP:
-        target->cgroup = options_not_empty(state, "--cgroup", text);
+        set_name(state, "--cgroup", text, &target->cgroup);
         break;
     case KEY_CONTAINER:
-        target->container = options_not_empty(state, "--container", text);
+        set_name(state, "--container", text, &target->container);
         break;
     case ARGP_KEY_ARG:
         take_arguments(state, target, text);

@@ -24,7 +24,9 @@ static const struct argp_option own_options[] = {
      "for them",
      0},
     {"threshold", KEY_THRESHOLD, "PCT", 0,
-     "with --watch, give one also when it is first so full, page cache aside (default 90%)", 0},
+     "with --watch, also give an account when the cgroup is first this full, page cache aside "
+     "(default 90%)",
+     0},
     {"inject", KEY_INJECT, NULL, 0, "put the sampler in the target, for its live heap", 0},
     {"duration", 'd', "TIME", 0,
      "watch for this long (default 0.5s with no target, 2s with one, and for ever with --watch)",
