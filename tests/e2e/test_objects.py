@@ -165,6 +165,13 @@ def test_a_buffer_is_not_taken_for_the_object_that_was_there(host):
     assert grown(before, after, "types", "int", "count", "bytes") == [0, 0]
 
 
+@builder
+def test_a_stale_pointer_makes_no_object(host):
+    heap = Heap(host)
+    heap.run("make_stale_pointer()")
+    assert not heap.census()["lost"]
+
+
 def test_a_million_integers_cost_40_bytes_each(host):
     heap = Heap(host)
     count = 20_000 if IN_GUEST else 1_000_000

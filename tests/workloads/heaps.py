@@ -273,6 +273,15 @@ def make_impostors():
     del kept
 
 
+def make_stale_pointer():
+    """As C's padding can hold: into a buffer, at what looks like the head of a float."""
+    global BUFFER, POINTER
+    BUFFER = ctypes.create_string_buffer(4096)
+    POINTER = ctypes.c_void_p((ctypes.addressof(BUFFER) | 255) + 257)
+    poke(POINTER.value, 1)
+    poke(POINTER.value + 8, id(float))
+
+
 def churn():
     """Never stops replacing and resizing what a census reads."""
 

@@ -200,6 +200,8 @@ bool pycode_slots(Pyheap *heap, uint64_t code, uint64_t *variables, uint64_t *st
 
 // pyshape.c: what an object costs, with the buffers that it is known to own.
 void pyshape_measure(Pyheap *heap, const struct pyobject *object, struct shape *shape);
+// The same, but it passes on no references and counts no torn read. Returns whether it made sense.
+bool pyshape_measure_aside(Pyheap *heap, const struct pyobject *object, struct shape *shape);
 // pyopaque.c: adds the blocks that only an opaque object leads to. It needs all others measured.
 void pyshape_adopt(Pyheap *heap, const struct pyobject *object, struct shape *shape);
 bool pyshape_may_adopt(Pyheap *heap, const struct pyobject *object);

@@ -120,6 +120,17 @@ static void follow(struct traversal *traversal)
     }
 }
 
+// A guess can point into the middle of a block, at a small number that is followed by a type.
+static bool is_object(Pyheap *heap, uint64_t address)
+{
+    struct head_copy copy;
+    struct pyobject object;
+    struct shape shape;
+
+    return pyobject_at(heap, address, &copy, &object) &&
+           pyshape_measure_aside(heap, &object, &shape);
+}
+
 static void follow_guesses(struct traversal *traversal)
 {
     while (traversal->guesses.count) {
@@ -127,8 +138,12 @@ static void follow_guesses(struct traversal *traversal)
 
         frontier_sort(guesses);
         for (size_t i = 0; i < guesses->count; i++) {
+            uint64_t address = step_address(guesses->steps[i]);
+
             traversal->holder = step_holder(guesses->steps[i]);
-            refer(traversal, step_address(guesses->steps[i]), false);
+            if (!pages_is_marked(traversal->heap->pages, address, MARK_SEEN) &&
+                is_object(traversal->heap, address))
+                refer(traversal, address, false);
         }
         frontier_clear(guesses);
         follow(traversal);

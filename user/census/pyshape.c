@@ -273,3 +273,16 @@ void pyshape_measure(Pyheap *heap, const struct pyobject *object, struct shape *
     start_shape(shape, size);
     shape_charge(heap, shape, &object->block, size);
 }
+
+bool pyshape_measure_aside(Pyheap *heap, const struct pyobject *object, struct shape *shape)
+{
+    reference_visitor refer = heap->refer;
+    uint64_t torn = heap->memory->torn;
+
+    heap->refer = NULL;
+    pyshape_measure(heap, object, shape);
+    heap->refer = refer;
+    bool is_sound = heap->memory->torn == torn;
+    heap->memory->torn = torn;
+    return is_sound;
+}

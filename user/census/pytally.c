@@ -70,16 +70,6 @@ static void save(struct saving *saving, uint64_t bytes)
     saving->bytes += bytes;
 }
 
-// Its references are left for when a traversal comes to it.
-static void measure_aside(Pyheap *heap, const struct pyobject *object, struct shape *shape)
-{
-    reference_visitor refer = heap->refer;
-
-    heap->refer = NULL;
-    pyshape_measure(heap, object, shape);
-    heap->refer = refer;
-}
-
 static void weigh_slots(Pyheap *heap, const struct pyobject *object, const struct shape *shape)
 {
     struct pytype *type = object->type;
@@ -91,8 +81,7 @@ static void weigh_slots(Pyheap *heap, const struct pyobject *object, const struc
         struct shape of_dict;
         if (!pyobject_at(heap, shape->dict, &copy, &dict) || dict.type->kind != KIND_DICT)
             return;
-        measure_aside(heap, &dict, &of_dict);
-        if (of_dict.entries == UNMEASURED)
+        if (!pyshape_measure_aside(heap, &dict, &of_dict))
             return;
         bytes += of_dict.cost.bytes;
         attributes = of_dict.entries;
@@ -107,7 +96,6 @@ static void weigh_slots(Pyheap *heap, const struct pyobject *object, const struc
 static void retract_impostor(Pytally *tally, uint64_t buffer)
 {
     Pyheap *heap = tally->heap;
-    uint64_t torn = heap->memory->torn;
     struct head_copy copy;
     struct pyobject impostor;
     struct block block;
@@ -116,8 +104,7 @@ static void retract_impostor(Pytally *tally, uint64_t buffer)
     pyheap_block_at(heap, buffer, &block);
     if (block.home > HOME_MALLOC || !pyobject_in(heap, &block, NULL, &copy, &impostor))
         return;
-    measure_aside(heap, &impostor, &shape);
-    heap->memory->torn = torn;
+    pyshape_measure_aside(heap, &impostor, &shape);
     shape.cost = (struct cost){-shape.cost.bytes, -shape.cost.nonresident, -shape.cost.payload,
                                -shape.cost.spare, -shape.cost.reported,    -shape.cost.requested};
     shape.unpooled = (struct unpooled){-shape.unpooled.bytes, -shape.unpooled.malloc_resident,
