@@ -215,7 +215,17 @@ static void a_stalled_hit_does_not_outweigh_other_windows(void **state)
     assert_true(simulation.calls[1].value < 0.01 * simulation.calls[0].value);
 }
 
-UNIT_MAIN(cmocka_unit_test(a_stalled_hit_does_not_outweigh_other_windows),
+// It may be all that a period has, and is then spread over the whole period.
+static void one_stalled_hit_is_no_sign_of_a_tight_loop(void **state)
+{
+    struct seen stalled = {MILLISECOND, MILLISECOND, 1, 0};
+    struct gap gap = gap_without_probes(seen_without_stalls(stalled, TRAP_NS), TRAP_NS);
+
+    assert_true(gap.likely > TRAP_NS / 2 && gap.shortest < TRAP_NS / 100);
+}
+
+UNIT_MAIN(cmocka_unit_test(one_stalled_hit_is_no_sign_of_a_tight_loop),
+          cmocka_unit_test(a_stalled_hit_does_not_outweigh_other_windows),
           cmocka_unit_test(estimates_are_unbiased_within_the_budget),
           cmocka_unit_test(bursts_are_scaled_by_sleeps),
           cmocka_unit_test(time_that_no_window_saw_is_told),

@@ -46,10 +46,13 @@ struct gap gap_without_probes(struct seen seen, double trap_ns)
     double variety = fmin(1, 2 * seen.varied_traps / seen.traps);
     double program = fmax(seen.cost_ns / seen.traps - trap_ns, 0);
     double restarted = fmax(between - RESTART * trap_ns - EVICTION * program, -RESTART * trap_ns);
-    double resolved = (restarted + hypot(restarted, 2 * RESOLUTION * trap_ns)) / 2;
+    // A window's edges are uncertain by a trap, which only many traps average out.
+    double resolution = hypot(RESOLUTION, 1 / seen.traps) * trap_ns;
+    double resolved = (restarted + hypot(restarted, 2 * resolution)) / 2;
     double likely = before_slowdown(resolved, 1 + (VARIED_SLOWDOWN - 1) * variety,
                                     VARIED_MOST * trap_ns * variety);
-    double doubt = TRAP_DOUBT * trap_ns + CORRECTION_DOUBT * fabs(between - likely);
+    double doubt =
+        hypot(TRAP_DOUBT, 1 / seen.traps) * trap_ns + CORRECTION_DOUBT * fabs(between - likely);
     // Code can be varied between its calls and still make them all from one place.
     doubt += (1 - variety) * fmin(HIDDEN_SLOWDOWN * likely, VARIED_MOST * trap_ns);
     // Only a loop can call every few nanoseconds.
