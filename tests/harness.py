@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -78,6 +79,10 @@ def breakpoints(pid):
     return count
 
 
+def pages_moved():
+    return re.findall(r"^(?:pgmigrate|thp_collapse).*", Path("/proc/vmstat").read_text(), re.M)
+
+
 class Puppet:
     """A program that says "ready PID" and then answers each line with one."""
 
@@ -133,6 +138,21 @@ class Snoop:
 class Host(contextlib.ExitStack):
     prefix = []
     method = ()  # options for each snoop() that has none of its own
+
+    def __enter__(self):
+        self.pages_moved = pages_moved()
+        return super().__enter__()
+
+    def own_losses(self, process):
+        """Those that the kernel is not to blame for.
+
+        Anyone may lock a process's mappings for a moment, and BPF cannot read a page that the
+        kernel is moving. Either cuts a stack, and leaves the counts whole.
+        """
+        excused = {"stack_maps_busy"}
+        if pages_moved() != self.pages_moved:
+            excused |= {"stack_unreadable", "stack_python_unreadable", "stack_ruby_unreadable"}
+        return {name: count for name, count in process["lost"].items() if name not in excused}
 
     def outer_pid(self, process):
         return process.pid

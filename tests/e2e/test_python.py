@@ -30,7 +30,7 @@ def counts_by_kind(host, puppet, command):
         counted[kind] = [sum(row[field] for row in rows) for field in ("calls", "bytes")]
         seen = len(periods)
     snoop.stop()
-    assert not any(process["notices"] or process["lost"] for process in periods)
+    assert not [fault for p in periods for fault in (*p["notices"], *host.own_losses(p))]
     assert not any(
         row["layer"] == "mmap" and row["min"] >= 256 << 10 for p in periods for row in p["sizes"]
     )

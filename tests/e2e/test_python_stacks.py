@@ -59,7 +59,7 @@ def test_bytes_by_line_agree_with_tracemalloc(host, python):
     twin.ask("known_lines")
     truth = {int(line): size for line, size in json.loads(twin.ask("own_account")[0]).items()}
     process, _ = play(host, python, "known_lines", options=[])
-    assert set(process["lost"]) <= {"stack_maps_busy"}  # as a thread starts
+    assert not host.own_losses(process)
 
     counted, chains = Counter(), {}
     for stack in reversed(process["stacks"]):
