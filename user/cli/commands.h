@@ -1,3 +1,4 @@
+// The commands, and how they exit.
 #pragma once
 
 enum exit_status {

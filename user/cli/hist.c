@@ -1,3 +1,4 @@
+// `hist`: which sizes are allocated.
 #include "cli/commands.h"
 #include "cli/run.h"
 

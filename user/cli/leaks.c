@@ -1,3 +1,4 @@
+// `leaks`: which code's blocks stay, and the gate of --fail-over.
 #include "cli/commands.h"
 #include "cli/holders.h"
 #include "cli/run.h"

@@ -1,3 +1,4 @@
+// `report`: chooses a view and a weight that the saved profiles can give.
 #include "cli/collection.h"
 #include "cli/commands.h"
 #include "cli/output.h"

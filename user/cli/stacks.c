@@ -1,3 +1,4 @@
+// `stacks`: which code allocates.
 #include "cli/commands.h"
 #include "cli/run.h"
 

@@ -1,3 +1,4 @@
+// Where the accounts of `triage` go.
 #include "cli/triage.h"
 
 #include "view/triage.h"

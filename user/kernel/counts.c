@@ -1,3 +1,4 @@
+// Empties the two tables of counts in turn.
 #include "kernel/internal.h"
 
 #include <bpf/bpf.h>

@@ -1,3 +1,4 @@
+// Goes through the tables of live blocks and of their holders.
 #include "kernel/internal.h"
 
 #include <bpf/bpf.h>

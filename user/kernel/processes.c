@@ -1,3 +1,4 @@
+// Asks BPF about a process, and steers it.
 #include "kernel/internal.h"
 
 #include "base/scope.h"

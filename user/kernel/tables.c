@@ -1,3 +1,4 @@
+// Gives BPF the sites, the files and their unwind tables.
 #include "kernel/internal.h"
 
 #include "base/scope.h"

@@ -1,3 +1,4 @@
+// Loads a profile, ours or another tool's, within a bound on memory.
 #include "pprof/pprof.h"
 
 #include "pprof/foreign.h"

@@ -1,3 +1,4 @@
+// From our own messages in a file to the profile model. No figure is trusted.
 #include "pprof/record.h"
 
 #include "base/text.h"

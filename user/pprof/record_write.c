@@ -1,3 +1,4 @@
+// From the profile model to our own messages in a file.
 #include "pprof/record.h"
 
 #include "base/scope.h"

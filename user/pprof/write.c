@@ -1,3 +1,4 @@
+// Writes a profile as pprof's samples, with our own record beside them.
 #include "pprof/pprof.h"
 
 #include "base/draft.h"

@@ -1,3 +1,4 @@
+// Censuses as text.
 #include "view/census.h"
 
 #include "base/scope.h"

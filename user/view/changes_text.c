@@ -1,3 +1,4 @@
+// Changes as text.
 #include "view/changes.h"
 
 #include "base/scope.h"

@@ -1,3 +1,4 @@
+// The stacks or locations in the text of `leaks`.
 #include "view/leaks.h"
 
 #include "base/scope.h"

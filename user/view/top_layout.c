@@ -1,3 +1,4 @@
+// Lays out the full screen of `top` as lines.
 #include "view/top.h"
 
 #include "base/scope.h"

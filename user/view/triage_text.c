@@ -1,3 +1,4 @@
+// Rankings and accounts as text.
 #include "view/triage.h"
 
 #include "base/scope.h"

@@ -1,3 +1,4 @@
+// The phrases that all formats of an account share, and the sentence that names its cause.
 #include "view/triage.h"
 
 #include "base/scope.h"
