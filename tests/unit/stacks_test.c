@@ -1,80 +1,11 @@
-#include "base/scope.h"
-#include "base/text.h"
 #include "profile/history.h"
+#include "profile/locations.h"
 #include "profile/sift.h"
 #include "profile/wrappers.h"
-#include "view/frames.h"
-#include "view/top.h"
 
-#include "unit.h"
+#include "stacks.h"
 
 #include <math.h>
-#include <string.h>
-
-static struct frame *new_frame(struct frame frame)
-{
-    static GPtrArray *all; // so that none counts as a leak
-
-    frame.function = text_name(frame.function);
-    frame.file = text_name(frame.file);
-    frame.module = text_name(frame.module);
-    all = all ? all : g_ptr_array_new();
-    g_ptr_array_add(all, g_memdup2(&frame, sizeof(frame)));
-    return all->pdata[all->len - 1];
-}
-
-static struct frame *python(const char *function, const char *file, unsigned line)
-{
-    return new_frame((struct frame){FRAME_PYTHON, function, file, .line = line});
-}
-
-// Each has an offset of its own.
-static struct frame *native(const char *function, const char *module)
-{
-    static uint64_t offset;
-    return new_frame((struct frame){.function = function,
-                                    .module = module,
-                                    .offset = ++offset,
-                                    .displacement = 1,
-                                    .named = !strchr(function, '+')});
-}
-
-static struct frame *with_line(const char *function, const char *file, unsigned line)
-{
-    struct frame *frame = native(function, "/bin/shop");
-    frame->file = text_name(file);
-    frame->line = line;
-    return frame;
-}
-
-static struct process *add_process(Profile *profile, int pid)
-{
-    struct process *process =
-        process_new(&(struct about){.id = pid, .pid = pid, .comm = text_name("shop")});
-    g_ptr_array_add(profile->processes, process);
-    return process;
-}
-
-static struct row *add_frames(struct process *process, enum layer layer, double calls,
-                              const struct frame *const *list)
-{
-    static uint64_t id;
-    struct row *row = rows_get(process->stacks, layer, ++id);
-    unsigned depth = 0;
-
-    while (list[depth])
-        depth++;
-    row->backtrace = g_atomic_rc_box_alloc0(sizeof(struct backtrace) + depth * sizeof(void *));
-    row->backtrace->depth = depth;
-    memcpy(row->backtrace->frames, list, depth * sizeof(void *));
-    row->tally = (struct tally){.calls = amount_exact(calls), .bytes = amount_exact(10 * calls)};
-    tally_add(&process->total, &row->tally);
-    tally_add(&rows_get(process->sizes, layer, 8)->tally, &row->tally);
-    return row;
-}
-
-#define ADD(process, layer, calls, ...)                                                            \
-    add_frames(process, layer, calls, (const struct frame *[]){__VA_ARGS__, NULL})
 
 static GPtrArray *globs(const char *glob)
 {
@@ -92,19 +23,6 @@ static void sift(Profile *profile, const char *include, const char *exclude)
     filter_clear(&filter);
 }
 
-static void assert_stacks(const struct process *process, const char *expected)
-{
-    g_autoptr(GPtrArray) rows = process_stacks(process, SORT_CALLS);
-    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GString) text = g_string_new(NULL);
-
-    pointers_each(struct row, row, rows) {
-        g_autofree char *joined = frames_joined(row->backtrace, known);
-        g_string_append_printf(text, "%.0f %s\n", row->tally.calls.value, joined);
-    }
-    assert_string_equal(text->str, expected);
-}
-
 static void assert_locations(const struct process *process, enum by by, bool cumulative,
                              const char *expected)
 {
@@ -116,11 +34,6 @@ static void assert_locations(const struct process *process, enum by by, bool cum
         g_string_append_printf(text, "%.0f %s\n", location->tally.calls.value, name);
     }
     assert_string_equal(text->str, expected);
-}
-
-static Profile *start(void)
-{
-    return profile_new((struct measures){.stacks = true});
 }
 
 static void stacks_that_read_the_same_merge(void **state)
@@ -351,93 +264,6 @@ static void a_folded_wrapper_can_match(void **state)
     assert_locations(process, BY_LINE, false, "30 deflate  [libz.so]\n");
 }
 
-static void assert_reads(char *text, const char *expected)
-{
-    assert_string_equal(text, expected);
-    g_free(text);
-}
-
-static void frames_read_as_documented(void **state)
-{
-    g_autoptr(Profile) profile = start();
-    struct process *process = add_process(profile, 1);
-    struct frame *inlined = with_line("Box<[u8; 4], Fn() -> A<B>>::new", "/src/box.rs", 7);
-
-    inlined->inlined = true;
-    assert_reads(frame_in_full(python("load", "/app/app.py", 13)), "load  /app/app.py:13");
-    assert_reads(frame_in_full(with_line("main", "/a.c", 4)), "main  /a.c:4  [shop]");
-    assert_reads(frame_in_full(native("fputs", "/lib/libc.so")), "fputs+0x1  [libc.so]");
-    assert_reads(frame_in_full(inlined),
-                 "Box<[u8; 4], Fn() -> A<B>>::new  /src/box.rs:7  (inlined)");
-    assert_reads(frame_in_brief(inlined), "Box<>::new box.rs:7 [i]");
-    assert_reads(frame_in_brief(python("f.<locals>.g", "/a.py", 1)), "f.<locals>.g a.py:1");
-    assert_reads(frame_in_brief(native("A<int>::operator<< <B<C> >", "/l")),
-                 "A<>::operator<< <B<> >");
-    assert_reads(frame_in_brief(native("a<b<c", "/l")), "a<b<c");
-    ADD(process, LAYER_GLIBC, 1, inlined);
-    assert_stacks(process, "1 Box<[u8\\x3b 4], Fn() -> A<B>>::new box.rs:7 (inlined)\n");
-}
-
-static char *screen_of(struct top *top, int width)
-{
-    g_autoptr(GByteArray) styles = g_byte_array_new();
-    g_autoptr(GPtrArray) lines = top_layout(top, width, 24, styles);
-    GString *screen = g_string_new(NULL);
-
-    pointers_each(char, line, lines)
-        g_string_append_printf(screen, "%s\n", g_strchomp(line));
-    return g_string_free(screen, false);
-}
-
-static void open_first_row(struct top *top, Profile *profile)
-{
-    top_init(top, GROUP_PROCESS, SORT_BYTES, 0);
-    top_update(top, profile);
-    top_press(top, TOP_KEY_ENTER);
-}
-
-static void top_breaks_lines_between_frames(void **state)
-{
-    Profile *profile = start();
-    struct process *process = add_process(profile, 1);
-    struct frame *walk = python("walk", "/app/app.py", 5);
-    g_autofree char *long_name = g_strnfill(300, 'n');
-    struct top top;
-
-    ADD(process, LAYER_GLIBC, 1, python("load_profile", "/app/app.py", 13), walk, walk,
-        python(long_name, "/a.py", 1), python("index", "/app/app.py", 21),
-        python("dispatch_request", "/flask/app.py", 1799));
-    ADD(process, LAYER_GLIBC, 0, native("z+0x1", "/z"), native("z+0x2", "/z"),
-        native("y+0x3", "/y"));
-    open_first_row(&top, profile);
-    g_autofree char *screen = screen_of(&top, 64);
-    assert_non_null(strstr(screen,
-                           "   100%     10      1  load_profile app.py:13 < walk app.py:5 x2\n"
-                           "                       < ...nnnnnnnnnnnnnnnnnnnnnnnnnnnnn a.py:1\n"
-                           "                       < index app.py:21 ...\n"));
-    assert_non_null(strstr(screen, "  z+0x1 and 1 more < y+0x3\n"));
-    for (int width = 1; width < 30; width++)
-        g_free(screen_of(&top, width));
-    top_clear(&top);
-}
-
-static void top_tells_layers_apart(void **state)
-{
-    Profile *profile = start();
-    struct process *process = add_process(profile, 1);
-    struct frame *load = python("load", "/app.py", 13);
-    struct top top;
-
-    ADD(process, LAYER_PYMALLOC, 3, load);
-    ADD(process, LAYER_GLIBC, 1, load);
-    open_first_row(&top, profile);
-    g_autofree char *screen = screen_of(&top, 80);
-    assert_non_null(strstr(screen, "CALLS  LAYER    STACKS by bytes"));
-    assert_non_null(strstr(screen, "    75%     30      3  pymalloc load app.py:13\n"
-                                   "    25%     10      1  glibc    load app.py:13\n"));
-    top_clear(&top);
-}
-
 UNIT_MAIN(cmocka_unit_test(stacks_that_read_the_same_merge),
           cmocka_unit_test(rows_merge_across_processes_and_periods),
           cmocka_unit_test(intervals_of_one_process_err_together),
@@ -446,6 +272,4 @@ UNIT_MAIN(cmocka_unit_test(stacks_that_read_the_same_merge),
           cmocka_unit_test(globs_match_whole_names), cmocka_unit_test(locations_sum_over_layers),
           cmocka_unit_test(cumulative_counts_a_stack_once),
           cmocka_unit_test(a_filter_narrows_totals_and_moves_the_charge),
-          cmocka_unit_test(a_folded_wrapper_can_match), cmocka_unit_test(frames_read_as_documented),
-          cmocka_unit_test(top_breaks_lines_between_frames),
-          cmocka_unit_test(top_tells_layers_apart))
+          cmocka_unit_test(a_folded_wrapper_can_match))

@@ -1,0 +1,95 @@
+// How frames and stacks are worded and laid out.
+#include "view/top.h"
+
+#include "stacks.h"
+
+static void assert_reads(char *text, const char *expected)
+{
+    assert_string_equal(text, expected);
+    g_free(text);
+}
+
+static void frames_read_as_documented(void **state)
+{
+    g_autoptr(Profile) profile = start();
+    struct process *process = add_process(profile, 1);
+    struct frame *inlined = with_line("Box<[u8; 4], Fn() -> A<B>>::new", "/src/box.rs", 7);
+
+    inlined->inlined = true;
+    assert_reads(frame_in_full(python("load", "/app/app.py", 13)), "load  /app/app.py:13");
+    assert_reads(frame_in_full(with_line("main", "/a.c", 4)), "main  /a.c:4  [shop]");
+    assert_reads(frame_in_full(native("fputs", "/lib/libc.so")), "fputs+0x1  [libc.so]");
+    assert_reads(frame_in_full(inlined),
+                 "Box<[u8; 4], Fn() -> A<B>>::new  /src/box.rs:7  (inlined)");
+    assert_reads(frame_in_brief(inlined), "Box<>::new box.rs:7 [i]");
+    assert_reads(frame_in_brief(python("f.<locals>.g", "/a.py", 1)), "f.<locals>.g a.py:1");
+    assert_reads(frame_in_brief(native("A<int>::operator<< <B<C> >", "/l")),
+                 "A<>::operator<< <B<> >");
+    assert_reads(frame_in_brief(native("a<b<c", "/l")), "a<b<c");
+    ADD(process, LAYER_GLIBC, 1, inlined);
+    assert_stacks(process, "1 Box<[u8\\x3b 4], Fn() -> A<B>>::new box.rs:7 (inlined)\n");
+}
+
+static char *screen_of(struct top *top, int width)
+{
+    g_autoptr(GByteArray) styles = g_byte_array_new();
+    g_autoptr(GPtrArray) lines = top_layout(top, width, 24, styles);
+    GString *screen = g_string_new(NULL);
+
+    pointers_each(char, line, lines)
+        g_string_append_printf(screen, "%s\n", g_strchomp(line));
+    return g_string_free(screen, false);
+}
+
+static void open_first_row(struct top *top, Profile *profile)
+{
+    top_init(top, GROUP_PROCESS, SORT_BYTES, 0);
+    top_update(top, profile);
+    top_press(top, TOP_KEY_ENTER);
+}
+
+static void top_breaks_lines_between_frames(void **state)
+{
+    Profile *profile = start();
+    struct process *process = add_process(profile, 1);
+    struct frame *walk = python("walk", "/app/app.py", 5);
+    g_autofree char *long_name = g_strnfill(300, 'n');
+    struct top top;
+
+    ADD(process, LAYER_GLIBC, 1, python("load_profile", "/app/app.py", 13), walk, walk,
+        python(long_name, "/a.py", 1), python("index", "/app/app.py", 21),
+        python("dispatch_request", "/flask/app.py", 1799));
+    ADD(process, LAYER_GLIBC, 0, native("z+0x1", "/z"), native("z+0x2", "/z"),
+        native("y+0x3", "/y"));
+    open_first_row(&top, profile);
+    g_autofree char *screen = screen_of(&top, 64);
+    assert_non_null(strstr(screen,
+                           "   100%     10      1  load_profile app.py:13 < walk app.py:5 x2\n"
+                           "                       < ...nnnnnnnnnnnnnnnnnnnnnnnnnnnnn a.py:1\n"
+                           "                       < index app.py:21 ...\n"));
+    assert_non_null(strstr(screen, "  z+0x1 and 1 more < y+0x3\n"));
+    for (int width = 1; width < 30; width++)
+        g_free(screen_of(&top, width));
+    top_clear(&top);
+}
+
+static void top_tells_layers_apart(void **state)
+{
+    Profile *profile = start();
+    struct process *process = add_process(profile, 1);
+    struct frame *load = python("load", "/app.py", 13);
+    struct top top;
+
+    ADD(process, LAYER_PYMALLOC, 3, load);
+    ADD(process, LAYER_GLIBC, 1, load);
+    open_first_row(&top, profile);
+    g_autofree char *screen = screen_of(&top, 80);
+    assert_non_null(strstr(screen, "CALLS  LAYER    STACKS by bytes"));
+    assert_non_null(strstr(screen, "    75%     30      3  pymalloc load app.py:13\n"
+                                   "    25%     10      1  glibc    load app.py:13\n"));
+    top_clear(&top);
+}
+
+UNIT_MAIN(cmocka_unit_test(frames_read_as_documented),
+          cmocka_unit_test(top_breaks_lines_between_frames),
+          cmocka_unit_test(top_tells_layers_apart))
