@@ -4,9 +4,9 @@
 
 #define read_once(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
 
-void reading_free(void *data)
+void slot_reading_free(void *data)
 {
-    struct reading *reading = data;
+    struct slot_reading *reading = data;
     for (int row = 0; row < LARGE_ROWS; row++)
         g_free(reading->large[row]);
     g_free(reading);
@@ -54,7 +54,7 @@ static void take_large(struct harvest *harvest, enum bank bank, const struct cou
     add_size(harvest, bank, key, growth);
 }
 
-void harvest_slot(struct harvest *harvest, struct reading *reading,
+void harvest_slot(struct harvest *harvest, struct slot_reading *reading,
                   const struct sampler_shared *shared)
 {
     const struct slot *slot = &shared->slots[reading->index];

@@ -8,7 +8,7 @@
 #include <glib.h>
 
 // A slot, and its counts as they were when they were last taken.
-struct reading {
+struct slot_reading {
     uint32_t index;
     uint64_t oversize;
     uint64_t small[EXACT_SIZE_LIMIT + 1];
@@ -25,8 +25,8 @@ struct harvest {
     struct pace_look *look;     // its sizes are added to
 };
 
-void reading_free(void *data);
-void harvest_slot(struct harvest *harvest, struct reading *reading,
+void slot_reading_free(void *data);
+void harvest_slot(struct harvest *harvest, struct slot_reading *reading,
                   const struct sampler_shared *shared);
 void harvest_add(struct harvest *harvest, enum count_kind kind, enum layer layer, uint64_t what,
                  struct count count);

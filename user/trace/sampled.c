@@ -51,7 +51,7 @@ void samplers_free(Samplers *samplers)
     g_free(samplers);
 }
 
-static struct slot *slot_of(const struct sampled *sampled, const struct reading *reading)
+static struct slot *slot_of(const struct sampled *sampled, const struct slot_reading *reading)
 {
     return &sampled->family->implant.shared->slots[reading->index];
 }
@@ -84,7 +84,7 @@ static void harvest(struct sampled *sampled)
                            counts,
                            .look = &sampled->look};
 
-    pointers_each(struct reading, reading, sampled->readings)
+    pointers_each(struct slot_reading, reading, sampled->readings)
         harvest_slot(&crop, reading, sampled->family->implant.shared);
     uint64_t calls = crop.calls[BANK_MALLOC] + crop.calls[BANK_PYTHON];
     int64_t now = clock_now();
@@ -119,7 +119,7 @@ void samplers_harvest(Samplers *samplers)
 
 static struct slot *leader_of(const struct sampled *sampled)
 {
-    pointers_each(struct reading, reading, sampled->readings)
+    pointers_each(struct slot_reading, reading, sampled->readings)
         if (slot_of(sampled, reading)->leads)
             return slot_of(sampled, reading);
     return NULL;
@@ -150,7 +150,7 @@ static void steer(struct sampled *sampled, int64_t now)
     __atomic_store_n(&leader->interval, order.interval, __ATOMIC_SEQ_CST);
     // A countdown that was drawn for a long interval could last for ever.
     if (order.interval < look->interval)
-        pointers_each(struct reading, reading, sampled->readings)
+        pointers_each(struct slot_reading, reading, sampled->readings)
             slot_of(sampled, reading)->owner = 0;
     *look = (struct pace_look){0};
 }
@@ -193,7 +193,7 @@ static struct sampled *add_member(Samplers *samplers, struct family *family,
                                 .identity = *identity,
                                 .users = 1,
                                 .hooking = *hooking,
-                                .readings = g_ptr_array_new_with_free_func(reading_free),
+                                .readings = g_ptr_array_new_with_free_func(slot_reading_free),
                                 .pace = pace_start(samplers->budget),
                                 .stepped_at = clock_now(),
                                 .harvested_at = clock_now()};
@@ -266,7 +266,7 @@ void sampled_release(struct sampled *sampled)
     if (leader)
         ledger_set_sampling(samplers->ledger, sampled->identity.id,
                             (double)MIN(leader->interval, MOST_INTERVAL));
-    pointers_each(struct reading, reading, sampled->readings) {
+    pointers_each(struct slot_reading, reading, sampled->readings) {
         family->is_owned[reading->index] = false;
         implant_vacate(&family->implant, reading->index);
     }
@@ -288,7 +288,7 @@ void sampled_add_slot(struct sampled *sampled, uint32_t index)
 
     if (index >= MAX_SLOTS || family->is_owned[index])
         return;
-    struct reading *reading = g_new0(struct reading, 1);
+    struct slot_reading *reading = g_new0(struct slot_reading, 1);
     reading->index = index;
     g_ptr_array_add(sampled->readings, reading);
     family->is_owned[index] = true;

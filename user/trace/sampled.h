@@ -23,7 +23,7 @@ struct sampled {
     int64_t hooked_at;
     bool is_doubtful; // forked while its parent was being set up
 
-    GPtrArray *readings; // struct reading
+    GPtrArray *readings; // struct slot_reading
     struct pace pace;
     struct pace_look look;
     int64_t stepped_at, harvested_at;

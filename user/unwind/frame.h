@@ -3,7 +3,7 @@
 
 #include "unwind/listing.h"
 
-enum frame_kind {
+enum frame_basis {
     FRAME_UNKNOWN,
     FRAME_BY_SP,
     FRAME_BY_FP, // fp points at the caller's saved fp
@@ -13,7 +13,7 @@ enum frame_kind {
 
 // Distances are in bytes below the CFA.
 struct frame_state {
-    enum frame_kind kind;
+    enum frame_basis kind;
     int32_t depth;   // of sp; 0 if it is not known, which only a frame pointer makes up for
     int32_t fp_slot; // of the caller's fp; 0 while that is still in its register
 };
