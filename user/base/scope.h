@@ -27,6 +27,21 @@ static inline void close_fd(int *fd)
          item##_at && item##_at < (type **)(array)->pdata + (array)->len && (item = *item##_at);   \
          item##_at++)
 
+// For how many values of `index`, from 0 and below `count`, the condition holds. It must not hold
+// again once it has failed. Unlike bsearch(), this also places what is not there.
+#define count_leading(index, count, condition)                                                     \
+    ({                                                                                             \
+        unsigned low_ = 0, high_ = (count);                                                        \
+        while (low_ < high_) {                                                                     \
+            unsigned index = low_ + (high_ - low_) / 2;                                            \
+            if (condition)                                                                         \
+                low_ = index + 1;                                                                  \
+            else                                                                                   \
+                high_ = index;                                                                     \
+        }                                                                                          \
+        low_;                                                                                      \
+    })
+
 static inline GHashTableIter table_start(GHashTable *table)
 {
     GHashTableIter iterator;

@@ -1,5 +1,6 @@
 #include "symbol/qualifier.h"
 
+#include "base/scope.h"
 #include "base/text.h"
 #include "symbol/demangle.h"
 
@@ -80,17 +81,10 @@ static bool find_parent(Qualifier *qualifier, Dwarf_Die *entry, Dwarf_Die *paren
         return false;
     for (int nesting = 0; nesting < MAX_NESTING; nesting++) {
         const GPtrArray *children = children_of(qualifier, parent);
-        unsigned low = 0, high = children->len;
-        while (low < high) {
-            unsigned middle = low + (high - low) / 2;
-            if (children->pdata[middle] <= entry->addr)
-                low = middle + 1;
-            else
-                high = middle;
-        }
-        if (!low || children->pdata[low - 1] == entry->addr)
-            return low && nesting;
-        *parent = (Dwarf_Die){.addr = children->pdata[low - 1], .cu = entry->cu};
+        unsigned before = count_leading(i, children->len, children->pdata[i] <= entry->addr);
+        if (!before || children->pdata[before - 1] == entry->addr)
+            return before && nesting;
+        *parent = (Dwarf_Die){.addr = children->pdata[before - 1], .cu = entry->cu};
     }
     return false;
 }

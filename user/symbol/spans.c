@@ -37,17 +37,10 @@ void spans_seal(GArray *spans)
 const struct span *spans_find(const GArray *spans, uint64_t address)
 {
     const struct span *all = (void *)spans->data, *best = NULL;
-    unsigned low = 0, high = spans->len;
+    unsigned next = count_leading(i, spans->len, all[i].start <= address);
 
-    while (low < high) {
-        unsigned middle = low + (high - low) / 2;
-        if (all[middle].start <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    for (unsigned steps = 0; low && steps < MOST_OVERLAPS; steps++, low = all[low - 1].below)
-        if (address < all[low - 1].end && (!best || all[low - 1].value > best->value))
-            best = &all[low - 1];
+    for (unsigned steps = 0; next && steps < MOST_OVERLAPS; steps++, next = all[next - 1].below)
+        if (address < all[next - 1].end && (!best || all[next - 1].value > best->value))
+            best = &all[next - 1];
     return best;
 }

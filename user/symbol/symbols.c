@@ -86,15 +86,8 @@ size_t symbols_bytes(const Symbols *symbols)
 // How many functions start before `offset`.
 static unsigned count_before(const Symbols *symbols, uint64_t offset)
 {
-    unsigned low = 0, high = symbols->functions->len;
-    while (low < high) {
-        unsigned middle = low + (high - low) / 2;
-        if (g_array_index(symbols->functions, struct function, middle).offset < offset)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return count_leading(i, symbols->functions->len,
+                         g_array_index(symbols->functions, struct function, i).offset < offset);
 }
 
 const char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *displacement)

@@ -232,18 +232,12 @@ static void list_uncovered(struct lister *lister, const GArray *functions)
 uint32_t listing_find(const GArray *steps, uint64_t address)
 {
     const struct step *all = (void *)steps->data;
-    uint32_t low = 0, high = steps->len;
-
     // The last that matches, since one stretch may end where the next starts.
-    while (low < high) {
-        uint32_t middle = low + (high - low) / 2;
-        if (all[middle].address <= address)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low && all[low - 1].address == address && all[low - 1].exit != EXIT_UNKNOWN ? low - 1
-                                                                                       : NO_STEP;
+    uint32_t count = count_leading(i, steps->len, all[i].address <= address);
+
+    return count && all[count - 1].address == address && all[count - 1].exit != EXIT_UNKNOWN
+               ? count - 1
+               : NO_STEP;
 }
 
 static void link_steps(GArray *steps, const GArray *targets)
