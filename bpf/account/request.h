@@ -6,6 +6,8 @@
 #include "bpf/account/threads.h"
 
 #define TIMED_ONE_IN 64 // with no budget, the cost is only shown, so a sample will do
+// Any longer, and a hypervisor or an interrupt had the CPU. That must not use up an allowance.
+#define LONGEST_VISIT_NS 1000000
 
 // One run of a program for a watched process.
 struct visit {
@@ -70,7 +72,7 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, 
     __u64 started = slot && slot->since_ns > visit->started_ns && slot->since_ns <= now
                         ? slot->since_ns
                         : visit->started_ns;
-    __u64 cost = now - started + trap_ns;
+    __u64 cost = (now - started < LONGEST_VISIT_NS ? now - started : LONGEST_VISIT_NS) + trap_ns;
     counter_select(&counter, COUNT_COST, 0, is_in_varied_code(visit->thread));
     if (!counter_add(&counter, weight, cost * weight))
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
