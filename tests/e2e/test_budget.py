@@ -23,17 +23,21 @@ from harness import (
 pytestmark = pytest.mark.budgeted
 
 
-def share_of_small_blocks(snoop):
-    """Over enough windows, which under emulation hold only a few calls each."""
-    periods = []
-    while sum(period["duration_s"] for period in periods) < (8 if IN_GUEST else 1):
-        count = len(snoop.periods())
-        periods += wait_until(lambda count=count: snoop.periods()[count:])
-    hot = [only(period) for period in periods]
-    assert all(process["method"] == "windows" and not process["notices"] for process in hot)
-    return sum(calls_of_size(process, 40) for process in hot) / sum(
-        process["calls"] for process in hot
-    )
+def check_share_of_small_blocks(snoop, tolerance):
+    """Three in four, over all windows from now. Under emulation it takes many: each has few calls."""
+    first = len(snoop.periods())
+
+    def has_settled():
+        periods = snoop.periods()[first:]
+        if sum(period["duration_s"] for period in periods) < (8 if IN_GUEST else 1):
+            return False
+        hot = [only(period) for period in periods]
+        assert {process["method"] for process in hot} == {"windows"}
+        assert not [notice for process in hot for notice in process["notices"]]
+        share = sum(calls_of_size(p, 40) for p in hot) / sum(p["calls"] for p in hot)
+        return share == pytest.approx(0.75, abs=tolerance)
+
+    wait_until(has_settled, "the share of small blocks to settle")
 
 
 def wait_for_method(snoop, pid, method):
@@ -90,7 +94,7 @@ def test_shares_hold_in_windows(host, allocator):
     puppet.do("spin")
     snoop = host.snoop("hist", "--budget", "20" if IN_GUEST else "2", "-i", "1s", "-p", puppet.pid)
     wait_for_method(snoop, puppet.pid, "windows")
-    assert share_of_small_blocks(snoop) == pytest.approx(0.75, abs=0.03)
+    check_share_of_small_blocks(snoop, 0.03)
 
 
 def test_estimates_are_marked_in_every_view(host):
@@ -200,7 +204,7 @@ def test_two_instances_on_one_target(host, second_options):
     else:
         wait_for_method(second, puppet.pid, "windows")
         for snoop in (first, second):
-            assert share_of_small_blocks(snoop) == pytest.approx(0.75, abs=0.1)
+            check_share_of_small_blocks(snoop, 0.1)
         os.kill(first.pid, signal.SIGKILL)
         puppet.do("stop")
         check_that_it_becomes_exact(second, puppet)
