@@ -19,13 +19,13 @@ from harness import HEAPSNOOP, Namespace
 
 PYTHON = os.environ.get("BENCH_PYTHON", sys.executable)
 # Probes on every call make a module 10 to 20 times slower, so they get only the quicker ones.
-QUICK = """atexit audit call ctypes epoll fcntl file_eintr fileio finalization fork1 frame gc
-    generators interpreters mmap openpty os poll popen posix pty resource select signal sys
-    sys_setprofile thread threadsignals time wait3 wait4"""
-OTHERS = """_xxsubinterpreters array ast bytes bz2 cmd_line code context coroutines cprofile
-    deque descr dict eintr exceptions faulthandler functools hashlib import io json list lzma
-    marshal memoryview pyexpat queue re selectors set struct subprocess sys_settrace tempfile
-    threading threading_local traceback tracemalloc weakref zlib"""
+QUICK = """atexit audit call ctypes epoll faulthandler fcntl file_eintr fileio finalization fork1
+    frame gc generators interpreters mmap openpty os poll popen posix pty re resource select signal
+    sys sys_setprofile thread threading threadsignals time tracemalloc wait3 wait4"""
+OTHERS = """_xxsubinterpreters array ast asyncgen bytes bz2 cmd_line code context coroutines cprofile
+    deque descr dict eintr exceptions functools hashlib import io json list lzma marshal memoryview
+    multiprocessing_fork pyexpat queue selectors set stable_abi_ctypes struct subprocess
+    sys_settrace tempfile threading_local traceback weakref zlib"""
 WAYS = {
     "with the sampler": (["leaks"], f"{QUICK} {OTHERS}"),
     "under --exact": (["stacks", "--exact"], QUICK),

@@ -4,6 +4,7 @@ BENCH_SOAK_MINUTES changes the length. The first half is for filling what `serve
 """
 
 import itertools
+import json
 import os
 import re
 import shutil
@@ -15,16 +16,18 @@ import uuid
 from collections import deque
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from bench.figures import heading, row
 from bench.scale import cpu_seconds, maps_bytes, own_bytes
 from containers import inside, make_cgroup
 from serving import Server
 
-from harness import WORKLOADS, Host, Namespace
+from harness import HEAPSNOOP, WORKLOADS, Host, Namespace, names, only
 
 MINUTES = float(os.environ.get("BENCH_SOAK_MINUTES", "20"))
 STAGES = 8
+READ_EVERY = 11
 WAVES_AT_ONCE = 3  # one starts each second
 SCRAPE_EVERY = {
     "/healthz": 2,
@@ -77,7 +80,11 @@ def end_waves(waves: deque[Host], left: int) -> None:
 
 
 def levels(pid: int) -> dict[str, float]:
+    """A slow leak would hide for hours in the RSS that drawing a page leaves free."""
+    with Host() as host:
+        census = json.loads(host.run("objects", "--format", "json", "-p", pid)[0])
     return {
+        "heap in use, MiB": only(census, pid=pid)["heaps"][0]["bytes"] / 2**20,
         "RSS, MiB": own_bytes(pid, "VmRSS") / 2**20,
         "BPF maps, MiB": maps_bytes(pid) / 2**20,
         "descriptors": len(os.listdir(f"/proc/{pid}/fd")),
@@ -96,19 +103,30 @@ def churn(world: Host, server: Server) -> list[dict[str, float]]:
             if second % every == 0:
                 server.get(path)
         time.sleep(max(began + second - time.monotonic(), 0))
-        readings.append(levels(server.pid))
+        if second % READ_EVERY == 0:
+            readings.append(levels(server.pid))
         if time.monotonic() - began >= MINUTES * 60:
             break
     return readings
 
 
+def check_resident(report: dict[str, Any]) -> None:
+    """Its stacks must keep their names while those of the others are forgotten."""
+    resident = only(report, comm="resident")
+    named = sum(stack["calls"] for stack in resident["stacks"] if "<module>" in names(stack))
+    share = named / resident["calls"]
+    row("a process that stays", f"{share:.1%} of its calls have named stacks", "99%", share >= 0.99)
+
+
 def run() -> None:
     heading(f"`serve --live` over {MINUTES:g} minutes: the median of each of {STAGES} stages")
     with Namespace() as world:
-        world.start(WORKLOADS / "puppet", "trickle")
+        world.start(sys.executable, "-ISc", PYTHON.format(name="resident"))
         server = Server(world, "--live")
         readings = churn(world, server)
         share, metrics = cpu_seconds(server.pid) / (MINUTES * 60), server.metrics()
+        saved = world.start(HEAPSNOOP, "report", "--format", "json", "-", bufsize=-1)
+        report = json.loads(saved.communicate(server.get("/profile.pb.gz"))[0])
         server.stop()
     length = len(readings) // STAGES
     for name in readings[0]:
@@ -125,4 +143,5 @@ def run() -> None:
     }
     kinds = ["c", "static", "brief", "python", "ruby"]
     row("counted, in containers", ", ".join(k for k in kinds if k in seen), "all", seen >= {*kinds})
-    row("waves; heapsnoop's CPU", f"{len(readings)}; {share:.1%} of a core")
+    check_resident(report)
+    row("heapsnoop's CPU", f"{share:.1%} of a core")

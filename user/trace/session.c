@@ -1,5 +1,6 @@
 #include "trace/session.h"
 
+#include "base/clock.h"
 #include "base/nofile.h"
 #include "kernel/features.h"
 #include "proc/process.h"
@@ -17,6 +18,8 @@
 #define PATIENCE_UNDER_BUDGET 500
 #define PATIENCE_WHEN_EXACT 5000
 #define STACKS_BEFORE_AGEING 200000
+#define STACKS_WORTH_AGEING 2000 // once they are this old:
+#define STACKS_LIFE (120 * SECOND)
 
 struct session {
     const struct session_options *options;
@@ -28,6 +31,7 @@ struct session {
     Collector *collector;
     Tracker *tracker;
     Hold *hold;
+    int64_t last_ageing;
     int command_status; // as wait() gives it, or -1
 };
 
@@ -126,6 +130,7 @@ Session *session_start(const struct session_options *options, GError **error)
     g_autoptr(Session) session = g_new0(Session, 1);
     session->options = options;
     session->command_status = -1;
+    session->last_ageing = clock_now();
     return start(session, error) ? g_steal_pointer(&session) : NULL;
 }
 
@@ -161,8 +166,11 @@ void session_free(Session *session)
 // In a long run, the frames of stacks that no longer occur would pile up.
 static void age_stacks(Session *session)
 {
-    if (namer_stack_count(session->namer) < STACKS_BEFORE_AGEING)
+    bool are_old = clock_now() - session->last_ageing > STACKS_LIFE;
+
+    if (namer_stack_count(session->namer) < (are_old ? STACKS_WORTH_AGEING : STACKS_BEFORE_AGEING))
         return;
+    session->last_ageing = clock_now();
     namer_age_stacks(session->namer);
     kernel_forget_stacks(session->kernel);
 }
