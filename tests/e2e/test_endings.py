@@ -312,7 +312,9 @@ def test_a_full_table_of_counts_loses_no_call_unsaid(host):
     report = snoop.report()
     lost = [process["lost"].get("count_table_full", 0) for process in report["processes"]]
     counted = [process["calls"] for process in report["processes"]]
-    assert sum(lost) > 0 and {*map(sum, zip(lost, counted, strict=True))} == {len(sizes)}
+    assert 60_000 < sum(counted) < len(puppets) * len(sizes) and max(counted) <= len(sizes)
+    # A call whose cost found no room is a loss too.
+    assert min(map(sum, zip(lost, counted, strict=True))) >= len(sizes)
 
 
 def test_a_full_ring_of_events_is_made_good(host):
