@@ -14,6 +14,7 @@ PARTS = [
     "scale",
     "detach",
     "latency",
+    "real",
     "sampler",
     "objects",
     "ruby_objects",

@@ -41,14 +41,18 @@ def memory_bytes(pid: int) -> int:
     return own_bytes(pid, "VmHWM") + maps_bytes(pid)
 
 
-def measure(world: Host, count: int, command: str) -> None:
-    """Every tenth process allocates 100 times a second, one without pause, and one forks."""
+def populate(world: Host, count: int) -> None:
+    """Every tenth process allocates 100 times a second, and one without pause."""
     puppet = WORKLOADS / "puppet"
     script = f"""for i in $(seq {count}); do
         if [ $((i % 10)) = 0 ]; then {puppet} 'trickle' & else {puppet} 'rest 3600000' & fi
     done; echo ready 0; wait"""
     world.puppet("sh", "-c", script)
     world.puppet().do("churn 1000")
+
+
+def measure(world: Host, count: int, command: str) -> None:
+    populate(world, count)
     forker = world.puppet()
 
     def longest_fork_ms(action: Callable[[], Result]) -> tuple[Result, float]:
