@@ -1,5 +1,7 @@
 #include "pprof/code_write.h"
 
+#include "base/memo.h"
+
 #include <string.h>
 
 // Every mapping starts at 0, so that an address is an offset in its file.
@@ -22,6 +24,7 @@ struct code_writer {
     GPtrArray *strings;
     GHashTable *string_places;
     struct numbered functions, mappings, locations;
+    struct memo lone_frames; // the ids of their locations
 };
 
 static unsigned hash_key(const void *data)
@@ -169,6 +172,16 @@ static uint64_t location_id(CodeWriter *writer, const struct frame *const *frame
     return location->id = add(writer, &writer->locations, key, location);
 }
 
+static uint64_t recent_location_id(CodeWriter *writer, const struct frame *const *frames, unsigned count)
+{
+    if (count > 1)
+        return location_id(writer, frames, count);
+    void **id = memo_place(&writer->lone_frames, (uintptr_t)*frames);
+    if (!*id)
+        *id = GSIZE_TO_POINTER(location_id(writer, frames, 1));
+    return GPOINTER_TO_SIZE(*id);
+}
+
 static bool is_inlined_into(const struct frame *inner, const struct frame *outer)
 {
     return inner->inlined && inner->offset == outer->offset && inner->module == outer->module &&
@@ -184,7 +197,7 @@ void code_locate(CodeWriter *writer, Arena *arena, const struct backtrace *backt
     for (unsigned first = 0, end = 1; first < backtrace->depth; first = end++) {
         while (end < backtrace->depth && is_inlined_into(frames[end - 1], frames[end]))
             end++;
-        APPEND(sample, location_id, location_id(writer, frames + first, end - first));
+        APPEND(sample, location_id, recent_location_id(writer, frames + first, end - first));
     }
 }
 

@@ -1,5 +1,6 @@
 #include "profile/sift.h"
 
+#include "base/memo.h"
 #include "base/scope.h"
 #include "profile/wrappers.h"
 
@@ -11,7 +12,6 @@
 struct traits {
     uint64_t hash;
     bool is_included, is_excluded;
-    bool is_wrapper, knows_wrapper; // few frames are ever asked
 };
 
 struct sieve {
@@ -19,6 +19,8 @@ struct sieve {
     bool folds, with_offsets;
     bool keeps_idle; // stacks with live blocks and no calls
     GHashTable *traits;
+    struct memo recent_traits;
+    GHashTable *wrappers; // by the name of a native function, whether it is one
     struct holding kept; // of the process in hand
 };
 
@@ -40,7 +42,9 @@ uint64_t frame_key(const struct frame *frame, bool with_offsets)
 
 static struct traits *traits_of(struct sieve *sieve, const struct frame *frame)
 {
-    struct traits *traits = g_hash_table_lookup(sieve->traits, frame);
+    void **recent = memo_place(&sieve->recent_traits, (uintptr_t)frame);
+    struct traits *traits = *recent ? *recent : g_hash_table_lookup(sieve->traits, frame);
+
     if (!traits) {
         traits = g_new0(struct traits, 1);
         traits->hash = frame_key(frame, sieve->with_offsets);
@@ -48,16 +52,20 @@ static struct traits *traits_of(struct sieve *sieve, const struct frame *frame)
         traits->is_excluded = frame_matches(frame, sieve->filter->exclude);
         g_hash_table_insert(sieve->traits, (void *)frame, traits);
     }
-    return traits;
+    return *recent = traits;
 }
 
 static bool is_wrapper(struct sieve *sieve, const struct frame *frame)
 {
-    struct traits *traits = traits_of(sieve, frame);
-    if (!traits->knows_wrapper)
-        traits->is_wrapper = frame_is_wrapper(frame);
-    traits->knows_wrapper = true;
-    return traits->is_wrapper;
+    void *answer;
+
+    if (frame->kind != FRAME_NATIVE || !frame->named)
+        return false;
+    if (!g_hash_table_lookup_extended(sieve->wrappers, frame->function, NULL, &answer)) {
+        answer = GINT_TO_POINTER(frame_is_wrapper(frame));
+        g_hash_table_insert(sieve->wrappers, (void *)frame->function, answer);
+    }
+    return answer;
 }
 
 // In a stripped library a wrapper's own helpers have no names, so they go with their caller.
@@ -158,8 +166,9 @@ static void narrow_heap(struct holding *total, struct holding kept)
 void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets)
 {
     g_autoptr(GHashTable) traits = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) wrappers = g_hash_table_new(NULL, NULL);
     struct sieve sieve = {filter, !profile->measures.native, with_offsets,
-                          profile->measures.live || profile_is_imported(profile), .traits = traits};
+                          profile->measures.live || profile_is_imported(profile), .traits = traits, .wrappers = wrappers};
 
     pointers_each(struct process, process, profile->processes) {
         g_autoptr(GHashTable) walked = process->stacks;
