@@ -16,8 +16,12 @@ static GHashTable *names; // a set of their texts
 
 char *text_printable(const char *text)
 {
-    GString *safe = g_string_new(NULL);
-    while (*text) {
+    size_t plain = 0;
+    while (text[plain] >= ' ' && text[plain] <= '~')
+        plain++;
+    GString *safe = g_string_new_len(text, (gssize)plain);
+
+    for (text += plain; *text;) {
         gunichar character = g_utf8_get_char_validated(text, -1);
         bool valid = g_unichar_validate(character);
         const char *next = valid ? g_utf8_next_char(text) : text + 1;

@@ -16,6 +16,13 @@ static struct flock byte_for(enum claim claim, uint32_t tgid, short type)
         .l_type = type, .l_start = FIRST_BYTE + claim * BYTES_FOR_EACH_CLAIM + tgid, .l_len = 1};
 }
 
+static struct flock bytes_for(enum claim claim, short type)
+{
+    struct flock lock = byte_for(claim, 0, type);
+    lock.l_len = BYTES_FOR_EACH_CLAIM;
+    return lock;
+}
+
 int claims_open(void)
 {
     int claims = eventfd(0, EFD_CLOEXEC);
@@ -36,6 +43,12 @@ void claim_release(int claims, enum claim claim, uint32_t tgid)
     fcntl(claims, F_OFD_SETLK, &lock);
 }
 
+void claim_release_all(int claims, enum claim claim)
+{
+    struct flock lock = bytes_for(claim, F_UNLCK);
+    fcntl(claims, F_OFD_SETLK, &lock);
+}
+
 static bool is_locked(int claims, struct flock lock)
 {
     return !fcntl(claims, F_OFD_GETLK, &lock) && lock.l_type != F_UNLCK;
@@ -48,9 +61,7 @@ bool claim_held_by_other(int claims, enum claim claim, uint32_t tgid)
 
 bool claim_any_by_other(int claims, enum claim claim)
 {
-    struct flock lock = byte_for(claim, 0, F_WRLCK);
-    lock.l_len = BYTES_FOR_EACH_CLAIM;
-    return is_locked(claims, lock);
+    return is_locked(claims, bytes_for(claim, F_WRLCK));
 }
 
 bool claims_demand_pause(int claims, enum claim own, uint32_t tgid)

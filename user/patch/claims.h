@@ -22,6 +22,7 @@ int claims_open(void);
 // False only for an exclusive claim that another instance holds.
 bool claim_take(int claims, enum claim claim, uint32_t tgid);
 void claim_release(int claims, enum claim claim, uint32_t tgid);
+void claim_release_all(int claims, enum claim claim);
 bool claim_held_by_other(int claims, enum claim claim, uint32_t tgid);
 // For any process at all.
 bool claim_any_by_other(int claims, enum claim claim);

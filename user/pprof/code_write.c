@@ -172,7 +172,8 @@ static uint64_t location_id(CodeWriter *writer, const struct frame *const *frame
     return location->id = add(writer, &writer->locations, key, location);
 }
 
-static uint64_t recent_location_id(CodeWriter *writer, const struct frame *const *frames, unsigned count)
+static uint64_t recent_location_id(CodeWriter *writer, const struct frame *const *frames,
+                                   unsigned count)
 {
     if (count > 1)
         return location_id(writer, frames, count);

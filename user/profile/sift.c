@@ -21,7 +21,7 @@ struct sieve {
     GHashTable *traits;
     struct memo recent_traits;
     GHashTable *wrappers; // by the name of a native function, whether it is one
-    struct holding kept; // of the process in hand
+    struct holding kept;  // of the process in hand
 };
 
 // By content, not address, so that stacks that tie are listed in the same order in every run.
@@ -167,8 +167,9 @@ void profile_sift(Profile *profile, const struct filter *filter, bool with_offse
 {
     g_autoptr(GHashTable) traits = g_hash_table_new_full(NULL, NULL, NULL, g_free);
     g_autoptr(GHashTable) wrappers = g_hash_table_new(NULL, NULL);
-    struct sieve sieve = {filter, !profile->measures.native, with_offsets,
-                          profile->measures.live || profile_is_imported(profile), .traits = traits, .wrappers = wrappers};
+    struct sieve sieve = {filter,           !profile->measures.native,
+                          with_offsets,     profile->measures.live || profile_is_imported(profile),
+                          .traits = traits, .wrappers = wrappers};
 
     pointers_each(struct process, process, profile->processes) {
         g_autoptr(GHashTable) walked = process->stacks;

@@ -1,6 +1,7 @@
 #include "symbol/native.h"
 
 #include "base/clock.h"
+#include "base/memo.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "symbol/frames.h"
@@ -38,6 +39,7 @@ struct native_names {
     Frames *frames, *jit_frames; // apart, since there is no end to generated code
     GQueue loaded;               // files, the least recently read first
     size_t loaded_bytes;
+    struct memo recent;    // by frame, what its file has in `named`
     const char *cut_short; // the path of a file whose DWARF was too large, or NULL
 };
 
@@ -263,10 +265,13 @@ void native_name(NativeNames *names, uint32_t process, uint64_t frame, GPtrArray
         g_ptr_array_add(frames, (void *)name_generated(names, process, FRAME_ADDRESS(frame)));
         return;
     }
-    struct file *file = find_file(names, FRAME_FILE(frame));
-    if (file)
+    void **recent = memo_place(&names->recent, frame);
+    struct file *file = *recent ? NULL : find_file(names, FRAME_FILE(frame));
+    if (file) {
         name_expected(names, file);
-    const struct frame **named = file ? name_offset(names, file, FRAME_OFFSET(frame)) : NULL;
+        *recent = (void *)name_offset(names, file, FRAME_OFFSET(frame));
+    }
+    const struct frame **named = *recent;
     if (!named) {
         g_ptr_array_add(frames, (void *)name_unknown(names, FRAME_OFFSET(frame)));
         return;
@@ -280,6 +285,7 @@ void native_name(NativeNames *names, uint32_t process, uint64_t frame, GPtrArray
 static void drop_retired(NativeNames *names)
 {
     LOCK(&names->files_mutex);
+    names->recent = (struct memo){0};
     table_each(struct file, file, names->files) {
         if (file->is_obsolete)
             g_hash_table_iter_remove(&file_at);

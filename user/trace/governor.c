@@ -451,6 +451,9 @@ void governor_mute_all(Governor *governor, bool muted)
 {
     LOCK(&governor->mutex);
     governor->all_muted = muted;
+    // The kernel searches all claims for each that it is asked about.
+    if (muted)
+        claim_release_all(governor->claims, CLAIM_ARMED);
     table_each(struct ward, ward, governor->wards)
         set_deadline(governor, ward, 0);
     governor->mute_is_due = true;

@@ -206,7 +206,7 @@ void watched_hook(struct watch *watch, struct watched *watched)
     if (!use || use->refused) {
         watched_unhook(watch, watched);
         decline(watch, watched, "the sampler's probes could not be placed");
-        watched->needs_scan = true;
+        watched_ask_scan(watch, watched);
         return;
     }
 

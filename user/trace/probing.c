@@ -104,8 +104,8 @@ static void make_link(struct watch *watch, struct watched *watched, struct use *
                        error->code == EMFILE ? NOFILE_RAN_OUT : error->message);
     // Every other process with the file, heapsnoop included, now has breakpoints to be governed.
     table_each(struct watched, other, watch->processes)
-        other->needs_scan |=
-            shared && link && other != watched && watched_use_of(other, file->inode);
+        if (shared && link && other != watched && watched_use_of(other, file->inode))
+            watched_ask_scan(watch, other);
 }
 
 static enum placement place(struct watch *watch, const struct watched *watched, struct use *use)

@@ -13,7 +13,7 @@ static void stop_sharing(struct watch *watch, struct known_file *file)
         if (use) {
             kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
             watched_unlink(watch, watched, use);
-            watched->needs_scan = true;
+            watched_ask_scan(watch, watched);
             watched->blind_since = clock_now();
         }
     }

@@ -155,7 +155,7 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
         break;
     case EVENT_CODE_CHANGED:
         if (watched && !watched->needs_scan) {
-            watched->needs_scan = true;
+            watched_ask_scan(roster->watch, watched);
             if (!watched->awaits_links)
                 watched->blind_since = (int64_t)event->time_ns;
         }
@@ -167,7 +167,7 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
     case EVENT_WOKEN:
         if (watched) {
             watched->liveliness = ACTIVE;
-            watched->needs_scan = true;
+            watched_ask_scan(roster->watch, watched);
             watched->blind_since =
                 watched->blind_since ? watched->blind_since : (int64_t)event->time_ns;
         }
@@ -211,7 +211,7 @@ static void resynchronise(struct roster *roster)
     pointers_each(struct watched, watched, all) {
         struct process_state state = {0};
         int pid = (int)watched->identity.pid;
-        watched->needs_scan = true;
+        watched_ask_scan(roster->watch, watched);
         if (!kernel_read_process(roster->watch->kernel, &watched->identity, &state)) {
             bool did_exec = state.identity.start_ns == watched->identity.start_ns;
             ledger_close(roster->watch->ledger, watched->identity.id, NULL);

@@ -54,14 +54,21 @@ static void scan(Tracker *tracker, struct watched *watched)
 static int64_t scan_due(Tracker *tracker)
 {
     int64_t now = clock_now(), next = NEVER;
+    // A copy, since one scan can ask for others.
+    g_autoptr(GList) unsettled = g_hash_table_get_keys(tracker->watch.unsettled);
 
-    table_each(struct watched, watched, tracker->watch.processes)
+    for (const GList *each = unsettled; each; each = each->next) {
+        struct watched *watched = each->data;
         if (watched->needs_scan || watched->rescan_at <= now ||
             (watched->awaits_links && may_link(tracker)))
             scan(tracker, watched);
-    table_each(struct watched, watched, tracker->watch.processes) {
-        next = MIN(next, watched->needs_scan ? now : watched->rescan_at);
-        next = MIN(next, watched->awaits_links ? now + LINK_BATCH_EVERY : NEVER);
+    }
+    table_each(struct watched, watched, tracker->watch.unsettled) {
+        int64_t due = MIN(watched->needs_scan ? now : watched->rescan_at,
+                          watched->awaits_links ? now + LINK_BATCH_EVERY : NEVER);
+        if (due == NEVER)
+            g_hash_table_iter_remove(&watched_at);
+        next = MIN(next, due);
     }
     return next;
 }
@@ -75,7 +82,8 @@ static void apply_focus(Tracker *tracker, const GArray *pids)
         if (watched->wants_stacks && !wanted)
             kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_SET_STACKS, false,
                          NULL);
-        watched->needs_scan |= wanted && !watched->wants_stacks;
+        if (wanted && !watched->wants_stacks)
+            watched_ask_scan(&tracker->watch, watched);
         watched->wants_stacks = wanted;
     }
 }
@@ -182,6 +190,7 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
         .ledger = ledger,
         .cgroups = cgroups_open(""),
         .processes = g_hash_table_new(NULL, NULL),
+        .unsettled = g_hash_table_new(NULL, NULL),
         .samplers = options.injects ? samplers_new(kernel, ledger, options.budget) : NULL,
         .shares_links = options.shares_links,
         .has_budget = options.budget,
@@ -253,6 +262,7 @@ void tracker_free(Tracker *tracker)
     cgroups_free(tracker->watch.cgroups);
     ring_buffer__free(tracker->events);
     g_hash_table_unref(tracker->watch.processes);
+    g_hash_table_unref(tracker->watch.unsettled);
     g_async_queue_unref(tracker->complaints);
     g_async_queue_unref(tracker->foci);
     close(tracker->finished);
@@ -321,7 +331,7 @@ void tracker_suspend(Tracker *tracker, bool suspended)
     ring_buffer__consume(tracker->events);
     governor_mute_all(tracker->watch.governor, false);
     table_each(struct watched, watched, tracker->watch.processes)
-        watched->needs_scan = true;
+        watched_ask_scan(&tracker->watch, watched);
     tracker->link_tokens = LINK_BURST;
     worker_wake(tracker->worker);
 }

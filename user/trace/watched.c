@@ -41,6 +41,12 @@ static void inherit(struct watched *child, struct watched *parent, enum event_ty
     child->has_own_sampler = how == EVENT_FORK && parent->has_own_sampler;
 }
 
+void watched_ask_scan(struct watch *watch, struct watched *watched)
+{
+    watched->needs_scan = true;
+    g_hash_table_add(watch->unsettled, watched);
+}
+
 struct watched *watched_new(struct watch *watch, const struct process_identity *identity,
                             struct watched *parent, enum event_type how)
 {
@@ -48,7 +54,7 @@ struct watched *watched_new(struct watch *watch, const struct process_identity *
 
     watched->identity = *identity;
     watched->uses = g_ptr_array_new_with_free_func(use_free);
-    watched->needs_scan = true;
+    watched_ask_scan(watch, watched);
     watched->born = clock_now();
     watched->rescan_at = NEVER;
     if (parent)
@@ -66,7 +72,7 @@ void watched_detach(struct watch *watch, struct watched *watched)
     pointers_each(struct use, use, watched->uses)
         if (has_sites(use->file))
             watched_unlink(watch, watched, use);
-    watched->needs_scan = true;
+    watched_ask_scan(watch, watched);
 }
 
 void watched_free(struct watch *watch, struct watched *watched)
@@ -75,6 +81,7 @@ void watched_free(struct watch *watch, struct watched *watched)
     sampled_release(watched->sampled);
     governor_release(watch->governor, watched->identity.id);
     kernel_put_mappings(watch->kernel, watched->identity.id, NULL);
+    g_hash_table_remove(watch->unsettled, watched);
     g_hash_table_remove(watch->processes, GUINT_TO_POINTER(watched->identity.id));
     g_ptr_array_unref(watched->uses);
     g_free(watched);
@@ -131,6 +138,7 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
 {
     bool linked = false, can_trap = false;
 
+    g_hash_table_add(watch->unsettled, watched);
     watched->needs_scan = false;
     watched->rescan_at = NEVER;
     if (!watched_prepare(watch, watched))

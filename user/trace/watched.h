@@ -18,6 +18,7 @@ struct watch {
     Ledger *ledger;
     struct cgroups *cgroups;
     GHashTable *processes;     // struct watched, by id
+    GHashTable *unsettled;     // a set of those that may be due for a scan, now or later
     struct samplers *samplers; // NULL in a run that injects none
     bool shares_links;         // one link for each file, which is for a whole host only
     bool has_budget;
@@ -64,7 +65,7 @@ struct watched {
     const char *declined;    // why it is not to have it, or NULL
     bool is_starting;        // it is in the loader, and the thread that scans it is holding it
     bool wants_stacks;
-    bool needs_scan;
+    bool needs_scan; // set by watched_ask_scan()
     bool awaits_links;
     enum {
         UNPROVEN,
@@ -83,6 +84,7 @@ struct watched *watched_new(struct watch *watch, const struct process_identity *
                             struct watched *parent, enum event_type how);
 void watched_free(struct watch *watch, struct watched *watched);
 
+void watched_ask_scan(struct watch *watch, struct watched *watched);
 // Brings its files and their tables up to date with its mappings. False if it has gone.
 bool watched_prepare(struct watch *watch, struct watched *watched);
 // The same, and then its probes. Without `may_link`, sets `awaits_links` in place of making new
