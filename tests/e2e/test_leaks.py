@@ -321,6 +321,22 @@ def test_older_leaves_out_young_blocks(host):
 
 
 @builder
+@pytest.mark.parametrize(
+    "prefix,options,advice",
+    [
+        ((), (), "--inject would take about"),
+        (("prlimit", "--as=1000000000"), (), "the sampler would be refused, since the sampler's"),
+        (("prlimit", "--as=1000000000"), ("--inject",), "the sampler was refused"),
+    ],
+)
+def test_inject_is_advised_only_where_it_can_work(host, prefix, options, advice):
+    hog = host.puppet(*prefix, sys.executable, SOURCES / "hog.py")
+    process = only(host.snoop("leaks", *options, "-p", hog.pid).report())
+    (message,) = (n["message"] for n in process["notices"] if n["code"] == "live_small_objects")
+    assert advice in message
+
+
+@builder
 def test_fail_over_never_passes_in_doubt(host):
     puppet = host.puppet()
     puppet.do("churn 0")

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/units.h"
+#include "patch/fitness.h"
 #include "trace/heap.h"
 
 #define REST_AFTER_SWEEP 50 // times as long as it took, so that sweeps cost us 2% at most
@@ -200,14 +201,29 @@ static double calls_in(const struct process *process, uint32_t layers)
     return calls;
 }
 
+// Its price, or why it is no cure here.
+static char *offer_sampler(const struct process *process, double budget_pct, double rate)
+{
+    g_autoptr(GError) error = NULL;
+    int pid = process->about.pid;
+
+    array_each(struct notice, notice, process->notices)
+        if (g_str_equal(notice->code, "no_sampler"))
+            return g_strdup("the sampler was refused");
+    if (!process->about.ended && !fitness_check(pid, fitness_is_held(pid), &error))
+        return g_strdup_printf("the sampler would be refused, since %s", error->message);
+    return g_strdup_printf("--inject would take about %.1f%% of a CPU",
+                           budget_pct + rate * SAMPLER_PAIR_NS / SECOND * 100);
+}
+
 static void explain_cost(const Profile *profile, struct process *process, double trap_ns)
 {
     double rate = process->seconds ? calls_in(process, ~0U) / process->seconds : 0;
+    g_autofree char *offer = offer_sampler(process, profile->budget_pct, rate);
     g_autofree char *message = g_strdup_printf(
         "at %s calls/s, following every block does not fit the budget, so its live heap is not "
-        "known; --inject would take about %.1f%% of a CPU, and --exact about %.0f%%",
-        format_count(rate).text, profile->budget_pct + rate * SAMPLER_PAIR_NS / SECOND * 100,
-        rate * FOLLOWED_PAIR_COST * trap_ns / SECOND * 100);
+        "known; --exact would take about %.0f%% of a CPU, and %s",
+        format_count(rate).text, rate * FOLLOWED_PAIR_COST * trap_ns / SECOND * 100, offer);
     notices_add(process->notices, "live_over_budget", message);
 }
 
@@ -215,11 +231,11 @@ static void explain_small_objects(const Profile *profile, struct process *proces
 {
     double rate =
         process->seconds ? calls_in(process, LAYER_BIT(LAYER_PYMALLOC)) / process->seconds : 0;
-    g_autofree char *message = g_strdup_printf(
-        "Python's small objects, at %s calls/s, cannot be followed by probes, even with --exact; "
-        "--inject would follow them for about %.1f%% of a CPU",
-        format_count(rate).text,
-        MAX(profile->budget_pct, 1) + rate * SAMPLER_PAIR_NS / SECOND * 100);
+    g_autofree char *offer = offer_sampler(process, MAX(profile->budget_pct, 1), rate);
+    g_autofree char *message =
+        g_strdup_printf("Python's small objects, at %s calls/s, can be followed only by the "
+                        "sampler, even with --exact; %s",
+                        format_count(rate).text, offer);
     notices_add(process->notices, "live_small_objects", message);
 }
 
