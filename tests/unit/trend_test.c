@@ -136,15 +136,16 @@ static void temporaries(struct trial *trial)
     scatter(trial, 6000, 0, 1, 1e-5);
 }
 
-static struct verdict judge(void (*site)(struct trial *), int seed, double interval,
+static struct holding judge(void (*site)(struct trial *), int seed, double interval,
                             bool has_history)
 {
     struct trial trial = {.random = g_rand_new_with_seed(seed), .interval = interval};
 
     site(&trial);
     g_rand_free(trial.random);
-    return trend_judge(&trial.holding,
-                       &(struct heap){.seconds = SECONDS, .has_history = has_history});
+    trial.holding.verdict =
+        trend_judge(&trial.holding, &(struct heap){.seconds = SECONDS, .has_history = has_history});
+    return trial.holding;
 }
 
 static int percent_judged(void (*site)(struct trial *), enum trend trend, double interval,
@@ -152,7 +153,7 @@ static int percent_judged(void (*site)(struct trial *), enum trend trend, double
 {
     int count = 0;
     for (int seed = 0; seed < SEEDS; seed++)
-        count += judge(site, seed, interval, has_history).trend == trend;
+        count += judge(site, seed, interval, has_history).verdict.trend == trend;
     return 100 * count / SEEDS;
 }
 
@@ -210,23 +211,40 @@ static void test_the_interval_of_a_rate_holds_the_truth(void **state)
     for (int has_history = 0; has_history < 2; has_history++) {
         int held = 0;
         for (int seed = 0; seed < SEEDS; seed++) {
-            struct amount rate = judge(leak, seed, 16 << 10, has_history).rate;
+            struct amount rate = judge(leak, seed, 16 << 10, has_history).verdict.rate;
             held += amount_low(rate) <= 6e6 && amount_high(rate) >= 6e6;
         }
         assert_in_range(100 * held / SEEDS, 84, 97);
     }
 }
 
+static void test_a_leak_with_few_samples_does_not_pass_for_a_plateau(void **state)
+{
+    int passed = 0;
+
+    for (int seed = 0; seed < SEEDS; seed++) {
+        struct holding thin = judge(leak, seed, 1 << 20, true);
+        struct holding cache = judge(filled_cache, seed, 64 << 10, true);
+        struct holding buffers = judge(one_time_buffers, seed, 64 << 10, true);
+        passed += thin.verdict.trend == TREND_PLATEAU && !trend_is_unclear(&thin);
+        assert_false(trend_is_unclear(&cache) || trend_is_unclear(&buffers));
+    }
+    assert_in_range(percent_judged(leak, TREND_PLATEAU, 1 << 20, true), 30, 100);
+    assert_int_equal(passed, 0);
+}
+
 static void test_survivors(void **state)
 {
-    struct verdict kept = judge(leak, 1, 0, true), replaced = judge(turning_cache, 1, 0, true);
+    struct verdict kept = judge(leak, 1, 0, true).verdict,
+                   replaced = judge(turning_cache, 1, 0, true).verdict;
 
     assert_true(kept.has_surviving && kept.surviving.value == 1 && !kept.surviving.estimated);
     assert_true(replaced.has_surviving && replaced.surviving.value == 0);
-    assert_false(judge(late_leak, 1, 0, true).has_surviving);
-    assert_false(judge(leak, 1, 0, false).has_surviving);
+    assert_false(judge(late_leak, 1, 0, true).verdict.has_surviving);
+    assert_false(judge(leak, 1, 0, false).verdict.has_surviving);
 }
 
 UNIT_MAIN(cmocka_unit_test(test_sites_exact_and_sampled), cmocka_unit_test(test_ages_alone),
           cmocka_unit_test(test_the_interval_of_a_rate_holds_the_truth),
+          cmocka_unit_test(test_a_leak_with_few_samples_does_not_pass_for_a_plateau),
           cmocka_unit_test(test_survivors))

@@ -11,6 +11,7 @@
 #define LEAST_RISES 4
 #define MOST_RESIZED_BLOCKS 8
 #define LEAST_CACHED_S 0.05
+#define LEAST_SAMPLES_FOR_PLATEAU 20
 
 static double sum_of(const float *series, int first, int end)
 {
@@ -238,6 +239,12 @@ struct verdict trend_judge(const struct holding *holding, const struct heap *hea
     if (heap->has_history)
         find_survivors(holding, &verdict);
     return verdict;
+}
+
+bool trend_is_unclear(const struct holding *holding)
+{
+    return holding->verdict.trend == TREND_PLATEAU &&
+           holding->bytes.value < LEAST_SAMPLES_FOR_PLATEAU * variance_per_byte(holding->bytes);
 }
 
 const char *trend_name(enum trend trend)

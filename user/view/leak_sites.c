@@ -107,7 +107,8 @@ static void add_others(GPtrArray *lines, const GArray *sites, const struct heap 
         if (holding_grows(holding) || !holding->bytes.value)
             continue;
         if (++count <= most)
-            add_row(lines, &label, words_bytes(holding->bytes), trend_name(holding->verdict.trend),
+            add_row(lines, &label, words_bytes(holding->bytes),
+                    trend_is_unclear(holding) ? "unclear" : trend_name(holding->verdict.trend),
                     site);
         else
             amount_add(&rest, holding->bytes);
