@@ -83,3 +83,11 @@ def test_a_perf_map_that_is_written_at_the_end(host, jit, state, is_read):
     jit.process.stdin.close()
     expected = "compiled" if is_read else f"[jit]+{jit.code + CALL_OFFSET:#x}"
     assert names(stack_of(only(json.loads(snoop.wait()))))[1] == expected
+
+
+@pytest.mark.builder
+def test_its_module_has_one_pair_of_brackets(host, jit):
+    jit.map.write_text(f"{jit.code:x} 8 compiled\n")
+    snoop = host.snoop("stacks", "--exact", "--format", "text", "-p", jit.pid)
+    jit.do(SIZE)
+    assert "compiled+0x5  [jit]\n" in snoop.stop()

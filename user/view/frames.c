@@ -25,6 +25,12 @@ static void append_place(GString *text, const char *gap, const char *file, unsig
         g_string_append_printf(text, ":%u", line);
 }
 
+static void append_module(GString *text, const char *module)
+{
+    // Such as [jit], which has no file.
+    g_string_append_printf(text, *module == '[' ? "  %s" : "  [%s]", base_name(module));
+}
+
 char *frame_in_full(const struct frame *frame)
 {
     GString *text = g_string_new(NULL);
@@ -35,7 +41,7 @@ char *frame_in_full(const struct frame *frame)
     if (frame->inlined)
         g_string_append(text, "  (inlined)");
     else if (frame->module && frame->named)
-        g_string_append_printf(text, "  [%s]", base_name(frame->module));
+        append_module(text, frame->module);
     return g_string_free(text, false);
 }
 
@@ -171,7 +177,7 @@ char *location_in_full(const struct location *location)
     if (location->file && !location->line)
         append_place(text, text->len ? "  " : "", location->file, 0);
     if (location->module && (location->named || location->file))
-        g_string_append_printf(text, "  [%s]", base_name(location->module));
+        append_module(text, location->module);
     return g_string_free(text, false);
 }
 
