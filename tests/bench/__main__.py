@@ -15,6 +15,7 @@ PARTS = [
     "detach",
     "latency",
     "real",
+    "tenfold",
     "sampler",
     "objects",
     "ruby_objects",
