@@ -58,13 +58,14 @@ static void note_blind_time(struct watch *watch, struct watched *watched, const 
     // A fork has had its parent's hooks all along, so it is blind to mappings alone.
     bool was_hooked = watched->sampled && watched->sampled->hooks == HOOKS_WHOLE &&
                       !(use->file->plan->layers & ~watched->hooked_layers);
+    const char *callee = use->file->plan->is_sampler ? "its allocator" : use->file->soname;
 
     if (!watched->blind_since)
         return;
     ledger_retract(watch->ledger, watched->identity.id, "unwatched_gap");
     ledger_notice(watch->ledger, watched->identity.id, "unwatched_gap",
                   "calls to %s in the %.1f ms before its probes were in place are not counted",
-                  was_hooked ? "mmap" : use->file->soname,
+                  was_hooked ? "mmap" : callee,
                   (double)(clock_now() - watched->blind_since) / MILLISECOND);
 }
 
