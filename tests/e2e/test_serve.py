@@ -98,7 +98,7 @@ def test_no_counter_falls_among_estimates_and_exits(host):
         assert all(now[key] >= value for key, value in before.items())
         before = now
     metrics = server.metrics_once(
-        lambda now: now.values("calls_bound_total", comm="puppet"), "an estimate"
+        lambda now: len(set(now.values("calls_bound_total", comm="puppet"))) == 2, "an estimate"
     )
     low, high = metrics.values("calls_bound_total", comm="puppet")
     assert low < metrics.sum("calls_total", comm="puppet") < high
