@@ -12,6 +12,7 @@ from harness import (
     LIBRARIES,
     SOURCES,
     WORKLOADS,
+    Namespace,
     breakpoints,
     calls_of_size,
     notices,
@@ -298,3 +299,14 @@ def test_in_a_crowd_only_those_that_run_get_links(world):
         "unwatched_gap"
     ]
     assert [p["calls"] for p in processes(last, comm="sleep")] == [0] * 300
+
+
+@pytest.mark.builder
+def test_no_other_process_stands_in_for_a_target_that_has_just_gone(host):
+    world = host.enter_context(Namespace())
+    puppet = world.puppet()
+    gone = f"-P /proc/{puppet.pid}/status -e trace=openat -e inject=openat:error=ENOENT"
+    world.prefix += f"strace -DD -f -o /dev/null {gone}".split()
+    options = ("--format", "json", "-d", "1ms", "-p", puppet.pid)
+    output, _ = world.run("hist", *options, env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert only(json.loads(output))["pid"] == puppet.pid

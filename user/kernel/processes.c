@@ -12,6 +12,9 @@
 // A descriptor that gives the records of an iterator over one process, or -1.
 static int iterate(const struct bpf_program *program, int pid)
 {
+    // To the kernel, 0 means every process.
+    if (pid <= 0)
+        return -1;
     union bpf_iter_link_info task = {.task.tid = pid};
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &task, .iter_info_len = sizeof(task));
     auto_fd link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &options);

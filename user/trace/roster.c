@@ -103,8 +103,13 @@ void roster_enrol_matches(struct roster *roster)
     g_autoptr(GArray) pids = selector_list(roster->selector);
     bool found = false;
 
-    array_each(int, pid, pids)
+    array_each(int, pid, pids) {
         found |= roster_enrol(roster, *pid) != NULL;
+        if (roster->target->pids && !roster_find_pid(roster, *pid))
+            ledger_notice(roster->watch->ledger, 0, "not_covered",
+                          "process %d is left out: it has ended, or the kernel hides it from BPF",
+                          *pid);
+    }
     if (found && !target_is_everything(roster->target))
         enrol_descendants(roster);
 }

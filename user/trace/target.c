@@ -127,8 +127,10 @@ GArray *selector_list(Selector *selector)
     GArray *pids = g_array_new(false, false, sizeof(int));
 
     if (target->pids) {
-        array_each(int, pid, target->pids)
-            g_array_append_val(pids, (int){proc_process_of(*pid)});
+        array_each(int, pid, target->pids) {
+            int process = proc_process_of(*pid);
+            g_array_append_val(pids, (int){process ? process : *pid});
+        }
     } else if (!target->command) {
         g_autoptr(GArray) all = proc_list();
         array_each(int, pid, all)
