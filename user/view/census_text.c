@@ -203,11 +203,15 @@ static GPtrArray *choose_columns(const GPtrArray *rows, const struct layout *lay
     return columns;
 }
 
+static double pools_of(const struct census_row *row)
+{
+    return (double)row->of[OF_USED_POOLS] + (double)row->of[OF_FULL_POOLS] +
+           (double)row->of[OF_EMPTY_POOLS];
+}
+
 static int most_pools_first(gconstpointer left, gconstpointer right)
 {
-    const struct census_row *a = *(void *const *)left, *b = *(void *const *)right;
-    return COMPARE(b->of[OF_USED_POOLS] + b->of[OF_FULL_POOLS] + b->of[OF_EMPTY_POOLS],
-                   a->of[OF_USED_POOLS] + a->of[OF_FULL_POOLS] + a->of[OF_EMPTY_POOLS]);
+    return COMPARE(pools_of(*(void *const *)right), pools_of(*(void *const *)left));
 }
 
 static void add_table(GPtrArray *lines, const Census *census, enum census_table table, int width,
