@@ -10,7 +10,6 @@
 
 #define MAX_MAPPINGS (1 << 20)
 #define MAX_NAME 512
-#define START_TIME_FIELD 20 // counted from the name
 
 static void clear_mapping(void *data)
 {
@@ -97,39 +96,7 @@ const struct mapping *mapping_at(const GArray *mappings, uint64_t address)
 const struct mapping *mappings_from(const GArray *mappings, uint64_t address)
 {
     const struct mapping *all = (void *)mappings->data;
-    unsigned low = 0, high = mappings->len;
+    unsigned below = count_leading(i, mappings->len, all[i].end <= address);
 
-    while (low < high) {
-        unsigned middle = (low + high) / 2;
-        if (all[middle].end > address)
-            high = middle;
-        else
-            low = middle + 1;
-    }
-    return low < mappings->len ? &all[low] : NULL;
-}
-
-static char *read_file(int pid, const char *name)
-{
-    g_autofree char *path = g_strdup_printf("/proc/%d/%s", pid, name);
-    char *text = NULL;
-    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
-}
-
-bool proc_identity_of(int pid, struct proc_identity *identity)
-{
-    g_autofree char *stat = read_file(pid, "stat"), *status = read_file(pid, "status");
-    char *field = strrchr(stat, ')'), *pids = strstr(status, "\nNSpid:\t");
-    auto_fd statm = proc_open(pid, "statm");
-
-    for (int i = 0; field && i < START_TIME_FIELD; i++)
-        field = strchr(field + 1, ' ');
-    if (pids)
-        *strchrnul(pids + 1, '\n') = '\0';
-    *identity = (struct proc_identity){
-        .ns_pid = pids ? (int)strtol(strrchr(pids, '\t'), NULL, 10) : pid,
-        .start_time = field ? strtoull(field, NULL, 10) : 0,
-        .rss = proc_read_rss(statm),
-    };
-    return field && identity->rss >= 0;
+    return below < mappings->len ? &all[below] : NULL;
 }

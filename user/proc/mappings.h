@@ -1,4 +1,4 @@
-// A process's address space, and what tells it from others with its pid.
+// A process's address space.
 #pragma once
 
 #include "base/error.h"
@@ -21,12 +21,3 @@ GArray *mappings_list(int pid);
 const struct mapping *mapping_at(const GArray *mappings, uint64_t address);
 // The first that ends above the address, or NULL.
 const struct mapping *mappings_from(const GArray *mappings, uint64_t address);
-
-struct proc_identity {
-    int ns_pid;
-    uint64_t start_time; // in clock ticks since boot
-    int64_t rss;
-};
-
-// False if the process has gone, or has no memory left.
-bool proc_identity_of(int pid, struct proc_identity *identity);

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "proc/descriptor.h"
+#include "proc/rows.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
@@ -21,6 +22,7 @@ enum {
     STAT_PARENT = 1,
     STAT_FLAGS = 6,
     STAT_CHILD_FAULTS = 8,
+    STAT_START_TIME = 19,
 };
 
 int proc_open(int pid, const char *file)
@@ -51,7 +53,7 @@ bool proc_stat_of(int pid, struct proc_stat *stat)
     rest += 2;
     stat->is_zombie = *rest == 'Z';
     stat->is_runnable = *rest == 'R';
-    for (int index = 0; rest && index <= STAT_CHILD_FAULTS; index++) {
+    for (int index = 0; rest && index <= STAT_START_TIME; index++) {
         const char *field = strsep(&rest, " ");
         if (index == STAT_PARENT)
             stat->parent = (int)strtol(field, NULL, 10);
@@ -59,6 +61,8 @@ bool proc_stat_of(int pid, struct proc_stat *stat)
             stat->is_kernel_thread = strtoul(field, NULL, 10) & KERNEL_THREAD_FLAG;
         else if (index == STAT_CHILD_FAULTS)
             stat->has_had_children = strtoul(field, NULL, 10);
+        else if (index == STAT_START_TIME)
+            stat->start_time = strtoull(field, NULL, 10);
     }
     return rest;
 }
@@ -81,6 +85,26 @@ int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files)
 int64_t proc_read_rss(int statm_fd)
 {
     return proc_read_rss_parts(statm_fd, &(int64_t){0});
+}
+
+bool proc_identity_of(int pid, struct proc_identity *identity)
+{
+    g_autofree char *folder = g_strdup_printf("/proc/%d", pid);
+    struct proc_stat stat = {0};
+    bool is_there = proc_stat_of(pid, &stat);
+    // All of it, since any number of groups can come before the pids.
+    g_autofree char *status = rows_read(folder, "status");
+    char *pids = strstr(status, "\nNSpid:\t");
+    auto_fd statm = proc_open(pid, "statm");
+
+    if (pids)
+        *strchrnul(pids + 1, '\n') = '\0';
+    *identity = (struct proc_identity){
+        .ns_pid = pids ? (int)strtol(strrchr(pids, '\t'), NULL, 10) : pid,
+        .start_time = stat.start_time,
+        .rss = proc_read_rss(statm),
+    };
+    return is_there && identity->rss >= 0;
 }
 
 bool proc_is_running(int pid)

@@ -12,6 +12,7 @@ struct proc_stat {
     bool is_kernel_thread;
     bool has_had_children; // and has waited for them
     int parent;
+    uint64_t start_time; // in clock ticks since boot
 };
 
 // -1 if the process has gone.
@@ -21,6 +22,16 @@ int64_t proc_read_rss(int statm_fd);
 // Shared memory counts among the files.
 int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files);
 bool proc_stat_of(int pid, struct proc_stat *stat);
+
+// What tells it from others with its pid.
+struct proc_identity {
+    int ns_pid;
+    uint64_t start_time;
+    int64_t rss;
+};
+
+// False if the process has gone, or has no memory left.
+bool proc_identity_of(int pid, struct proc_identity *identity);
 
 // Whether any of its threads is runnable.
 bool proc_is_running(int pid);
