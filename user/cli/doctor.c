@@ -1,3 +1,4 @@
+// `doctor`: what this kernel and user allow, and the probes that a target would get.
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/output.h"

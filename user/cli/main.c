@@ -1,3 +1,4 @@
+// Finds the command that was asked for, and runs it.
 #include "base/error.h"
 #include "base/nofile.h"
 #include "cli/commands.h"

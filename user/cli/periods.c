@@ -1,3 +1,4 @@
+// Writes the result of each period of a run, or their sum so far.
 #include "cli/run.h"
 
 #include "base/scope.h"

@@ -1,3 +1,4 @@
+// `top`: the loop of the full screen.
 #include "cli/commands.h"
 #include "cli/run.h"
 #include "cli/survey.h"

@@ -1,3 +1,4 @@
+// The loop of `triage` with a target or --watch: when to read heaps, and when to give accounts.
 #include "cli/triage.h"
 
 #include "base/clock.h"
@@ -23,7 +24,7 @@
 #define SURVEY_AFTER_CHANGE 0.02
 #define SURVEY_AFTER_TIME (10 * SECOND)
 
-struct watch {
+struct triage {
     const struct triage_options *options;
     Recorder *recorder;
     Run *run;
@@ -51,31 +52,31 @@ static void keep_findings(Survey *survey, Reel *reel)
             residents_add_census(reel->residents, g_steal_pointer(&finding->census));
 }
 
-static void end_survey(struct watch *watch)
+static void end_survey(struct triage *triage)
 {
-    g_autoptr(Survey) survey = g_steal_pointer(&watch->survey);
-    Reel *reel = survey ? recorder_find(watch->recorder, watch->surveyed) : NULL;
+    g_autoptr(Survey) survey = g_steal_pointer(&triage->survey);
+    Reel *reel = survey ? recorder_find(triage->recorder, triage->surveyed) : NULL;
 
     if (!reel)
         return;
     keep_findings(survey, reel);
-    reel->next_survey = ration_next(watch->survey_start, RATION_OF_CENSUSES);
+    reel->next_survey = ration_next(triage->survey_start, RATION_OF_CENSUSES);
 }
 
-static void survey_ahead(struct watch *watch, Reel *reel)
+static void survey_ahead(struct triage *triage, Reel *reel)
 {
     int64_t change = gauge_charge(reel->gauge)->of[CHARGE_ANON] - reel->surveyed_bytes;
     bool is_due =
         clock_now() > reel->next_survey + SURVEY_AFTER_TIME ||
         (double)ABS(change) > SURVEY_AFTER_CHANGE * (double)reel->surveyed_bytes + CHARGE_NOISE;
 
-    if (watch->survey || clock_now() < reel->next_survey ||
+    if (triage->survey || clock_now() < reel->next_survey ||
         gauge_fill(reel->gauge) < SURVEY_FROM_FILL || !is_due)
         return;
     residents_poll(reel->residents, false);
-    watch->surveyed = reel->tenant->inode;
-    watch->survey_start = clock_now();
-    watch->survey = start_survey(reel, SURVEY_TIME);
+    triage->surveyed = reel->tenant->inode;
+    triage->survey_start = clock_now();
+    triage->survey = start_survey(reel, SURVEY_TIME);
 }
 
 static void add_finding(Account *account, const struct finding *finding)
@@ -96,63 +97,63 @@ static void add_finding(Account *account, const struct finding *finding)
 }
 
 // Waits for it. A kill cuts a hurried one short, and Ctrl-C any other.
-static Survey *take_survey(const struct watch *watch, Reel *reel, bool is_hurried)
+static Survey *take_survey(const struct triage *triage, Reel *reel, bool is_hurried)
 {
     Survey *survey = start_survey(reel, is_hurried ? HURRIED_SURVEY_TIME : SURVEY_TIME);
     struct pollfd sources[] = {{survey_fd(survey), POLLIN, 0},
-                               {recorder_fd(watch->recorder), POLLIN, 0}};
+                               {recorder_fd(triage->recorder), POLLIN, 0}};
 
     if (is_hurried)
         poll(sources, G_N_ELEMENTS(sources), -1);
     else
-        run_linger(watch->run, survey_fd(survey), "Reading the heaps; Ctrl-C skips that.");
+        run_linger(triage->run, survey_fd(survey), "Reading the heaps; Ctrl-C skips that.");
     return survey;
 }
 
 // The figures are taken first, since a spike may be over by the time the heaps have been read.
-static bool give_account(struct watch *watch, Reel *reel, enum occasion occasion)
+static bool give_account(struct triage *triage, Reel *reel, enum occasion occasion)
 {
-    end_survey(watch);
-    g_autoptr(Account) account = recorder_account(watch->recorder, reel, occasion);
+    end_survey(triage);
+    g_autoptr(Account) account = recorder_account(triage->recorder, reel, occasion);
     bool is_hurried = occasion == OCCASION_THRESHOLD;
 
-    if (!account || (is_hurried && gauge_fill(reel->gauge) * 100 < watch->options->threshold_pct))
+    if (!account || (is_hurried && gauge_fill(reel->gauge) * 100 < triage->options->threshold_pct))
         return false;
-    g_autoptr(Survey) survey = take_survey(watch, reel, is_hurried);
+    g_autoptr(Survey) survey = take_survey(triage, reel, is_hurried);
     array_each(struct finding, finding, survey_end(survey)) {
         add_finding(account, finding);
         reel->surveyed_bytes = finding->census ? reel->surveyed_bytes : 0;
     }
-    reports_write(account, watch->reports);
+    reports_write(account, triage->reports);
     keep_findings(survey, reel);
     return true;
 }
 
-static void step(struct watch *watch)
+static void step(struct triage *triage)
 {
-    double threshold = watch->options->threshold_pct / 100;
+    double threshold = triage->options->threshold_pct / 100;
 
-    if (watch->survey && survey_is_over(watch->survey))
-        end_survey(watch);
-    recorder_step(watch->recorder, reports_write, watch->reports);
-    if (!watch->options->watches)
+    if (triage->survey && survey_is_over(triage->survey))
+        end_survey(triage);
+    recorder_step(triage->recorder, reports_write, triage->reports);
+    if (!triage->options->watches)
         return;
-    pointers_each(Reel, reel, recorder_reels(watch->recorder)) {
+    pointers_each(Reel, reel, recorder_reels(triage->recorder)) {
         if (!reel->has_crossed_threshold && gauge_fill(reel->gauge) >= threshold)
-            reel->has_crossed_threshold = give_account(watch, reel, OCCASION_THRESHOLD);
-        survey_ahead(watch, reel);
+            reel->has_crossed_threshold = give_account(triage, reel, OCCASION_THRESHOLD);
+        survey_ahead(triage, reel);
     }
 }
 
 // False once the user has had enough.
-static bool wait_for_step(const struct watch *watch)
+static bool wait_for_step(const struct triage *triage)
 {
-    Run *run = watch->run;
+    Run *run = triage->run;
     struct pollfd sources[] = {{run->signals, POLLIN, 0},
-                               {recorder_fd(watch->recorder), POLLIN, 0},
-                               {watch->survey ? survey_fd(watch->survey) : -1, POLLIN, 0},
+                               {recorder_fd(triage->recorder), POLLIN, 0},
+                               {triage->survey ? survey_fd(triage->survey) : -1, POLLIN, 0},
                                {run->outlet, 0, 0}};
-    struct timespec timeout = clock_until(MIN(recorder_due(watch->recorder), run->end));
+    struct timespec timeout = clock_until(MIN(recorder_due(triage->recorder), run->end));
     struct signalfd_siginfo signal;
 
     ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL);
@@ -164,34 +165,35 @@ static bool wait_for_step(const struct watch *watch)
 }
 
 // Unlike a name or a path, a pid does not come back.
-static bool has_target(const struct watch *watch, bool is_by_pid)
+static bool has_target(const struct triage *triage, bool is_by_pid)
 {
-    pointers_each(Reel, reel, recorder_reels(watch->recorder)) {
+    pointers_each(Reel, reel, recorder_reels(triage->recorder)) {
         g_autoptr(GArray) pids = is_by_pid ? residents_pids(reel->residents, 0) : NULL;
         if (!pids || pids->len)
             return true;
     }
-    return watch->options->watches && !is_by_pid;
+    return triage->options->watches && !is_by_pid;
 }
 
 // `traced` is for the session, and must last as long.
-static bool start_tracing(struct watch *watch, struct options *traced, char **directory,
+static bool start_tracing(struct triage *triage, struct options *traced, char **directory,
                           GError **error)
 {
     struct session_options *session = &traced->session;
     g_autoptr(GError) failure = NULL;
 
     // Stacks are wanted for all that share a process's cgroup, but only it may be entered.
-    *directory = g_strdup(recorder_only_directory(watch->recorder));
+    *directory = g_strdup(recorder_only_directory(triage->recorder));
     if (session->target.pids && *directory && session->injection != INJECT_ALWAYS)
         session->target = (struct target){.cgroup = *directory};
     session->measures.touches = session->measures.stacks = true;
     session->measures.live = session->injection == INJECT_ALWAYS;
-    if (!run_start(watch->run, traced, watch->options->watches ? error : &failure) && !failure)
+    if (!run_start(triage->run, traced, triage->options->watches ? error : &failure) && !failure)
         return false;
-    watch->run->end = traced->duration ? clock_now() + traced->duration : NEVER;
-    recorder_use_session(watch->recorder, watch->run->session,
-                         failure && recorder_sees_kills(watch->recorder) ? failure->message : NULL);
+    triage->run->end = traced->duration ? clock_now() + traced->duration : NEVER;
+    recorder_use_session(triage->recorder, triage->run->session,
+                         failure && recorder_sees_kills(triage->recorder) ? failure->message
+                                                                          : NULL);
     return true;
 }
 
@@ -207,18 +209,19 @@ bool triage_watch(struct triage_options *options, GError **error)
     if (!reports_open(&reports, &options->shared, error) ||
         !(recorder = recorder_open(target, options->watches, error)))
         return false;
-    struct watch watch = {options, recorder, &run, .reports = &reports};
-    if (!start_tracing(&watch, &traced, &directory, error))
+    struct triage triage = {options, recorder, &run, .reports = &reports};
+    if (!start_tracing(&triage, &traced, &directory, error))
         return false;
-    for (bool goes_on = true; goes_on && !reports.is_cut_off && has_target(&watch, target->pids);) {
-        goes_on = wait_for_step(&watch);
-        step(&watch);
+    for (bool goes_on = true;
+         goes_on && !reports.is_cut_off && has_target(&triage, target->pids);) {
+        goes_on = wait_for_step(&triage);
+        step(&triage);
     }
     nofile_use_reserve();
-    end_survey(&watch);
+    end_survey(&triage);
     pointers_each(Reel, reel, recorder_reels(recorder))
         if (!target_is_everything(target) && !reel->tenant->is_inner && !reports.is_cut_off)
-            give_account(&watch, reel, OCCASION_END);
+            give_account(&triage, reel, OCCASION_END);
     int64_t deadline = clock_now() + LAST_KILLS_TIME;
     do
         recorder_step(recorder, reports_write, &reports);

@@ -139,17 +139,18 @@ GArray *profile_pairs(const Profile *now, const Profile *base, enum weight weigh
     return pairs;
 }
 
-struct ledger {
+// The changes of one pair, while the rows of its two sides are entered.
+struct comparison {
     const struct pair *pair;
     GArray *changes;
     GHashTable *places; // in the changes, by key and counting from 1
     GHashTable *frame_keys;
 };
 
-static struct ledger ledger_new(const struct pair *pair)
+static struct comparison comparison_new(const struct pair *pair)
 {
-    return (struct ledger){pair, g_array_new(false, false, sizeof(struct change)),
-                           g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL)};
+    return (struct comparison){pair, g_array_new(false, false, sizeof(struct change)),
+                               g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL)};
 }
 
 static const struct process *process_on(const struct pair *pair, enum side side)
@@ -158,27 +159,30 @@ static const struct process *process_on(const struct pair *pair, enum side side)
 }
 
 // `names` says what it is, in case it is new.
-static void enter(struct ledger *ledger, enum side side, uint64_t key, const struct change *names,
-                  const struct tally *tally, const struct holding *holding)
+static void enter(struct comparison *comparison, enum side side, uint64_t key,
+                  const struct change *names, const struct tally *tally,
+                  const struct holding *holding)
 {
-    unsigned place = GPOINTER_TO_UINT(g_hash_table_lookup(ledger->places, GSIZE_TO_POINTER(key)));
+    unsigned place =
+        GPOINTER_TO_UINT(g_hash_table_lookup(comparison->places, GSIZE_TO_POINTER(key)));
 
     if (!place) {
-        place = g_array_append_vals(ledger->changes, names, 1)->len;
-        g_hash_table_insert(ledger->places, GSIZE_TO_POINTER(key), GUINT_TO_POINTER(place));
+        place = g_array_append_vals(comparison->changes, names, 1)->len;
+        g_hash_table_insert(comparison->places, GSIZE_TO_POINTER(key), GUINT_TO_POINTER(place));
     }
-    struct change *change = &g_array_index(ledger->changes, struct change, place - 1);
+    struct change *change = &g_array_index(comparison->changes, struct change, place - 1);
     change->location.layers |= names->location.layers;
-    add_figures(side == NOW ? change->now : change->base, process_on(ledger->pair, side), tally,
+    add_figures(side == NOW ? change->now : change->base, process_on(comparison->pair, side), tally,
                 holding);
 }
 
-static void enter_row(struct ledger *ledger, enum side side, uint64_t key, const struct row *row)
+static void enter_row(struct comparison *comparison, enum side side, uint64_t key,
+                      const struct row *row)
 {
     struct change names = {.row = row, .location.layers = LAYER_BIT(row->layer)};
 
-    if (row_has_weight(process_on(ledger->pair, side), row))
-        enter(ledger, side, key, &names, &row->tally, row->holding);
+    if (row_has_weight(process_on(comparison->pair, side), row))
+        enter(comparison, side, key, &names, &row->tally, row->holding);
 }
 
 static bool has_changed(const struct change *change, unsigned weights)
@@ -189,32 +193,32 @@ static bool has_changed(const struct change *change, unsigned weights)
     return false;
 }
 
-static GArray *ledger_close(struct ledger *ledger, enum weight weight)
+static GArray *comparison_close(struct comparison *comparison, enum weight weight)
 {
     unsigned kept = 0;
 
-    array_each(struct change, change, ledger->changes)
-        if (has_changed(change, ledger->pair->weights))
-            g_array_index(ledger->changes, struct change, kept++) = *change;
-    g_array_set_size(ledger->changes, kept);
-    g_array_sort_with_data(ledger->changes, compare_changes, &weight);
-    g_hash_table_unref(ledger->places);
-    g_hash_table_unref(ledger->frame_keys);
-    return ledger->changes;
+    array_each(struct change, change, comparison->changes)
+        if (has_changed(change, comparison->pair->weights))
+            g_array_index(comparison->changes, struct change, kept++) = *change;
+    g_array_set_size(comparison->changes, kept);
+    g_array_sort_with_data(comparison->changes, compare_changes, &weight);
+    g_hash_table_unref(comparison->places);
+    g_hash_table_unref(comparison->frame_keys);
+    return comparison->changes;
 }
 
 GArray *pair_sizes(const struct pair *pair, enum weight weight)
 {
-    struct ledger ledger = ledger_new(pair);
+    struct comparison comparison = comparison_new(pair);
 
     for (enum side side = 0; side < SIDES; side++) {
         if (!process_on(pair, side))
             continue;
         g_autoptr(GPtrArray) rows = process_sizes(process_on(pair, side));
         pointers_each(struct row, row, rows)
-            enter_row(&ledger, side, key_with(key_with(0, row->key), row->max), row);
+            enter_row(&comparison, side, key_with(key_with(0, row->key), row->max), row);
     }
-    return ledger_close(&ledger, weight);
+    return comparison_close(&comparison, weight);
 }
 
 static uint64_t portable_key(struct frame frame)
@@ -227,23 +231,24 @@ static uint64_t portable_key(struct frame frame)
     return frame_key(&frame, false);
 }
 
-static uint64_t stack_key(struct ledger *ledger, const struct backtrace *backtrace)
+static uint64_t stack_key(struct comparison *comparison, const struct backtrace *backtrace)
 {
     uint64_t key = backtrace->cut;
 
     for (unsigned i = 0; i < backtrace->depth; i++) {
         const struct frame *frame = backtrace->frames[i];
-        void *known = g_hash_table_lookup(ledger->frame_keys, frame);
+        void *known = g_hash_table_lookup(comparison->frame_keys, frame);
         if (!known) {
             known = GSIZE_TO_POINTER(portable_key(*frame));
-            g_hash_table_insert(ledger->frame_keys, (void *)frame, known);
+            g_hash_table_insert(comparison->frame_keys, (void *)frame, known);
         }
         key = key_with(key, GPOINTER_TO_SIZE(known));
     }
     return key;
 }
 
-static void enter_location(struct ledger *ledger, enum side side, const struct location *location)
+static void enter_location(struct comparison *comparison, enum side side,
+                           const struct location *location)
 {
     struct change names = {.location = *location};
     struct frame frame = {.kind = location->kind,
@@ -254,12 +259,12 @@ static void enter_location(struct ledger *ledger, enum side side, const struct l
 
     names.location.tally = (struct tally){0};
     names.location.holding = NULL;
-    enter(ledger, side, portable_key(frame), &names, &location->tally, location->holding);
+    enter(comparison, side, portable_key(frame), &names, &location->tally, location->holding);
 }
 
 GArray *pair_code(const struct pair *pair, enum by by, bool cumulative, enum weight weight)
 {
-    struct ledger ledger = ledger_new(pair);
+    struct comparison comparison = comparison_new(pair);
 
     for (enum side side = 0; side < SIDES; side++) {
         const struct process *process = process_on(pair, side);
@@ -270,10 +275,11 @@ GArray *pair_code(const struct pair *pair, enum by by, bool cumulative, enum wei
                                         : process_locations(process, by, cumulative, SORT_BYTES);
         pointers_each(void, row, rows) {
             if (by == BY_STACK)
-                enter_row(&ledger, side, stack_key(&ledger, ((struct row *)row)->backtrace), row);
+                enter_row(&comparison, side, stack_key(&comparison, ((struct row *)row)->backtrace),
+                          row);
             else
-                enter_location(&ledger, side, row);
+                enter_location(&comparison, side, row);
         }
     }
-    return ledger_close(&ledger, weight);
+    return comparison_close(&comparison, weight);
 }

@@ -278,7 +278,7 @@ static void add_process(GPtrArray *lines, const struct process *process, const P
     const struct heap *heap = process->heap;
     g_autofree char *losses = words_losses(process->lost);
 
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     lines_heading(lines, process, profile->group);
     lines_notices(lines, process->notices, "  note: ", LEAKS_WIDTH);
     if (profile->measures.filtered && process_is_measured(process))
@@ -326,7 +326,7 @@ void leaks_report(GPtrArray *lines, const Profile *profile, const struct view *v
     }
     if (!all)
         return;
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     for (unsigned i = 0; i < MIN(busy->len, MOST_IN_BRIEF); i++)
         add_finding(lines, busy->pdata[i], profile);
     if (busy->len > MOST_IN_BRIEF)
@@ -345,7 +345,7 @@ void leaks_report(GPtrArray *lines, const Profile *profile, const struct view *v
             in_full++;
         }
     }
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     if (in_full < busy->len)
         lines_add(lines,
                   "For the details of the other %u, name them with -p, or use --format json.",

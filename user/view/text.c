@@ -1,3 +1,4 @@
+// A profile as text.
 #include "view/view.h"
 
 #include "base/scope.h"
@@ -50,7 +51,7 @@ static void add_stack(GPtrArray *lines, const struct process *process, const str
     const struct tally *tally = &row->tally;
     struct figure interval = words_interval(tally->calls);
 
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     lines_add(lines, "  #%u  %s (%.1f%%) in %s %s%s%s%s, %s", rank, words_bytes(tally->bytes).text,
               100 * tally->bytes.value / MAX(process->total.bytes.value, 1),
               words_calls(tally->calls).text, unit_of(process), *interval.text ? " (90%: " : "",
@@ -83,7 +84,7 @@ static void add_stacks(GPtrArray *lines, const struct process *process, const st
             tally_add(&rest, &row->tally);
     }
     if (shown < rows->len) {
-        lines_add(lines, "%s", "");
+        lines_add_blank(lines);
         lines_add(lines, "  %u more: %s in %s %s (-n shows more)", rows->len - shown,
                   words_bytes(rest.bytes).text, words_calls(rest.calls).text, unit_of(process));
     }
@@ -104,7 +105,7 @@ static void add_locations(GPtrArray *lines, const struct process *process, const
     if (total->calls.estimated)
         g_string_append_printf(line, INTERVAL_COLUMN,
                                process_counts_touches(process) ? "FAULTS (90%)" : "CALLS (90%)");
-    lines_add(lines, "%s", "");
+    lines_add_blank(lines);
     lines_add(lines, "%s  %s%s", line->str, heading,
               view->cumulative ? ", with all that it calls" : "");
     for (unsigned i = 0; i < shown; i++) {
@@ -141,7 +142,7 @@ static void add_reports(GPtrArray *lines, const Profile *profile, const struct v
             quiet++;
             continue;
         }
-        lines_add(lines, "%s", "");
+        lines_add_blank(lines);
         add_heading(lines, process, profile);
         if (has_calls && view->subject == SUBJECT_SIZES)
             lines_sizes(lines, process, profile->measures.by_class, WIDTH, G_MAXUINT);
@@ -151,7 +152,7 @@ static void add_reports(GPtrArray *lines, const Profile *profile, const struct v
             add_locations(lines, process, view);
     }
     if (quiet) {
-        lines_add(lines, "%s", "");
+        lines_add_blank(lines);
         lines_add(lines, "%u %s made no calls%s.", quiet, quiet == 1 ? "process" : "processes",
                   profile->measures.filtered ? " that pass the filter" : "");
     }
@@ -180,7 +181,7 @@ void view_text(FILE *out, const Profile *profile, const struct view *view)
     struct amount lost[LOSS_COUNT];
 
     if (!view->is_first)
-        lines_add(lines, "%s", "");
+        lines_add_blank(lines);
     lines_add(lines, "%s   in %.1f s", summary, profile->seconds);
     profile_losses(profile, lost);
     for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
@@ -193,6 +194,5 @@ void view_text(FILE *out, const Profile *profile, const struct view *view)
         leaks_report(lines, profile, view);
     else
         add_reports(lines, profile, view);
-    pointers_each(char, line, lines)
-        fprintf(out, "%s\n", line);
+    lines_print(out, lines);
 }
