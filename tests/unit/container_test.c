@@ -1,5 +1,6 @@
 #include "tests/fixtures/tree.h"
 
+#include "base/text.h"
 #include "proc/container.h"
 #include "proc/runtimes.h"
 
@@ -37,6 +38,8 @@ static struct container look_up(const char *cgroup)
 {
     struct containers *containers = containers_open(tree);
     struct container container = container_of(containers, cgroup);
+    container.id = text_name(container.id);
+    container.name = text_name(container.name);
     containers_free(containers);
     return container;
 }

@@ -1,9 +1,13 @@
 // Names that a target invents without end, or chooses to be dear.
 #include "base/text.h"
+#include "profile/census.h"
+#include "profile/history.h"
+#include "profile/totals.h"
 #include "symbol/codes.h"
 
 #include "tests/unit/unit.h"
 
+#include <malloc.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -52,6 +56,35 @@ static void an_interpreters_names_are_bounded(void **state)
     codes_free(codes);
 }
 
-UNIT_MAIN(cmocka_unit_test(a_name_lives_while_anything_holds_it),
+static void pass_period(Totals *totals, History *history, int number)
+{
+    g_autofree char *name = g_strdup_printf("%0200d", number);
+    g_autoptr(Profile) period = profile_new((struct measures){0});
+    struct process *process =
+        process_new(&(struct about){.id = 1, .comm = name, .container = name});
+
+    period->seconds = SERIES_LIFE_S;
+    g_ptr_array_add(period->processes, process);
+    notices_add(process->notices, "code", name);
+    process->holders = census_new(&process->about);
+    census_row(process->holders, TABLE_HOLDERS, NULL, name);
+    history_add(history, period, 0);
+    totals_add(totals, period);
+}
+
+static void names_that_have_passed_take_no_memory(void **state)
+{
+    Totals *totals = totals_new((struct measures){0});
+    g_autoptr(History) history = history_new();
+    size_t before = mallinfo2().uordblks;
+
+    for (int number = 0; number < 5000; number++)
+        pass_period(totals, history, number);
+    assert_in_range(mallinfo2().uordblks, 0, before + (256 << 10)); // the names come to 1 MB
+    totals_free(totals);
+}
+
+UNIT_MAIN(cmocka_unit_test(names_that_have_passed_take_no_memory),
+          cmocka_unit_test(a_name_lives_while_anything_holds_it),
           cmocka_unit_test(names_that_collide_under_glibs_hash_do_not_under_ours),
           cmocka_unit_test(an_interpreters_names_are_bounded))

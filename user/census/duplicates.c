@@ -185,6 +185,6 @@ void duplicates_report(const Duplicates *duplicates, const char *type, value_rea
         g_autofree char *value = read_value(data, worst[i].address);
         g_autofree char *name = g_strdup_printf("%s #%d", type, i + 1);
         census_waste(census, "duplicate_value", name, worst[i].saving, "of those copies")->value =
-            text_name(value);
+            text_keep(census->names, value);
     }
 }

@@ -98,6 +98,7 @@ Pyheap *pyheap_open(const struct reading *reading, const Loaded *file, const Loa
                       "they are read from 3.9 to 3.15");
         return NULL;
     }
+    heap->names = census->names;
     learn_addresses(heap, file, program);
     heap->is_free_threaded = version.is_free_threaded;
     if (heap->at.pool_bits != ABSENT)

@@ -100,6 +100,7 @@ typedef struct pyheap {
     Pages *pages;
     Glibc *glibc;       // or NULL
     Pymalloc *pymalloc; // or NULL
+    GHashTable *names;  // the census's
     struct python_layout frames;
     struct python_heap_layout at;
     bool is_free_threaded;

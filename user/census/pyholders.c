@@ -4,6 +4,7 @@
 #include "census/pyshape.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 
 #define MAX_HOLDERS (1 << 18)
 #define MAX_INTERPRETERS 1024
@@ -367,7 +368,7 @@ void pyheap_traverse(Pyheap *heap, object_visitor visit, void *data, Census *cen
 {
     g_autoptr(GArray) holders = g_array_new(false, false, sizeof(struct holder));
     g_autoptr(GArray) scopes = g_array_new(false, false, sizeof(struct scope));
-    g_autoptr(GHashTable) by_name = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) by_name = g_hash_table_new(text_hash, g_str_equal);
     struct traversal traversal = {heap, holders, scopes, by_name, .visit = visit, .data = data};
 
     heap->refer = refer;

@@ -40,7 +40,7 @@ static const char *name_of(Pyheap *heap, const struct pytype *type, uint64_t dic
                            const char *plain)
 {
     if (!(type->flags & HEAP_TYPE_FLAG))
-        return text_name(plain);
+        return text_keep(heap->names, plain);
 
     g_autofree char *name =
         pytext_read(heap, memory_word(heap->memory, type->address + heap->at.class_name));
@@ -48,7 +48,7 @@ static const char *name_of(Pyheap *heap, const struct pytype *type, uint64_t dic
     g_autofree char *whole = name && module && !g_str_equal(module, "builtins")
                                  ? g_strconcat(module, ".", name, NULL)
                                  : NULL;
-    return text_name(whole ? whole : name && module ? name : plain);
+    return text_keep(heap->names, whole ? whole : name && module ? name : plain);
 }
 
 static bool defines_sizeof(Pyheap *heap, const struct pytype *type, const uint8_t *copy)

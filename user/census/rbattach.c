@@ -83,7 +83,8 @@ bool rbheap_open(Rbheap *heap, const struct reading *reading, const Loaded *file
 
     reading->census->about.runtime = ruby_version_name(version);
     if (layout) {
-        *heap = (Rbheap){reading->memory, reading->memory->pages, reading->glibc, .at = *layout};
+        *heap = (Rbheap){reading->memory, reading->memory->pages, reading->glibc,
+                         reading->census->names, .at = *layout};
         uint64_t object = variable(heap, file, program, "rb_cObject");
         if (object && layout_fits(heap, file, program, object))
             return true;

@@ -7,7 +7,8 @@
 typedef struct rbheap {
     Memory *memory;
     Pages *pages;
-    Glibc *glibc; // or NULL
+    Glibc *glibc;      // or NULL
+    GHashTable *names; // the census's
     struct ruby_heap_layout at;
     uint64_t shapes;   // the list of them, from 3.2
     uint64_t name_key; // to 3.2, the ID of the variable that holds a class's name

@@ -125,7 +125,7 @@ const char *rbclass_name(Rbheap *heap, uint64_t class)
         if (!name || g_str_has_prefix(name, "#<"))
             continue;
         g_autofree char *anonymous = i ? g_strdup_printf("(anonymous %s)", name) : NULL;
-        return text_name(i ? anonymous : name);
+        return text_keep(heap->names, i ? anonymous : name);
     }
     return text_name("(anonymous)");
 }

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "base/units.h"
 #include "census/reader.h"
 #include "patch/pause.h"
@@ -185,32 +184,26 @@ static void close_accounts(const struct reading *reading)
              "short and all figures are too low");
 }
 
-bool census_describe(int pid, struct about *about, GError **error)
+Census *census_describe(int pid, GError **error)
 {
     struct proc_identity identity;
     struct proc_stat stat;
 
     if (!proc_stat_of(pid, &stat) || !proc_identity_of(pid, &identity))
-        return fail(error, "process %d has exited; name a running one", pid);
-    *about = (struct about){.pid = pid,
-                            .ns_pid = identity.ns_pid,
-                            .start_time = identity.start_time,
-                            .comm = text_name(stat.comm),
-                            .rss = identity.rss,
-                            .rss_growth = NAN};
-    return true;
+        return (void)fail(error, "process %d has exited; name a running one", pid), NULL;
+    return census_new(&(struct about){.pid = pid,
+                                      .ns_pid = identity.ns_pid,
+                                      .start_time = identity.start_time,
+                                      .comm = stat.comm,
+                                      .rss = identity.rss,
+                                      .rss_growth = NAN});
 }
 
 Census *census_take(int pid, const struct census_options *options, GError **error)
 {
-    struct about about;
-
-    if (!census_describe(pid, &about, error))
-        return NULL;
-
-    g_autoptr(Census) census = census_new(&about);
+    g_autoptr(Census) census = census_describe(pid, error);
     g_autoptr(Pause) pause = NULL;
-    if (options->pause && !(pause = pause_begin(pid, error)))
+    if (!census || (options->pause && !(pause = pause_begin(pid, error))))
         return NULL;
     g_autoptr(Memory) memory = memory_open(pid, error);
     if (!memory)

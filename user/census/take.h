@@ -16,5 +16,5 @@ struct census_options {
 // It may take seconds, and may run on any thread. A process with no runtime that can be read gets
 // totals, but no types. The container in `about` is left for the caller.
 Census *census_take(int pid, const struct census_options *options, GError **error);
-// What a census would say of the process itself.
-bool census_describe(int pid, struct about *about, GError **error);
+// One that says only which process it is.
+Census *census_describe(int pid, GError **error);

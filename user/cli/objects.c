@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/scope.h"
 #include "base/signals.h"
+#include "base/text.h"
 #include "base/units.h"
 #include "census/take.h"
 #include "proc/mappings.h"
@@ -161,7 +162,7 @@ static void take_again(GPtrArray *censuses, const struct census_options *options
         if (second && first->anonymous != UNMEASURED)
             census_compare(second, first);
         if (second) {
-            second->about.container = first->about.container;
+            second->about.container = text_keep(second->names, first->about.container);
             censuses->pdata[i] = second;
             census_free(first);
             continue;
@@ -184,13 +185,10 @@ static GPtrArray *take_all(const GArray *pids, const struct census_options *opti
     array_each(int, pid, pids) {
         g_autoptr(GError) failure = NULL;
         Census *census = take(*pid, options, &failure);
-        struct about about;
 
         any_read |= census != NULL;
-        if (!census && census_describe(*pid, &about, NULL)) {
-            census = census_new(&about);
+        if (!census && (census = census_describe(*pid, NULL)))
             notices_add(census->notices, "census_failed", failure->message);
-        }
         if (census)
             g_ptr_array_add(censuses, census);
         if (!first_error)
@@ -215,9 +213,9 @@ static GPtrArray *take_target(const struct objects_options *options, GError **er
     GPtrArray *censuses = pids ? take_all(pids, &options->census, error) : NULL;
 
     for (unsigned i = 0; censuses && i < censuses->len; i++) {
-        struct about *about = &((Census *)censuses->pdata[i])->about;
-        g_autofree char *cgroup = cgroup_of(cgroups, about->pid);
-        about->container = cgroup ? container_of(containers, cgroup).name : NULL;
+        Census *census = censuses->pdata[i];
+        g_autofree char *cgroup = cgroup_of(cgroups, census->about.pid);
+        census->about.container = text_keep(census->names, container_of(containers, cgroup).name);
     }
     selector_free(selector);
     containers_free(containers);

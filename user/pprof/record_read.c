@@ -300,7 +300,7 @@ void record_read(const Pb__Record *record, Loaded *loaded)
     for (size_t i = 0; i < record->n_censuses; i++) {
         Census *census = census_from(record->censuses[i], profile);
         // The views of censuses have no place for notices about the run.
-        g_array_append_vals(census->notices, profile->notices->data, profile->notices->len);
+        notices_add_all(census->notices, profile->notices);
         g_ptr_array_add(loaded->censuses, census);
     }
 }

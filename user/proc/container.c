@@ -11,7 +11,7 @@
 #define ID_LENGTH 64
 #define SHORT_ID_LENGTH 12
 #define SHORTEST_PREFIX 4
-// Names live for ever, and a rootless user chooses them. Kubernetes's reach 381 bytes.
+// A rootless user chooses them. Kubernetes's reach 381 bytes.
 #define LONGEST_NAME 400
 // A random id never passes to another container, but a container can be renamed.
 #define NAME_LIFETIME (10 * SECOND)
@@ -29,7 +29,8 @@ struct answer {
 struct containers {
     struct runtimes *runtimes;
     char *systemd_root;
-    GHashTable *answers; // by cgroup
+    GHashTable *answers;             // by cgroup
+    GHashTable *names, *older_names; // text keepers
     int64_t swept_at;
 };
 
@@ -73,12 +74,14 @@ static bool starts_with_parts(const char *name, const char *parts)
     return g_str_has_prefix(name, parts) && (!name[strlen(parts)] || name[strlen(parts)] == '/');
 }
 
-static struct container make_container(const char *runtime, const char *id, const char *name)
+static struct container make_container(const struct containers *containers, const char *runtime,
+                                       const char *id, const char *name)
 {
     g_autofree char *shown = *name
                                  ? g_strndup(name, LONGEST_NAME)
                                  : g_strndup(id, is_random_id(id) ? SHORT_ID_LENGTH : LONGEST_NAME);
-    return (struct container){text_name(id), text_name(shown), text_name(runtime)};
+    return (struct container){text_keep(containers->names, id), text_keep(containers->names, shown),
+                              text_name(runtime)};
 }
 
 // The id that ends a cgroup's name, and what comes before it. NULL if there is none.
@@ -93,7 +96,7 @@ static char *split_id(const char *name, char **prefix)
 }
 
 // A container with a name. Where there is an id but no name, `unnamed` gets that instead.
-static struct container by_random_id(struct runtimes *runtimes, const struct level *level,
+static struct container by_random_id(const struct containers *containers, const struct level *level,
                                      struct container *unnamed)
 {
     g_autofree char *prefix = NULL;
@@ -103,10 +106,10 @@ static struct container by_random_id(struct runtimes *runtimes, const struct lev
         if (fnmatch(shapes[i].prefix, prefix, 0))
             continue;
         runtime = shapes[i].runtime;
-        const char *name =
-            runtimes_name(runtimes, (struct runtime_query){runtime, id, "*", level->user});
+        const char *name = runtimes_name(containers->runtimes,
+                                         (struct runtime_query){runtime, id, "*", level->user});
         if (name && *name)
-            return make_container(runtime, id, name);
+            return make_container(containers, runtime, id, name);
     }
     if (!runtime)
         return (struct container){0};
@@ -114,25 +117,25 @@ static struct container by_random_id(struct runtimes *runtimes, const struct lev
     // A bare id does not tell its runtime, so guess from where Docker puts its own.
     if (!*prefix && (g_str_equal(level->parent, "docker") || g_str_equal(level->parent, "..")))
         runtime = "docker";
-    *unnamed = make_container(runtime, id, "");
+    *unnamed = make_container(containers, runtime, id, "");
     return (struct container){0};
 }
 
 // runc and ctr take ids from their users, so only their state tells that a cgroup is theirs.
-static struct container by_chosen_id(struct runtimes *runtimes, const struct level *level)
+static struct container by_chosen_id(const struct containers *containers, const struct level *level)
 {
-    const char *id = runtimes_runc_id(runtimes, level->path);
+    const char *id = runtimes_runc_id(containers->runtimes, level->path);
     if (id)
-        return make_container("runc", id, "");
+        return make_container(containers, "runc", id, "");
 
     bool hidden = g_str_equal(level->parent, "..");
     if (is_identifier(level->name) &&
         (hidden || (level->depth == 1 && is_identifier(level->parent)))) {
         struct runtime_query query = {"containerd", level->name, hidden ? "*" : level->parent,
                                       NO_USER};
-        const char *name = runtimes_name(runtimes, query);
+        const char *name = runtimes_name(containers->runtimes, query);
         if (name)
-            return make_container("containerd", level->name, name);
+            return make_container(containers, "containerd", level->name, name);
     }
     return (struct container){0};
 }
@@ -184,8 +187,9 @@ static char **skip_slices(char **names)
 
 // The first cgroup below the slices is the unit, and owns everything below it. Only a user's own
 // service manager has slices and units again.
-static struct container by_unit(const char *systemd_root, const char *cgroup)
+static struct container by_unit(const struct containers *containers, const char *cgroup)
 {
+    const char *systemd_root = containers->systemd_root;
     size_t shift = starts_with_parts(cgroup, systemd_root) ? strlen(systemd_root) : 0;
     g_auto(GStrv) all = g_strsplit(cgroup + shift, "/", -1);
     char **names = skip_slices(all);
@@ -193,7 +197,7 @@ static struct container by_unit(const char *systemd_root, const char *cgroup)
     if (*names && user_in(*names, "user@", ".service") != NO_USER)
         names = skip_slices(names + 1);
     return *names && is_unit(unescape(*names), ".service")
-               ? make_container("systemd", unescape(*names), "")
+               ? make_container(containers, "systemd", unescape(*names), "")
                : (struct container){0};
 }
 
@@ -201,7 +205,6 @@ static struct container by_unit(const char *systemd_root, const char *cgroup)
 // those within it belong to runtimes that the host knows nothing of.
 static struct answer identify(const struct containers *containers, const char *cgroup)
 {
-    struct runtimes *runtimes = containers->runtimes;
     g_auto(GStrv) names = g_strsplit(cgroup, "/", -1);
     g_autoptr(GString) path = g_string_new(NULL);
     struct level level = {.parent = "", .user = NO_USER};
@@ -216,13 +219,13 @@ static struct answer identify(const struct containers *containers, const char *c
         level.path = g_string_append(g_string_append_c(path, '/'), *name)->str;
 
         struct container unnamed = {0};
-        struct container found = by_random_id(runtimes, &level, &unnamed);
+        struct container found = by_random_id(containers, &level, &unnamed);
         // A level below may yet turn out to be a container, but not crun's "container".
         if (found.id || !g_str_equal(*name, "container"))
             lifetime = found.id ? NAME_LIFETIME : RUNTIMES_RECHECK;
         // CRI-O and Podman keep state in /run/runc too, but their prefix tells more.
         if (!found.id && (!unnamed.id || is_random_id(*name)))
-            found = by_chosen_id(runtimes, &level);
+            found = by_chosen_id(containers, &level);
         recorded = found.id ? found : recorded;
         outermost = outermost.id ? outermost : unnamed;
         level.user = level.user == NO_USER ? user_of(*name) : level.user;
@@ -230,7 +233,7 @@ static struct answer identify(const struct containers *containers, const char *c
     }
     struct container best = recorded.id    ? recorded
                             : outermost.id ? outermost
-                                           : by_unit(containers->systemd_root, cgroup);
+                                           : by_unit(containers, cgroup);
     return (struct answer){best, clock_now() + lifetime};
 }
 
@@ -241,6 +244,9 @@ struct container container_of(struct containers *containers, const char *cgroup)
     int64_t now = clock_now();
     if (now >= containers->swept_at + SWEEP_INTERVAL) {
         g_hash_table_remove_all(containers->answers);
+        g_hash_table_unref(containers->older_names);
+        containers->older_names = containers->names;
+        containers->names = text_keeper_new();
         runtimes_forget(containers->runtimes, containers->swept_at);
         containers->swept_at = now;
     }
@@ -272,7 +278,9 @@ struct containers *containers_open(const char *root)
     struct containers *containers = g_new(struct containers, 1);
     containers->runtimes = runtimes_open(root);
     containers->systemd_root = find_systemd_root(root);
-    containers->answers = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    containers->answers = g_hash_table_new_full(text_hash, g_str_equal, g_free, g_free);
+    containers->names = text_keeper_new();
+    containers->older_names = text_keeper_new();
     containers->swept_at = clock_now();
     return containers;
 }
@@ -283,6 +291,8 @@ void containers_free(struct containers *containers)
         return;
     runtimes_free(containers->runtimes);
     g_hash_table_unref(containers->answers);
+    g_hash_table_unref(containers->names);
+    g_hash_table_unref(containers->older_names);
     g_free(containers->systemd_root);
     g_free(containers);
 }

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-// The strings come from text_name(), so they are printable and live for ever.
+// The strings are names. Unless they are held, they last for a minute, or until containers_free().
 struct container {
     const char *id;      // the runtime's whole id, or the unit's name
     const char *name;    // what its users call it; "namespace/pod/container" in Kubernetes

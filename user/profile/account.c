@@ -29,7 +29,7 @@ Account *account_new(enum occasion occasion)
     account->occupants = g_array_new(false, false, sizeof(struct occupant));
     account->spools = g_array_new(false, false, sizeof(struct spool));
     account->history = g_array_new(false, false, sizeof(struct moment));
-    account->notices = g_array_new(false, false, sizeof(struct notice));
+    account->notices = notices_new();
     g_array_set_clear_func(account->occupants, clear_occupant);
     g_array_set_clear_func(account->spools, clear_spool);
     return account;

@@ -138,6 +138,7 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
         struct process *sum = g_hash_table_lookup(groups, key);
         if (sum) {
             join(sum, &process->about);
+            process_hold_names(sum);
         } else {
             sum = process_new(&process->about);
             sum->members = group == GROUP_PROCESS ? NULL : g_array_new(false, false, sizeof(int));

@@ -39,10 +39,13 @@ Census *census_new(const struct about *about)
     Census *census = g_new(Census, 1);
 
     *census = (Census){.about = *about,
+                       .names = text_keeper_new(),
                        .time = clock_now(),
                        .anonymous = UNMEASURED,
                        .index = g_hash_table_new_full(hash_entry, entries_equal, g_free, NULL),
-                       .notices = g_array_new(false, false, sizeof(struct notice))};
+                       .notices = notices_new()};
+    census->about.comm = text_keep(census->names, about->comm);
+    census->about.container = text_keep(census->names, about->container);
     return census;
 }
 
@@ -54,6 +57,7 @@ void census_free(Census *census)
         g_clear_pointer(&census->tables[table], g_ptr_array_unref);
     g_hash_table_unref(census->index);
     g_array_unref(census->notices);
+    g_hash_table_unref(census->names);
     g_free(census);
 }
 
@@ -66,7 +70,8 @@ void census_open_table(Census *census, enum census_table table)
 struct census_row *census_row(Census *census, enum census_table table, const char *kind,
                               const char *name)
 {
-    struct entry wanted = {{.name = text_name(name), .kind = text_name(kind)}, table};
+    struct entry wanted = {{.name = text_keep(census->names, name), .kind = text_name(kind)},
+                           table};
     struct entry *entry = g_hash_table_lookup(census->index, &wanted);
 
     if (!entry) {
@@ -94,7 +99,7 @@ void census_total(Census *census, const char *name, uint64_t bytes, const char *
 {
     struct census_row *row = census_row(census, TABLE_TOTALS, NULL, name);
 
-    row->meaning = text_name(meaning);
+    row->meaning = text_keep(census->names, meaning);
     census_add(row, OF_BYTES, bytes);
 }
 
@@ -104,7 +109,7 @@ struct census_row *census_waste(Census *census, const char *kind, const char *na
     struct census_row *row = saving.bytes ? census_row(census, TABLE_WASTE, kind, name) : NULL;
 
     if (row) {
-        row->meaning = text_name(meaning);
+        row->meaning = text_keep(census->names, meaning);
         census_add(row, OF_COUNT, saving.count);
         census_add(row, OF_BYTES, saving.bytes);
     }
@@ -151,8 +156,8 @@ static void compare_table(Census *after, const Census *before, enum census_table
         if (g_hash_table_contains(after->index, old))
             continue;
         struct census_row *gone = census_row(after, table, old->row.kind, old->row.name);
-        gone->type = old->row.type;
-        gone->meaning = old->row.meaning;
+        gone->type = text_keep(after->names, old->row.type);
+        gone->meaning = text_keep(after->names, old->row.meaning);
         for (size_t i = 0; i < G_N_ELEMENTS(compared); i++)
             if (old->row.of[compared[i].level] != UNMEASURED)
                 gone->of[compared[i].level] = 0;

@@ -79,6 +79,7 @@ typedef struct census {
     double growth_seconds; // since the census that it was compared with, or 0
     GPtrArray *tables[TABLE_COUNT]; // of struct census_row; NULL if not measured
     GHashTable *index;
+    GHashTable *names; // a text keeper, for all that its rows and description point at
     GArray *notices;
 } Census;
 

@@ -74,6 +74,7 @@ void history_add(History *history, Profile *period, uint32_t kept)
         carry_rss(&process->about, record->total, process->seconds);
         record->absent_s = 0;
         record->total->about = process->about;
+        process_hold_names(record->total);
         record->total->seconds += process->seconds;
         g_array_set_size(record->total->notices, 0);
         process_drop_levels(record->total);

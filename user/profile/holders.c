@@ -1,6 +1,7 @@
 #include "profile/holders.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 
 void holders_merge(Census **sum, const Census *part)
 {
@@ -15,7 +16,7 @@ void holders_merge(Census **sum, const Census *part)
     }
     pointers_each(struct census_row, holder, grown) {
         struct census_row *row = census_row(*sum, TABLE_HOLDERS, holder->kind, holder->name);
-        row->type = holder->type;
+        row->type = text_keep((*sum)->names, holder->type);
         for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
             if (holder->of[figure] != UNMEASURED)
                 census_add(row, figure, holder->of[figure]);

@@ -103,6 +103,7 @@ static void move_on(struct process *sum, const struct process *later, bool lists
     about.unmeasured |= sum->about.unmeasured;
     about.rss_growth = mean_growth(sum, later);
     sum->about = about;
+    process_hold_names(sum);
     // Other tools do not say which process it was, and their profiles are summed whole.
     if (!about.imported)
         process_drop_levels(sum);

@@ -31,14 +31,36 @@ const char *loss_meaning(enum loss loss)
     return loss_words[loss].meaning;
 }
 
+static void clear_notice(void *notice)
+{
+    text_release(((struct notice *)notice)->message);
+}
+
+GArray *notices_new(void)
+{
+    GArray *notices = g_array_new(false, false, sizeof(struct notice));
+
+    g_array_set_clear_func(notices, clear_notice);
+    return notices;
+}
+
 void notices_add(GArray *notices, const char *code, const char *message)
 {
-    struct notice notice = {g_intern_string(code), text_name(message)};
+    struct notice notice = {g_intern_string(code), text_hold(message)};
+    bool is_wanted = notices->len < MAX_NOTICES;
+
     array_each(struct notice, other, notices)
-        if (other->code == notice.code && other->message == notice.message)
-            return;
-    if (notices->len < MAX_NOTICES)
+        is_wanted &= other->code != notice.code || other->message != notice.message;
+    if (is_wanted)
         g_array_append_val(notices, notice);
+    else
+        clear_notice(&notice);
+}
+
+void notices_add_all(GArray *notices, const GArray *more)
+{
+    array_each(struct notice, notice, more)
+        notices_add(notices, notice->code, notice->message);
 }
 
 static unsigned hash_row(const void *key)
@@ -104,13 +126,22 @@ void about_keep_least_room(struct about *group, const struct about *member)
     group->has_room |= member->has_room;
 }
 
+void process_hold_names(struct process *process)
+{
+    text_replace(&process->held_comm, process->about.comm);
+    text_replace(&process->held_container, process->about.container);
+    process->about.comm = process->held_comm;
+    process->about.container = process->held_container;
+}
+
 struct process *process_new(const struct about *about)
 {
     struct process *process = g_new0(struct process, 1);
     process->about = *about;
+    process_hold_names(process);
     process->sizes = rows_new();
     process->stacks = rows_new();
-    process->notices = g_array_new(false, false, sizeof(struct notice));
+    process->notices = notices_new();
     return process;
 }
 
@@ -118,6 +149,8 @@ void process_free(struct process *process)
 {
     if (!process)
         return;
+    text_release(process->held_comm);
+    text_release(process->held_container);
     g_clear_pointer(&process->members, g_array_unref);
     g_clear_pointer(&process->readings, g_array_unref);
     g_hash_table_unref(process->sizes);
@@ -217,8 +250,7 @@ void process_add(struct process *sum, const struct process *part)
     rows_add(sum->stacks, part->stacks);
     add_levels(sum, part);
     holders_merge(&sum->holders, part->holders);
-    array_each(struct notice, notice, part->notices)
-        notices_add(sum->notices, notice->code, notice->message);
+    notices_add_all(sum->notices, part->notices);
 }
 
 bool process_is_measured(const struct process *process)
@@ -270,7 +302,7 @@ Profile *profile_new(struct measures measures)
     Profile *profile = g_new0(Profile, 1);
     profile->measures = measures;
     profile->processes = g_ptr_array_new_with_free_func((GDestroyNotify)process_free);
-    profile->notices = g_array_new(false, false, sizeof(struct notice));
+    profile->notices = notices_new();
     return profile;
 }
 
@@ -281,7 +313,7 @@ Profile *profile_new_like(const Profile *other)
     profile->seconds = other->seconds;
     profile->timestamp_us = other->timestamp_us;
     losses_add(profile->lost, other->lost);
-    g_array_append_vals(profile->notices, other->notices->data, other->notices->len);
+    notices_add_all(profile->notices, other->notices);
     return profile;
 }
 

@@ -86,8 +86,9 @@ struct rss_reading {
 // A process, or a group of them.
 struct process {
     struct about about;
-    GArray *members; // a group's pids; else NULL
-    double seconds;  // for which it was watched
+    const char *held_comm, *held_container; // see process_hold_names()
+    GArray *members;                        // a group's pids; else NULL
+    double seconds;                         // for which it was watched
     double cost_ns;
     struct tally total;
     struct tally left_out;  // by a filter on stacks, and so not in the total
@@ -144,6 +145,8 @@ void about_keep_least_room(struct about *group, const struct about *member);
 
 struct process *process_new(const struct about *about);
 void process_free(struct process *process);
+// Call it after changing its comm or container, which may be a target's own bytes until then.
+void process_hold_names(struct process *process);
 // Adds the calls, live blocks, losses and notices of `part`, but not its time or description. The
 // blocks of a process that has ended are gone, and count only in a sum of such processes.
 void process_add(struct process *sum, const struct process *part);
@@ -168,8 +171,11 @@ GHashTable *rows_new(void);
 // Finds a row, or adds an empty one.
 struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key);
 
+// The array holds their messages, so it must be filled by these functions alone.
+GArray *notices_new(void);
 // Does nothing if the very notice is there.
 void notices_add(GArray *notices, const char *code, const char *message);
+void notices_add_all(GArray *notices, const GArray *more);
 
 // NULL for the one after the last.
 const char *frame_kind_name(enum frame_kind kind);

@@ -196,5 +196,5 @@ void totals_add(Totals *totals, Profile *period)
     for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
         amount_add(&profile->lost[loss], period->lost[loss]);
     g_array_set_size(profile->notices, 0);
-    g_array_append_vals(profile->notices, period->notices->data, period->notices->len);
+    notices_add_all(profile->notices, period->notices);
 }

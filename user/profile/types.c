@@ -1,6 +1,7 @@
 #include "profile/types.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 #include "profile/sift.h"
 #include "profile/weight.h"
 
@@ -11,7 +12,7 @@ static struct backtrace *backtrace_of(const char *name)
         g_atomic_rc_box_alloc0(sizeof(*backtrace) + sizeof(void *) + sizeof(struct frame));
     struct frame *frame = (void *)&backtrace->frames[1];
 
-    *frame = (struct frame){.function = name, .named = true};
+    *frame = (struct frame){.function = text_name(name), .named = true};
     backtrace->depth = 1;
     backtrace->frames[0] = frame;
     return backtrace;
@@ -49,7 +50,7 @@ Profile *profile_of_types(const GPtrArray *censuses, const Profile *period)
         process->about.layers = 0;
         process->about.ended = false;
         process->about.unmeasured = WEIGHT_BIT(WEIGHT_PEAK);
-        g_array_append_vals(process->notices, census->notices->data, census->notices->len);
+        notices_add_all(process->notices, census->notices);
         if (!census->tables[TABLE_TYPES])
             continue;
         process->heap = g_new0(struct heap, 1);

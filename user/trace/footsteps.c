@@ -30,7 +30,7 @@ Footsteps *footsteps_new(void)
 {
     Footsteps *footsteps = g_new0(Footsteps, 1);
     footsteps->trails = g_hash_table_new_full(NULL, NULL, NULL, free_trail);
-    footsteps->notices = g_array_new(false, false, sizeof(struct notice));
+    footsteps->notices = notices_new();
     return footsteps;
 }
 
@@ -79,14 +79,9 @@ static void extend(struct trail *trail, const struct process *process)
     process_add(trail->newer, process);
     keep_heaviest(trail->newer);
     trail->newer->about = process->about;
+    process_hold_names(trail->newer);
     trail->newer->seconds += process->seconds;
     trail->absent_seconds = 0;
-}
-
-static void add_notices(GArray *sum, const GArray *notices)
-{
-    array_each(struct notice, notice, notices)
-        notices_add(sum, notice->code, notice->message);
 }
 
 void footsteps_add(Footsteps *footsteps, const Profile *period)
@@ -96,7 +91,7 @@ void footsteps_add(Footsteps *footsteps, const Profile *period)
     profile_losses(period, lost);
     for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
         amount_add(&footsteps->lost[loss], lost[loss]);
-    add_notices(footsteps->notices, period->notices);
+    notices_add_all(footsteps->notices, period->notices);
     table_each(struct trail, trail, footsteps->trails) {
         if (trail->absent_seconds > AFTERLIFE_SECONDS)
             g_hash_table_iter_remove(&trail_at);
@@ -136,13 +131,13 @@ static void describe(const struct trail *trail, struct occupant *occupant)
         occupant->live_bytes = trail->newer->heap->total.bytes;
         codes_add(occupant->live, trail->newer, false);
     }
-    add_notices(occupant->notices, trail->newer->notices);
+    notices_add_all(occupant->notices, trail->newer->notices);
 }
 
 void footsteps_describe(const Footsteps *footsteps, Account *account)
 {
     memcpy(account->lost, footsteps->lost, sizeof(account->lost));
-    add_notices(account->notices, footsteps->notices);
+    notices_add_all(account->notices, footsteps->notices);
     array_each(struct occupant, occupant, account->occupants) {
         const struct trail *trail =
             g_hash_table_lookup(footsteps->trails, GINT_TO_POINTER(occupant->pid));

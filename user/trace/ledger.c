@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "base/text.h"
 #include "proc/process.h"
 #include "profile/thinning.h"
 
@@ -27,7 +26,7 @@ Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures)
     ledger->heaps = heaps_new(kernel, namer, measures);
     ledger->measures = measures;
     ledger->entries = g_hash_table_new_full(NULL, NULL, NULL, free_entry);
-    ledger->notices = g_array_new(false, false, sizeof(struct notice));
+    ledger->notices = notices_new();
     ledger->since = clock_now();
     return ledger;
 }
@@ -63,7 +62,8 @@ struct entry *ledger_entry(Ledger *ledger, uint32_t id)
 static void set_comm(struct entry *entry, const char comm[COMM_LENGTH])
 {
     g_autofree char *name = g_strndup(comm, COMM_LENGTH - 1);
-    entry->process->about.comm = text_name(name);
+    entry->process->about.comm = name;
+    process_hold_names(entry->process);
 }
 
 static void refresh(struct entry *entry, int64_t now)
@@ -160,8 +160,9 @@ void ledger_set_place(Ledger *ledger, uint32_t process, const char *comm, const 
 {
     LOCK(&ledger->mutex);
     struct about *about = &ledger_entry(ledger, process)->process->about;
-    about->comm = text_name(comm);
+    about->comm = comm;
     about->container = container;
+    process_hold_names(ledger_entry(ledger, process)->process);
     about_set_limit(about, memory.limit, memory.room);
 }
 
@@ -170,6 +171,7 @@ void ledger_inherit_place(Ledger *ledger, uint32_t process, uint32_t parent)
     LOCK(&ledger->mutex);
     struct about *about = &ledger_entry(ledger, process)->process->about;
     about->container = ledger_entry(ledger, parent)->process->about.container;
+    process_hold_names(ledger_entry(ledger, process)->process);
     about->memory_limit = ledger_entry(ledger, parent)->process->about.memory_limit;
 }
 
@@ -201,7 +203,7 @@ void ledger_retract(Ledger *ledger, uint32_t process, const char *code)
 static struct process *copy_description(const struct process *process)
 {
     struct process *copy = process_new(&process->about);
-    g_array_append_vals(copy->notices, process->notices->data, process->notices->len);
+    notices_add_all(copy->notices, process->notices);
     return copy;
 }
 
@@ -251,7 +253,7 @@ static Profile *start_profile(const Ledger *ledger)
 {
     Profile *profile = profile_new(ledger->measures);
     profile->timestamp_us = g_get_real_time();
-    g_array_append_vals(profile->notices, ledger->notices->data, ledger->notices->len);
+    notices_add_all(profile->notices, ledger->notices);
     return profile;
 }
 

@@ -106,7 +106,7 @@ Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **er
         .reels = g_ptr_array_new_with_free_func(free_reel),
         .former = g_ptr_array_new_with_free_func((GDestroyNotify)tenant_free),
         .kills = g_array_new(false, false, sizeof(struct oom_kill)),
-        .notices = g_array_new(false, false, sizeof(struct notice)),
+        .notices = notices_new(),
     };
     if (!proc_own_namespace(&namespace, error) ||
         !(recorder->tenancy = tenancy_open(target, error)))
@@ -218,7 +218,7 @@ static Account *draw_up(Recorder *recorder, Reel *reel, enum occasion occasion)
 {
     Account *account = account_new(occasion);
 
-    g_array_append_vals(account->notices, recorder->notices->data, recorder->notices->len);
+    notices_add_all(account->notices, recorder->notices);
     gauge_describe(reel->gauge, account);
     spools_describe(reel->spools, account);
     residents_describe(reel->residents, account);

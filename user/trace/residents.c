@@ -254,7 +254,7 @@ static struct occupant describe(const struct resident *resident)
         .growth = rss - resident->earlier[1],
         .census = census,
         .census_age = census ? (double)(clock_now() - census->time) / SECOND : 0,
-        .notices = g_array_new(false, false, sizeof(struct notice)),
+        .notices = notices_new(),
     };
 }
 

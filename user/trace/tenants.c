@@ -42,6 +42,8 @@ static struct tenant *tenant_new(const char *directory, const char *cgroup,
 
     if (stat(directory, &status))
         return NULL;
+    text_hold(container.id);
+    text_hold(container.name);
     struct tenant tenant = {g_strdup(directory), text_printable(cgroup), status.st_ino, container,
                             false};
     return g_memdup2(&tenant, sizeof(tenant));
@@ -59,6 +61,8 @@ void tenant_free(struct tenant *tenant)
         return;
     g_free(tenant->directory);
     g_free(tenant->cgroup);
+    text_release(tenant->container.id);
+    text_release(tenant->container.name);
     g_free(tenant);
 }
 
