@@ -240,6 +240,13 @@ def only(report, **fields):
     return process
 
 
+def line_of(source, mark):
+    """The number of the line that ends with this comment."""
+    lines = source.read_text().splitlines()
+    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith((f"# {mark}", f"// {mark}")))
+    return number
+
+
 def names(stack):
     return [frame["function"] for frame in stack["frames"]]
 

@@ -5,11 +5,7 @@ import re
 import shutil
 import subprocess
 
-from harness import (
-    ROOT,
-    WORKLOADS,
-    Host,
-)
+from harness import ROOT, WORKLOADS, Host
 
 CHAINS, OBJECTS, PUPPET = (WORKLOADS / name for name in ("chains", "objects", "puppet"))
 GOLDEN = ROOT / "tests" / "fixtures" / "format1"

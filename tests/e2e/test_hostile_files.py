@@ -8,25 +8,13 @@ import zlib
 from pathlib import Path
 
 import pytest
+from assembly import function, library
 
 pytestmark = pytest.mark.builder
 
 MOST_KIB = 450 << 10  # with room for a sanitizer
 SECTION_HEADER = 64
 SHF_COMPRESSED = 0x800
-
-
-def library(folder, source, *flags, name="library"):
-    command = ["gcc", "-shared", "-nostdlib", *flags, "-x", "assembler", "-", "-o", folder / name]
-    subprocess.run(command, input=source, text=True, check=True)
-    return folder / name
-
-
-def function(name, body=""):
-    return f""".globl {name}; .type {name}, @function
-        {name}: .cfi_startproc; push %rbx; .cfi_def_cfa_offset 16; {body}
-        pop %rbx; .cfi_def_cfa_offset 8; ret; .cfi_endproc; .size {name}, .-{name}
-    """
 
 
 # The puppet calls it, so that the library has a frame to be named.

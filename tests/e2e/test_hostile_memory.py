@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
+from assembly import library
 from censuses import PAUSE, RubyHeap, census, row
-from test_hostile_files import library
 
 from harness import PYTHONS, SOURCES, names, notices, only, wait_until
 

@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 
 import pytest
+from assembly import function, library
 from containers import IS_V2, inside, make_cgroup, set_limit, unique, usage_of
+from screen import Screen
 from serving import Server
-from test_hostile_files import function, library
-from test_top import Screen
 
 from harness import PATIENCE, PYTHONS, SOURCES, Namespace, wait_until
 

@@ -11,18 +11,12 @@ from itertools import pairwise
 
 import pytest
 
-from harness import IN_GUEST, PYTHONS, ROOT, SOURCES, WORKLOADS, names, only, processes
+from harness import IN_GUEST, PYTHONS, ROOT, SOURCES, WORKLOADS, line_of, names, only, processes
 
 SCRIPT = SOURCES / "lines.py"
 COUNT = 500 if IN_GUEST else 20000
 LARGE = ["--min-size", "50000"]
 every_python = pytest.mark.parametrize("python", ["debian"] if IN_GUEST else PYTHONS)
-
-
-def line_of(comment):
-    lines = SCRIPT.read_text().splitlines()
-    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith(f"  # {comment}"))
-    return number
 
 
 def start(host, python, *arguments, script=SCRIPT):
@@ -73,12 +67,15 @@ def test_bytes_by_line_agree_with_tracemalloc(host, python):
 
     method = "Shelf.fill" if has_qualified_names(process) else "fill"
     outer = ["known_lines", "main", "<module>"]
-    assert chains[line_of("method")] == [method, *outer]
-    assert chains[line_of("not ASCII")] == ["größe_測定", *outer]
-    assert chains[line_of("generator")] == ["produce", "consume", *outer]
-    assert chains[line_of("coroutine")][:2] == ["handle", "serve"]
-    assert chains[line_of("coroutine")][-3:] == outer
-    assert chains[line_of("thread")][0] == "in_thread" and "main" not in chains[line_of("thread")]
+    assert chains[line_of(SCRIPT, "method")] == [method, *outer]
+    assert chains[line_of(SCRIPT, "not ASCII")] == ["größe_測定", *outer]
+    assert chains[line_of(SCRIPT, "generator")] == ["produce", "consume", *outer]
+    assert chains[line_of(SCRIPT, "coroutine")][:2] == ["handle", "serve"]
+    assert chains[line_of(SCRIPT, "coroutine")][-3:] == outer
+    assert (
+        chains[line_of(SCRIPT, "thread")][0] == "in_thread"
+        and "main" not in chains[line_of(SCRIPT, "thread")]
+    )
 
 
 @every_python

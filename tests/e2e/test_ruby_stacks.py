@@ -15,7 +15,18 @@ import pytest
 from bench.loads import free_port, wait_for_port
 from rubies import RUBIES, every_ruby
 
-from harness import IN_GUEST, ROOT, SOURCES, names, notices, only, processes, under, wait_until
+from harness import (
+    IN_GUEST,
+    ROOT,
+    SOURCES,
+    line_of,
+    names,
+    notices,
+    only,
+    processes,
+    under,
+    wait_until,
+)
 
 SCRIPT = SOURCES / "lines.rb"
 COUNT = 100 if IN_GUEST else 2000
@@ -38,12 +49,6 @@ def extension(tmp_path_factory):
     flags = ["-O2", "-fno-builtin", "-shared", "-fPIC"]
     subprocess.run(["cc", *flags, SOURCES / "ruby_extension.c", "-o", library], check=True)
     return library
-
-
-def line_of(comment, script=SCRIPT):
-    lines = script.read_text().splitlines()
-    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith(f" # {comment}"))
-    return number
 
 
 def start(host, ruby, jit=False, **env):
@@ -106,7 +111,7 @@ def test_slots_have_their_class_method_and_line(host, ruby, jit):
     lines = slots_by_line(process)
 
     def chain(comment):
-        return in_script(ruby_names(max(lines[line_of(comment)], key=lambda s: s["calls"])))
+        return in_script(ruby_names(max(lines[line_of(SCRIPT, comment)], key=lambda s: s["calls"])))
 
     outer = ["block in Object#known_lines", "Object#known_lines", "<main>"]
     assert chain("method") == ["Store::Shelf#fill", *outer]
@@ -115,14 +120,16 @@ def test_slots_have_their_class_method_and_line(host, ruby, jit):
     assert chain("defined") == ["block in <class:Shelf>", *outer]
     assert chain("not ASCII") == ["Object#größe_測定", *outer]
     assert "block (2 levels) in Store::Shelf#sweep" in [
-        name for stack in lines[line_of("block")] for name in ruby_names(stack)
+        name for stack in lines[line_of(SCRIPT, "block")] for name in ruby_names(stack)
     ]
     assert chain("after a match")[0] == "Store::Shelf#match"
     assert chain("fiber") == ["block in Object#produce", "Object#produce", outer[0]]
     assert chain("thread") == ["block in Object#in_thread", "Object#in_thread", outer[0]]
     assert sum(stack["calls"] for stack in lines[1401]) == ABOUT_COUNT
     for comment in ("string literal", "array literal", "hash literal", "last of its method"):
-        assert sum(stack["calls"] for stack in lines[line_of(comment)]) == ABOUT_COUNT, comment
+        assert sum(stack["calls"] for stack in lines[line_of(SCRIPT, comment)]) == ABOUT_COUNT, (
+            comment
+        )
     assert {in_script(ruby_names(stack))[0] for stack in lines[2000]} == {"Object#evaluating"}
 
 
@@ -137,7 +144,7 @@ def test_slots_agree_with_rubys_own_counts(host, ruby, jit):
     large = [row for row in truth if row[1] == COUNT]
     assert len(large) == 9
     for line, count, slot_size in large:
-        per_turn = 3 if line == line_of("block") else 1  # two arrays are dropped
+        per_turn = 3 if line == line_of(SCRIPT, "block") else 1  # two arrays are dropped
         calls, size = (sum(s[name] for s in lines[line]) for name in ("calls", "bytes"))
         assert calls == pytest.approx(per_turn * count, rel=0.01), line
         assert size == pytest.approx(count * (slot_size + (per_turn - 1) * 40), rel=0.01), line
@@ -203,7 +210,7 @@ def test_native_frames_stand_in_call_order_and_need_no_lock(host, ruby, jit, ext
     assert sum(stack["calls"] for stack in unlocked) == 5 * 200
     for stack in unhindered(unlocked):
         assert names(stack)[:3] == ["allocate_unlocked", "without_lock", "Kernel#without_lock"]
-        assert stack["frames"][2]["line"] == line_of("unlocked")
+        assert stack["frames"][2]["line"] == line_of(SCRIPT, "unlocked")
 
 
 @builder
@@ -237,7 +244,7 @@ def test_a_fork_has_its_frames(host):
     puppet.ask("forked")
     (child,) = (p for p in processes(snoop.report()) if p["pid"] != puppet.pid)
     stack = max(stacks_near(child, 66000), key=lambda stack: stack["calls"])
-    assert stack["frames"][0]["line"] == line_of("child")
+    assert stack["frames"][0]["line"] == line_of(SCRIPT, "child")
     assert in_script(ruby_names(stack))[-2:] == ["Object#forked", "<main>"]
 
 
@@ -300,7 +307,7 @@ def test_a_stripped_library_serves_as_well(host, ruby, tmp_path):
     puppet = start(host, ruby, LD_PRELOAD=library)
     assert str(library) in Path(f"/proc/{puppet.pid}/maps").read_text()
     process, _ = play(host, puppet, "known_lines", options=[])
-    stacks = slots_by_line(process)[line_of("method")]
+    stacks = slots_by_line(process)[line_of(SCRIPT, "method")]
     assert sum(stack["calls"] for stack in stacks) == ABOUT_COUNT and all(map(is_whole, stacks))
     assert {in_script(ruby_names(stack))[0] for stack in stacks} == {"Store::Shelf#fill"}
 
@@ -386,7 +393,7 @@ def test_a_leak_in_a_running_puma_is_found_by_line(host):
     process, stack = wait_until(growing, "a growing site")
     assert (stack["frames"][0]["file"], stack["frames"][0]["line"]) == (
         str(shop),
-        line_of("the leak", shop),
+        line_of(shop, "the leak"),
     )
     assert ruby_names(stack)[:3] == ["String#*", "Shop#remember", "Shop#call"]
     assert is_whole(stack) and "live_small_objects" in notices(process)

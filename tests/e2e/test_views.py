@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from harness import SOURCES, WORKLOADS, names, notices, only
+from harness import SOURCES, WORKLOADS, line_of, names, notices, only
 
 CHAINS, OBJECTS, PUPPET = (WORKLOADS / name for name in ("chains", "objects", "puppet"))
 TALLY = SOURCES / "tally.py"
@@ -34,12 +34,6 @@ def by(field, rows):
     table = {row.get(field): figures(row) for row in rows}
     assert len(table) == len(rows)
     return table
-
-
-def line_of(source, mark):
-    lines = source.read_text().splitlines()
-    (number,) = (n for n, line in enumerate(lines, 1) if line.endswith((f"# {mark}", f"// {mark}")))
-    return number
 
 
 def start_tally(host, script=TALLY):
