@@ -212,7 +212,7 @@ static void read_entry(Census *census, enum census_table table, const Pb__Entry 
     for (size_t i = 0; i < entry->n_figures; i++) {
         int of = index_of(entry->figures[i]->name, census_figure_names, FIGURE_COUNT, profile);
         if (of >= 0)
-            row->of[of] = entry->figures[i]->value;
+            row->of[of] = CLAMP(entry->figures[i]->value, -MOST_BYTES, MOST_BYTES);
     }
 }
 
