@@ -72,6 +72,7 @@ TEST(finds_what_a_user_types)
     expect_found("/cg/cpu/a/", "/cg/cpu/a");
     expect_found("/etc", "no cgroup /etc");
     expect_found("", "empty");
+    expect_found("./", "for the root cgroup");
 }
 
 TEST(lists_members_at_every_depth)

@@ -209,6 +209,11 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
         return g_steal_pointer(&literal);
 
     g_autofree char *cgroup = g_build_filename("/", typed, NULL);
+    g_autofree char *plain = g_canonicalize_filename(cgroup, NULL);
+    if (*typed != '/' && g_str_equal(plain, "/")) {
+        (void)fail(error, "%s is no cgroup's directory; for the root cgroup, give /", typed);
+        return NULL;
+    }
     pointers_each(struct mount, mount, cgroups->mounts) {
         g_autofree char *directory = directory_of(mount, cgroup);
         if (directory && is_cgroup(directory))
