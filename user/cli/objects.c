@@ -180,14 +180,23 @@ static GPtrArray *take_all(const GArray *pids, const struct census_options *opti
 {
     g_autoptr(GPtrArray) censuses = g_ptr_array_new_with_free_func((GDestroyNotify)census_free);
     g_autoptr(GError) first_error = NULL;
+    g_autoptr(GPtrArray) listed = g_ptr_array_new_with_free_func((GDestroyNotify)census_free);
     bool any_read = false;
 
+    // By a process's turn, its pid may be another's.
     array_each(int, pid, pids) {
+        Census *census = census_describe(*pid, first_error ? NULL : &first_error);
+        if (census)
+            g_ptr_array_add(listed, census);
+    }
+    pointers_each(Census, known, listed) {
+        if (!is_still_there(known))
+            continue;
         g_autoptr(GError) failure = NULL;
-        Census *census = take(*pid, options, &failure);
+        Census *census = take(known->about.pid, options, &failure);
 
         any_read |= census != NULL;
-        if (!census && (census = census_describe(*pid, NULL)))
+        if (!census && (census = census_describe(known->about.pid, NULL)))
             notices_add(census->notices, "census_failed", failure->message);
         if (census)
             g_ptr_array_add(censuses, census);

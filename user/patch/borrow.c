@@ -187,8 +187,10 @@ static void *seize_and_work(void *data)
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
     urgency_begin();
-    // Again, now that nothing can come between the look and the stop.
-    if (fitness_may_be_writing(tid) ||
+    // Again, now that nothing can come between the look and the stop. Its memory reads only while
+    // it lives, and so while its pid is still its own.
+    if (!space_read(thread->memory, thread->request->call, &(char){0}, 1) ||
+        fitness_may_be_writing(tid) ||
         fitness_of_thread(thread->request->pid, tid).exposure > thread->exposure ||
         ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) ||
         ptrace(PTRACE_INTERRUPT, tid, NULL, 0))

@@ -3,6 +3,8 @@
 
 #include "base/scope.h"
 
+#include <errno.h>
+
 #define ALL_ALLOCATORS (LAYER_BIT(LAYER_MMAP) - 1)
 
 bool watched_wants_site(const struct watched *watched, const struct site *site)
@@ -44,6 +46,13 @@ Link *watched_attach(struct watch *watch, const struct watched *watched,
 {
     struct uprobe_request request = {.file = file->fd,
                                      .pid = shared ? 0 : (int)watched->identity.pid};
+    struct process_state state;
+
+    // Its files may have taken so long to study that its pid is now another's.
+    if (!shared && !kernel_read_process(watch->kernel, &watched->identity, &state)) {
+        g_set_error_literal(error, HEAPSNOOP_ERROR, ESRCH, g_strerror(ESRCH));
+        return NULL;
+    }
     Link *link = attach(watch, watched, file, request, NULL, error);
 
     // Last, so that no block is recorded before its free can be seen.
