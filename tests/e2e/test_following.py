@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 
 import pytest
 
@@ -310,3 +311,13 @@ def test_no_other_process_stands_in_for_a_target_that_has_just_gone(host):
     options = ("--format", "json", "-d", "1ms", "-p", puppet.pid)
     output, _ = world.run("hist", *options, env={"ASAN_OPTIONS": "detect_leaks=0"})
     assert only(json.loads(output))["pid"] == puppet.pid
+
+
+@pytest.mark.builder
+def test_a_vfork_child_puts_no_breakpoint_in_a_parent_that_is_no_target(host):
+    parent = host.puppet()
+    child = parent.do("vfork")
+    snoop = host.snoop("hist", "-p", child)
+    assert breakpoints(parent.pid) == 0
+    os.kill(snoop.pid, signal.SIGINT)
+    assert set(notices(only(json.loads(snoop.wait(status=1))))) == {"not_covered"}

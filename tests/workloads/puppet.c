@@ -8,6 +8,7 @@
 #include <linux/seccomp.h>
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stddef.h>
@@ -137,6 +138,18 @@ static long start_spin(void)
 static long start_storm(void)
 {
     return start(storm, strdup(text));
+}
+
+static int wait_for_ever(void *unused)
+{
+    return pause() + !!unused;
+}
+
+// As vfork's child is until its exec, but the parent goes on.
+static long vfork_child(void)
+{
+    static char stack[1 << 16] __attribute__((aligned(16)));
+    return clone(wait_for_ever, stack + sizeof(stack), CLONE_VM | SIGCHLD, NULL);
 }
 
 static long stop(void)
@@ -395,6 +408,7 @@ static const struct {
     {"trickle", trickle},
     {"stop", stop}, // answers with the calls of those that were started
     {"fork", fork_child},
+    {"vfork", vfork_child},
     {"exec", exec_program}, // [PROGRAM]
     {"thread-exec", exec_in_thread},
     {"load", load},               // LIBRARY

@@ -69,11 +69,30 @@ static void note_blind_time(struct watch *watch, struct watched *watched, const 
                   (double)(clock_now() - watched->blind_since) / MILLISECOND);
 }
 
+// A link for one process puts breakpoints in its memory, which after vfork is still its parent's.
+static bool has_strangers_memory(const struct watch *watch, const struct watched *watched)
+{
+    struct proc_stat stat;
+
+    if (!watched->identity.borrows_memory || watch->shares_links ||
+        !proc_stat_of((int)watched->identity.pid, &stat))
+        return false;
+    table_each(struct watched, other, watch->processes)
+        if ((int)other->identity.pid == stat.parent)
+            return false;
+    return true;
+}
+
 static void make_link(struct watch *watch, struct watched *watched, struct use *use)
 {
     struct known_file *file = use->file;
     g_autoptr(GError) error = NULL;
 
+    if (has_strangers_memory(watch, watched)) {
+        watched_refuse(watch, watched, use, "not_covered",
+                       "it shares its memory with its parent, which is not a target");
+        return;
+    }
     if (!has_room(watch, watched, file, 1)) {
         file->never_share = true;
         watched_refuse(
