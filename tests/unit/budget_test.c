@@ -88,7 +88,8 @@ static void simulate(struct simulation *simulation, GRand *random)
             period * simulation->threads - (double)cost);
         next = schedule_closed(&schedule, reading, g_rand_double(random));
         if (reading.now - settled > SECOND / 2 || reading.now >= RUN) {
-            assert_true(estimator_settle(estimator, TRAP_NS, book, simulation) == 0);
+            assert_true(
+                estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, simulation) == 0);
             settled = reading.now;
         }
     }
@@ -155,7 +156,7 @@ static void bursts_are_scaled_by_sleeps(void **state)
         add(estimator, window, 7, COUNT_SIZE, 0, 400, 0);
         add(estimator, window, 20, COUNT_PERIOD, 4 * MILLISECOND, 20 * MILLISECOND, 50000);
     }
-    estimator_settle(estimator, TRAP_NS, book, &simulation);
+    estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, &simulation);
     assert_float_equal(simulation.calls[0].value, 50000, 500);
     estimator_free(estimator);
 }
@@ -166,7 +167,8 @@ static void time_that_no_window_saw_is_told(void **state)
     struct simulation simulation = {0};
 
     add(estimator, 1, 0, COUNT_PERIOD, 0, 5 * MILLISECOND, 3 * MILLISECOND);
-    assert_true(estimator_settle(estimator, TRAP_NS, book, &simulation) == 3 * MILLISECOND);
+    assert_true(estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, &simulation) ==
+                3 * MILLISECOND);
     estimator_free(estimator);
 }
 
@@ -210,7 +212,7 @@ static void a_stalled_hit_does_not_outweigh_other_windows(void **state)
         add(estimator, window, 0, COUNT_SIZE, stalls, calls, 0);
         add(estimator, window, 0, COUNT_PERIOD, (uint64_t)took, period, period);
     }
-    estimator_settle(estimator, TRAP_NS, book, &simulation);
+    estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, &simulation);
     estimator_free(estimator);
     assert_true(simulation.calls[1].value < 0.01 * simulation.calls[0].value);
 }
@@ -224,7 +226,27 @@ static void one_stalled_hit_is_no_sign_of_a_tight_loop(void **state)
     assert_true(gap.likely > TRAP_NS / 2 && gap.shortest < TRAP_NS / 100);
 }
 
-UNIT_MAIN(cmocka_unit_test(one_stalled_hit_is_no_sign_of_a_tight_loop),
+static void the_interval_covers_another_tracers_return_probe(void **state)
+{
+    struct simulation simulation = {0};
+    Estimator *estimator = estimator_new();
+    const double period = 25 * MILLISECOND, gap = 50, traps = 200,
+                 length = traps * (HIT_NS + TRAP_NS + RESTART_NS + gap);
+
+    for (uint32_t window = 1; window <= 20; window++) {
+        add(estimator, window, 0, COUNT_CPU, 0, 0, length);
+        add(estimator, window, 0, COUNT_COST, 0, traps, traps * HIT_NS);
+        add(estimator, window, 0, COUNT_SIZE, 0, traps, 0);
+        add(estimator, window, 0, COUNT_PERIOD, (uint64_t)length, period, period);
+    }
+    estimator_settle(estimator, (struct trap){TRAP_NS, 2 * TRAP_NS}, book, &simulation);
+    estimator_free(estimator);
+    assert_in_range(20 * period / gap, amount_low(simulation.calls[0]),
+                    amount_high(simulation.calls[0]));
+}
+
+UNIT_MAIN(cmocka_unit_test(the_interval_covers_another_tracers_return_probe),
+          cmocka_unit_test(one_stalled_hit_is_no_sign_of_a_tight_loop),
           cmocka_unit_test(a_stalled_hit_does_not_outweigh_other_windows),
           cmocka_unit_test(estimates_are_unbiased_within_the_budget),
           cmocka_unit_test(bursts_are_scaled_by_sleeps),

@@ -73,10 +73,10 @@ static void estimate(const GArray *samples, struct tally results[ROWS + 1])
 
     array_each(struct sample, sample, samples)
         estimator_add(estimator, sample);
-    estimator_settle(estimator, TRAP_NS, book, results);
+    estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, results);
     // With no more time gone by, this adds nothing.
     double calls = results[TOTAL].calls.value;
-    estimator_settle(estimator, TRAP_NS, book, results);
+    estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, results);
     assert_true(results[TOTAL].calls.value == calls);
     estimator_free(estimator);
 }

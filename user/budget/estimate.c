@@ -155,13 +155,17 @@ static double dilation_by_sleeps(const struct batch *batch, double trap_ns)
     return dilation < gap.likely / gap.shortest - 1 ? dilation : 1;
 }
 
-static double weigh_by_cpu(struct lane *lane, const struct window *window, double trap_ns)
+static double weigh_by_cpu(struct lane *lane, const struct window *window, struct trap trap)
 {
-    lane->seen = seen_without_stalls(lane->seen, trap_ns);
+    lane->seen = seen_without_stalls(lane->seen, trap.ns);
     double progress = lane->seen.cpu_ns * window->stands_for;
 
     if (lane->seen.traps) {
-        struct gap gap = gap_without_probes(lane->seen, trap_ns);
+        struct gap gap = gap_without_probes(lane->seen, trap.ns);
+        struct seen dearer = lane->seen;
+
+        dearer.cost_ns += dearer.traps * trap.hidden_ns;
+        gap.shortest = fmin(gap.shortest, gap_without_probes(dearer, trap.ns).shortest);
         lane->weight = progress / (lane->seen.traps * gap.likely);
         lane->low_weight = progress / (lane->seen.traps * gap.longest);
         lane->high_weight = progress / (lane->seen.traps * gap.shortest);
@@ -181,15 +185,15 @@ static double weigh_by_sleeps(struct lane *lane, const struct window *window, do
     return (lane->sleeps + unfinished / 2) * window->stands_for;
 }
 
-static void weigh_lanes(struct batch *batch, double trap_ns)
+static void weigh_lanes(struct batch *batch, struct trap trap)
 {
-    double dilation = dilation_by_sleeps(batch, trap_ns);
+    double dilation = dilation_by_sleeps(batch, trap.ns);
 
     batch->basis = dilation < 1 ? BY_SLEEPS : BY_CPU;
     table_each(struct lane, lane, batch->lanes) {
         struct window *window = window_of(batch, lane->key >> 32);
         double progress = batch->basis == BY_SLEEPS ? weigh_by_sleeps(lane, window, dilation)
-                                                    : weigh_by_cpu(lane, window, trap_ns);
+                                                    : weigh_by_cpu(lane, window, trap);
         batch->active_windows += !window->progress && progress;
         window->progress += progress;
         batch->progress += progress;
@@ -266,7 +270,7 @@ static GArray *measure_rates(const struct batch *batch, GArray *samples)
 }
 
 // Takes the samples of closed windows. Returns whether they saw any progress.
-static bool update_rates(Estimator *estimator, double trap_ns)
+static bool update_rates(Estimator *estimator, struct trap trap)
 {
     g_autoptr(GHashTable) lanes = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
     g_autoptr(GHashTable) windows =
@@ -284,7 +288,7 @@ static bool update_rates(Estimator *estimator, double trap_ns)
             g_array_append_val(ready, *sample);
     }
     g_array_set_size(estimator->samples, kept);
-    weigh_lanes(&batch, trap_ns);
+    weigh_lanes(&batch, trap);
     if (batch.progress <= 0)
         return false;
     g_clear_pointer(&estimator->rates, g_array_unref);
@@ -298,9 +302,9 @@ static void doubt(struct amount *amount)
     amount->variance += pow(amount->value * STALE_DOUBT, 2);
 }
 
-double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink, void *context)
+double estimator_settle(Estimator *estimator, struct trap trap, estimate_sink sink, void *context)
 {
-    bool is_fresh = update_rates(estimator, trap_ns);
+    bool is_fresh = update_rates(estimator, trap);
     if (estimator->unspoken[BY_CPU] <= 0)
         return 0;
 

@@ -13,6 +13,11 @@ struct sample {
     uint64_t usable, slack;
 };
 
+struct trap {
+    double ns;        // on this machine, which sets how much windows disturb what they see
+    double hidden_ns; // that other tracers' probes may add to each, unmetered
+};
+
 typedef struct estimator Estimator;
 typedef void (*estimate_sink)(const struct count_key *row, const struct tally *tally,
                               void *context);
@@ -22,7 +27,6 @@ void estimator_free(Estimator *estimator);
 
 void estimator_add(Estimator *estimator, const struct sample *sample);
 
-// Gives the estimate of each row for the periods that have closed since the last call. `trap_ns` is
-// what one trap costs on this machine, which sets how much the windows disturbed what they saw.
+// Gives the estimate of each row for the periods that have closed since the last call.
 // Returns the nanoseconds of CPU time that no window can speak for yet.
-double estimator_settle(Estimator *estimator, double trap_ns, estimate_sink sink, void *context);
+double estimator_settle(Estimator *estimator, struct trap trap, estimate_sink sink, void *context);

@@ -25,9 +25,7 @@ static struct flock bytes_for(enum claim claim, short type)
 
 int claims_open(void)
 {
-    int claims = eventfd(0, EFD_CLOEXEC);
-    claim_take(claims, CLAIM_PRESENT, 0);
-    return claims;
+    return eventfd(0, EFD_CLOEXEC);
 }
 
 bool claim_take(int claims, enum claim claim, uint32_t tgid)

@@ -137,11 +137,11 @@ void ledger_add_counts(Ledger *ledger, struct count_batch batch)
     }
 }
 
-void ledger_settle(Ledger *ledger, double trap_ns)
+void ledger_settle(Ledger *ledger, struct trap trap)
 {
     LOCK(&ledger->mutex);
     table_each(struct entry, entry, ledger->entries)
         if (entry->estimator)
-            entry->unspoken_ns = estimator_settle(entry->estimator, trap_ns, book,
+            entry->unspoken_ns = estimator_settle(entry->estimator, trap, book,
                                                   &(struct booking){ledger, entry->process});
 }

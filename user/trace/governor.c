@@ -328,6 +328,7 @@ Governor *governor_start(Kernel *kernel, double budget, bool yields, governor_co
     governor->complaint = complaint;
     governor->context = context;
     governor->claims = claims_open();
+    claim_take(governor->claims, CLAIM_PRESENT, 0);
     governor->hot_claim = yields ? CLAIM_HOT_YIELDING : CLAIM_HOT;
     governor->wards = g_hash_table_new_full(NULL, NULL, NULL, free_ward);
     governor->timed = g_hash_table_new(NULL, NULL);

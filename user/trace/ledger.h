@@ -1,6 +1,7 @@
 // The results since the last snapshot, as the threads of a run add to them. Safe for any thread.
 #pragma once
 
+#include "budget/estimate.h"
 #include "proc/cgroup.h"
 #include "trace/heaps.h"
 
@@ -35,7 +36,7 @@ void ledger_retract(Ledger *ledger, uint32_t process, const char *code);
 
 void ledger_add_counts(Ledger *ledger, struct count_batch batch);
 // Turns closed windows into estimates.
-void ledger_settle(Ledger *ledger, double trap_ns);
+void ledger_settle(Ledger *ledger, struct trap trap);
 
 // Takes all that has been added since the last one.
 Profile *ledger_snapshot(Ledger *ledger, double budget_pct);
