@@ -1,6 +1,7 @@
 #include "pprof/code_write.h"
 
 #include "base/memo.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -76,7 +77,7 @@ CodeWriter *code_writer_new(bool is_plain)
     *writer = (CodeWriter){
         .is_plain = is_plain,
         .strings = g_ptr_array_new_with_free_func(g_free),
-        .string_places = g_hash_table_new(g_str_hash, g_str_equal),
+        .string_places = g_hash_table_new(text_hash, g_str_equal),
         .functions = numbered_new(),
         .mappings = numbered_new(),
         .locations = numbered_new(),
