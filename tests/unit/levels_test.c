@@ -4,6 +4,7 @@
 #include "profile/gate.h"
 #include "profile/history.h"
 #include "profile/outlook.h"
+#include "trace/heap.h"
 
 #include "unit.h"
 
@@ -147,8 +148,36 @@ static void test_the_gate_passes_only_what_is_sure(void **state)
     assert_gate(profile, 9 * MB, GATE_PASSED, NULL);
 }
 
+static void test_the_gate_doubts_a_process_out_of_reach(void **state)
+{
+    g_autoptr(Profile) profile = new_profile();
+
+    notices_add(add_leaker(profile, 1, MB, 60)->notices, "no_access", "grant it");
+    assert_gate(profile, 9 * MB, GATE_IN_DOUBT, "grant it");
+}
+
+static bool seems_freed_unseen(struct holder holder)
+{
+    struct live_heap *heap = heap_new(&(struct process_identity){.pid = getpid()});
+
+    heap_set_holder(heap, &(struct holder_key){.stack = 1}, &holder);
+    bool seems_so = heap_has_unseen_frees(heap);
+    heap_free(heap);
+    return seems_so;
+}
+
+static void test_a_stray_miss_is_told_from_a_copy_of_free(void **state)
+{
+    assert_false(seems_freed_unseen((struct holder){.allocated = 9000, .bytes = 2, .missed = 1}));
+    assert_true(
+        seems_freed_unseen((struct holder){.allocated = 9000, .bytes = 8800, .missed = 200}));
+    assert_true(seems_freed_unseen((struct holder){.allocated = 9000, .bytes = 2, .missed = 8998}));
+}
+
 UNIT_MAIN(cmocka_unit_test(test_a_group_adds_rates_over_unlike_times),
           cmocka_unit_test(test_an_ended_member_holds_nothing_beside_a_running_one),
           cmocka_unit_test(test_levels_replace_each_other_in_a_history),
           cmocka_unit_test(test_workers_use_up_one_limit_together),
-          cmocka_unit_test(test_the_gate_passes_only_what_is_sure))
+          cmocka_unit_test(test_the_gate_passes_only_what_is_sure),
+          cmocka_unit_test(test_the_gate_doubts_a_process_out_of_reach),
+          cmocka_unit_test(test_a_stray_miss_is_told_from_a_copy_of_free))

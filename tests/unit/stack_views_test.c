@@ -90,6 +90,50 @@ static void top_tells_layers_apart(void **state)
     top_clear(&top);
 }
 
+static void top_opens_on_touches_where_calls_are_out_of_reach(void **state)
+{
+    Profile *profile = start();
+    struct top top;
+
+    notices_add(add_process(profile, 1)->notices, "no_access", "grant it");
+    open_first_row(&top, profile);
+    assert_true(top.shows_touches);
+    top_clear(&top);
+}
+
+// Its one process has ended.
+static Profile *period_of(int pid, const char *name)
+{
+    Profile *profile = start();
+    struct about about = {.id = pid, .pid = pid, .comm = name, .container = name, .ended = true};
+
+    g_ptr_array_add(profile->processes, process_new(&about));
+    return profile;
+}
+
+static void top_keeps_to_the_group_that_was_selected(void **state)
+{
+    for (enum group group = GROUP_PROCESS + 1; group < GROUP_COUNT; group++) {
+        struct top top;
+
+        top_init(&top, group, SORT_BYTES, 0);
+        top_update(&top, period_of(1, "chosen"));
+        top_press(&top, TOP_KEY_DOWN);
+        history_free(top.history); // as it forgets in time
+        top.history = history_new();
+        for (int pid = 2; pid < 50; pid++) {
+            g_autofree char *name = g_strdup_printf("job%d", pid);
+            top_update(&top, period_of(pid, name));
+            assert_int_not_equal(group_key(top.rows->processes->pdata[0], group), top.selected);
+        }
+        top_update(&top, period_of(50, "chosen"));
+        assert_int_equal(group_key(top.rows->processes->pdata[0], group), top.selected);
+        top_clear(&top);
+    }
+}
+
 UNIT_MAIN(cmocka_unit_test(frames_read_as_documented),
           cmocka_unit_test(top_breaks_lines_between_frames),
-          cmocka_unit_test(top_tells_layers_apart))
+          cmocka_unit_test(top_tells_layers_apart),
+          cmocka_unit_test(top_opens_on_touches_where_calls_are_out_of_reach),
+          cmocka_unit_test(top_keeps_to_the_group_that_was_selected))

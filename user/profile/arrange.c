@@ -10,11 +10,14 @@ const char *const group_names[] = {"process", "comm", "container", NULL};
 const char *const sort_names[] = {"bytes", "calls", "rss",  "growth", "cost",
                                   "pid",   "name",  "live", NULL};
 
+const char *group_name(const struct process *process, enum group group)
+{
+    return group == GROUP_CONTAINER ? process->about.container : process->about.comm;
+}
+
 uint64_t group_key(const struct process *process, enum group group)
 {
-    if (group == GROUP_PROCESS)
-        return process->about.id;
-    return (uintptr_t)(group == GROUP_COMM ? process->about.comm : process->about.container);
+    return group == GROUP_PROCESS ? process->about.id : (uintptr_t)group_name(process, group);
 }
 
 static void join(struct process *group, const struct about *member)

@@ -20,6 +20,8 @@ extern const char *const group_names[], *const sort_names[];
 
 // What the processes of one group have in common.
 uint64_t group_key(const struct process *process, enum group group);
+// A key of several processes is this name's address, so it lasts only while the name is held.
+const char *group_name(const struct process *process, enum group group);
 // A copy with one entry for each group, in order.
 Profile *profile_arranged(const Profile *profile, enum group group, enum sort sort);
 

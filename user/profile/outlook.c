@@ -9,19 +9,13 @@
 
 const char *process_live_caveat(const struct process *process)
 {
-    static const char *const hiding_notices[] = {"live_over_budget",
-                                                 "live_small_objects",
-                                                 "live_unknown",
-                                                 "no_allocator",
-                                                 "not_covered",
-                                                 "over_budget",
-                                                 "memory_limit",
-                                                 "unreadable_file",
-                                                 "file_changed",
-                                                 "attach_failed",
-                                                 "probes_missing",
-                                                 "python_allocator",
-                                                 NULL};
+    static const char *const hiding_notices[] = {"live_over_budget", "live_small_objects",
+                                                 "live_unknown",     "no_access",
+                                                 "no_allocator",     "not_covered",
+                                                 "over_budget",      "memory_limit",
+                                                 "unreadable_file",  "file_changed",
+                                                 "attach_failed",    "probes_missing",
+                                                 "python_allocator", NULL};
 
     array_each(struct notice, notice, process->notices)
         if (g_strv_contains(hiding_notices, notice->code))

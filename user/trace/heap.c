@@ -10,7 +10,7 @@
 #define MOST_POINTS (4 * HOLDING_STEPS)
 #define LEAST_POINTS 6
 #define MAX_MAPPINGS (1 << 20)
-#define STRAY_MISSES 0.01 // of what a stack holds; a few can come as hooks go in
+#define STRAY_MISSES 0.01 // of what a stack has allocated; a few can come as hooks go in
 
 // A stack, or a range of sizes.
 struct site_level {
@@ -108,7 +108,7 @@ bool heap_trusts(const struct live_heap *heap, uint32_t layer)
 static bool is_freed_unseen(const struct site_level *site)
 {
     const struct holder *holder = &site->holder;
-    return holder->bytes > 0 && (double)holder->missed > STRAY_MISSES * (double)holder->bytes;
+    return holder->bytes > 0 && (double)holder->missed > STRAY_MISSES * (double)holder->allocated;
 }
 
 bool heap_has_unseen_frees(const struct live_heap *heap)

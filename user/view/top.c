@@ -1,6 +1,7 @@
 #include "view/top.h"
 
 #include "base/scope.h"
+#include "base/text.h"
 #include "view/words.h"
 
 #include <string.h>
@@ -23,6 +24,7 @@ void top_clear(struct top *top)
     profile_free(top->pending);
     profile_free(top->rows);
     process_free(top->opened);
+    text_release(top->selected_name);
 }
 
 static bool passes_filter(const struct top *top, const struct process *process)
@@ -102,7 +104,9 @@ static void move(struct top *top, int lines)
         top->scroll = MAX(0, top->scroll + lines);
     } else if (rows->len) {
         int index = CLAMP(top_selected_index(top) + lines, 0, (int)rows->len - 1);
-        top->selected = group_key(rows->pdata[index], top->group);
+        const struct process *row = rows->pdata[index];
+        top->selected = group_key(row, top->group);
+        text_replace(&top->selected_name, group_name(row, top->group));
         top->has_selection = true;
     }
 }
@@ -169,8 +173,10 @@ static void open_objects(struct top *top)
 
 static bool is_covered(const struct process *process)
 {
+    static const char *const gaps[] = {"not_covered", "no_allocator", "no_access", NULL};
+
     array_each(struct notice, notice, process->notices)
-        if (g_str_equal(notice->code, "not_covered") || g_str_equal(notice->code, "no_allocator"))
+        if (g_strv_contains(gaps, notice->code))
             return false;
     return true;
 }

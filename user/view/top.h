@@ -44,8 +44,9 @@ struct top {
     const Census *census;
     const char *census_failure;
 
-    uint64_t selected;  // a group key
-    bool has_selection; // until the user chooses, the first row is selected
+    uint64_t selected;         // a group key
+    const char *selected_name; // held, or its address could become another group's key
+    bool has_selection;        // until the user chooses, the first row is selected
     int first_row, scroll, page;
     bool shows_touches; // in the place of the opened row's calls
     bool wants_saving;  // for the caller to do, and to clear
