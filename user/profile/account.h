@@ -46,6 +46,7 @@ struct spool {
     unsigned count; // of a folder's small files; else 0
     struct amount bytes;
     bool is_deleted;
+    bool is_unproven; // none of its pages could be checked for whose it is
     struct actor writer, holder;
 };
 

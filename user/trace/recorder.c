@@ -113,7 +113,8 @@ Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **er
         return NULL;
     recorder->memcg = memcg_open(namespace, needs_bpf ? error : &failure);
     if (failure)
-        note_failure(recorder, "no_bpf", "stacks and kills are not seen", failure->message);
+        note_failure(recorder, "no_bpf", "stacks, kills and who pays for a tmpfs file are not seen",
+                     failure->message);
     return (recorder->memcg || failure) && search(recorder, error) ? g_steal_pointer(&recorder)
                                                                    : NULL;
 }

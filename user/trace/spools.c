@@ -176,8 +176,11 @@ static void add_spool(const Spools *spools, const struct tmpfs_file *file, Accou
 {
     const struct payment *payment = &file->payment;
     const struct actor *writer = writer_of(spools, file->number);
-    struct spool spool = {text_printable(file->path), file->count,
-                          amount_exact((double)tmpfs_paid(file)), file->is_deleted,
+    struct spool spool = {text_printable(file->path),
+                          file->count,
+                          amount_exact((double)tmpfs_paid(file)),
+                          file->is_deleted,
+                          .is_unproven = !payment->sampled,
                           .holder = residents_actor(spools->residents, file->holder)};
 
     if (payment->paid < payment->sampled) {

@@ -153,6 +153,8 @@ static json_t *describe_spool(const struct spool *spool)
                   spool->count ? json_integer(spool->count) : NULL, "writer",
                   describe_actor(&spool->writer), "holder", describe_actor(&spool->holder));
     json_put_amount(object, "bytes", spool->bytes);
+    if (spool->is_unproven)
+        json_put(object, "unproven", json_true());
     return object;
 }
 

@@ -39,6 +39,8 @@ char *words_spool(const struct spool *spool)
     add_actor(text, "written", &spool->writer);
     if (spool->holder.pid != spool->writer.pid || spool->is_deleted)
         add_actor(text, "held open", &spool->holder);
+    if (spool->is_unproven)
+        g_string_append(text, " (another cgroup may pay for it)");
     return g_string_free(text, false);
 }
 

@@ -105,6 +105,20 @@ def test_an_account_without_root_says_what_it_lacks(tenant):
 
 
 @pytest.mark.builder
+def test_without_bpf_no_file_is_blamed_for_sure(tenant, tmpfs):
+    puppet, neighbour = tenant(), tenant()
+    do(neighbour, f"spool 12 {tmpfs}/theirs")
+    do(puppet, f"spool 20 {tmpfs}/ours")
+    weak = ["setpriv", "--bounding-set=-bpf,-perfmon,-sys_admin", "--inh-caps=-all", HEAPSNOOP]
+    command = [*weak, "triage", "--format", "json", "-d", "1ms", "--cgroup", puppet.cgroup]
+    account = json.loads(subprocess.check_output(command))
+    files = {file["path"]: file["unproven"] for file in account["tmpfs_files"]}
+    assert files[f"{tmpfs}/ours"] and files[f"{tmpfs}/theirs"]
+    assert "(another cgroup may pay for it)" in account["cause"]["message"]
+    assert notices(account) == ["no_bpf"] and "tmpfs file" in account["notices"][0]["message"]
+
+
+@pytest.mark.builder
 @pytest.mark.parametrize(
     "arguments, status, words",
     [
