@@ -23,13 +23,18 @@ int descriptor_reopen(int handle)
     return open(descriptor_path(handle).text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
-int descriptor_reopen_new_memfd(int handle)
+dev_t descriptor_memfd_device(void)
 {
     auto_fd own = memfd_create("", MFD_CLOEXEC);
-    struct stat ours, theirs;
+    struct stat status;
+    return fstat(own, &status) ? 0 : status.st_dev;
+}
 
-    if (fstat(own, &ours) || fstat(handle, &theirs) || theirs.st_dev != ours.st_dev ||
-        theirs.st_size)
+int descriptor_reopen_new_memfd(int handle)
+{
+    struct stat status;
+
+    if (fstat(handle, &status) || status.st_dev != descriptor_memfd_device() || status.st_size)
         return -1;
     return open(descriptor_path(handle).text, O_RDWR | O_CLOEXEC | O_NONBLOCK);
 }

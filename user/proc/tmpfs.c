@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "proc/descriptor.h"
 #include "proc/mappings.h"
 #include "proc/vantage.h"
 #include "proc/writers.h"
@@ -10,7 +11,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
@@ -255,11 +255,9 @@ GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole)
     g_autoptr(GHashTable) folders = g_hash_table_new(NULL, NULL);
     struct finder finder = {search, g_array_new(false, false, sizeof(struct tmpfs_file)), devices,
                             folders, .deadline = clock_now() + TIME_ALLOWED / 2};
-    // It is on the kernel's own mount, as are System V segments and shared anonymous mappings.
-    auto_fd nameless = memfd_create("", MFD_CLOEXEC);
 
     g_array_set_clear_func(finder.files, clear_file);
-    add_device(&finder, nameless);
+    g_hash_table_add(devices, GSIZE_TO_POINTER(descriptor_memfd_device()));
     g_autoptr(GArray) mounts = list_mounts(&finder);
     array_each(int, pid, search.pids)
         if (may_go_on(&finder))

@@ -129,8 +129,7 @@ static void merge_period(Profile *sum, const Profile *later, bool is_same_run)
         if (g_strv_contains((const char *[]){"no_match", "no_process", NULL},
                             g_array_index(sum->notices, struct notice, i).code))
             g_array_remove_index(sum->notices, i);
-    array_each(struct notice, notice, later->notices)
-        notices_add(sum->notices, notice->code, notice->message);
+    notices_add_all(sum->notices, later->notices);
 }
 
 Merger *merger_new(Profile *sum, bool is_same_run)
