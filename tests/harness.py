@@ -41,6 +41,20 @@ def wait_until(condition, what="the condition"):
     return result
 
 
+def wait_until_stopped(pid):
+    def is_stopped(thread):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return ") T " in (thread / "stat").read_text()
+
+    threads = Path(f"/proc/{pid}/task")
+    wait_until(lambda: all(map(is_stopped, threads.iterdir())), "every thread to stop")
+
+
+def freeze(pid):
+    os.kill(pid, signal.SIGSTOP)
+    wait_until_stopped(pid)
+
+
 def read_line(stream):
     assert select.select([stream], [], [], PATIENCE)[0], "gave up waiting for a line"
     return stream.readline().decode()

@@ -20,6 +20,7 @@ from harness import (
     Namespace,
     breakpoints,
     calls_of_size,
+    freeze,
     notices,
     only,
     processes,
@@ -288,19 +289,11 @@ def pids_of(puppets):
     return ",".join(str(puppet.pid) for puppet in puppets)
 
 
-def freeze(snoop):
-    def is_stopped(thread):
-        return ") T " in (thread / "stat").read_text()
-
-    os.kill(snoop.pid, signal.SIGSTOP)
-    wait_until(lambda: all(map(is_stopped, Path(f"/proc/{snoop.pid}/task").iterdir())))
-
-
 def test_a_full_table_of_counts_loses_no_call_unsaid(host):
     """While heapsnoop is stopped, nothing empties the table."""
     puppets = [host.puppet() for _ in range(53)]
     snoop = host.snoop("hist", "--exact", "-p", pids_of(puppets))
-    freeze(snoop)
+    freeze(snoop.pid)
     sizes = range(1, 1281)
     for puppet in puppets:
         puppet.send("\n".join(f"alloc 1 {size}" for size in sizes))
@@ -320,7 +313,7 @@ def test_a_full_table_of_counts_loses_no_call_unsaid(host):
 def test_a_full_ring_of_events_is_made_good(host):
     puppet, *others = puppets = [host.puppet(WORKLOADS / "puppet-musl-static") for _ in range(9)]
     snoop = host.snoop("hist", "--exact", "-i", "50ms", "-p", pids_of(puppets))
-    freeze(snoop)
+    freeze(snoop.pid)
     for other in others:
         other.send("brood 500 100")
     for other in others:

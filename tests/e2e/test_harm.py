@@ -21,10 +21,12 @@ from harness import (
     breakpoints,
     calls_of_size,
     descriptor_details,
+    freeze,
     notices,
     only,
     processes,
     wait_until,
+    wait_until_stopped,
 )
 
 pytestmark = pytest.mark.budgeted
@@ -148,7 +150,7 @@ def test_ctrl_z_leaves_targets_at_full_speed(world, options):
     snoop = world.snoop("hist", "-i", "100ms", *options)
     snoop.next_period()
     os.kill(snoop.pid, signal.SIGTSTP)
-    wait_until(lambda: ") T " in Path(f"/proc/{snoop.pid}/stat").read_text(), "heapsnoop to stop")
+    wait_until_stopped(snoop.pid)
     assert breakpoints(puppet.outer_pid) == breakpoints(idle.outer_pid) == 0
 
     os.kill(snoop.pid, signal.SIGCONT)
@@ -164,8 +166,7 @@ def test_repair_takes_out_breakpoints_that_nobody_wants(host):
     """A child that inherits breakpoints while heapsnoop is frozen is in the state that a kill can leave."""
     puppet = host.puppet()
     snoop = host.snoop("hist", "--exact", "-p", puppet.pid)
-    os.kill(snoop.pid, signal.SIGSTOP)
-    wait_until(lambda: ") T " in Path(f"/proc/{snoop.pid}/stat").read_text(), "heapsnoop to stop")
+    freeze(snoop.pid)
     child = puppet.do("fork")
     assert "have a breakpoint now" in host.run("doctor", "-p", child)[0]
     assert "are now out" in host.run("doctor", "--repair", "-p", child)[0]

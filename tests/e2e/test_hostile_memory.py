@@ -32,8 +32,14 @@ FRAME_TAKES_NO_ROOM = "push %rbx; .cfi_def_cfa_offset 0; call malloc@PLT; pop %r
 
 
 def stack_of(process):
-    (stack,) = (s for s in process["stacks"] if SIZE <= s["bytes"] / s["calls"] < SIZE + 100)
-    return stack
+    """The deepest, since the kernel may have cut the walks of some calls short."""
+    stacks = (s for s in process["stacks"] if SIZE <= s["bytes"] / s["calls"] < SIZE + 100)
+    return max(stacks, key=lambda stack: len(names(stack)))
+
+
+def assert_too_deep(host, process, calls):
+    assert list(host.own_losses(process)) == ["stack_too_deep"]
+    assert sum(process["lost"].values()) == calls
 
 
 @pytest.mark.parametrize("body", [FRAME_IS_ITS_OWN_CALLER, FRAME_TAKES_NO_ROOM], ids=["fp", "cfi"])
@@ -48,7 +54,7 @@ def test_native_frames_in_a_loop(host, tmp_path, body):
     puppet.do(f"call 3 {SIZE}")
     process = only(snoop.report())
     assert names(stack_of(process)) == ["plugin_allocate"] * 128
-    assert process["lost"] == {"stack_too_deep": 3}
+    assert_too_deep(host, process, 3)
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -59,7 +65,7 @@ def test_python_frames_in_a_loop(host, python, knot):
     puppet.do(knot)
     process = only(snoop.report())
     assert names(stack_of(process))[:2] == ["allocate", "tie"]
-    assert process["lost"] == {"stack_too_deep": process["calls"]}
+    assert_too_deep(host, process, process["calls"])
 
 
 def test_a_ruby_block_that_is_written_inside_itself(host):

@@ -6,7 +6,6 @@ import random
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 from samplers import (
@@ -36,6 +35,7 @@ from harness import (
     read_line,
     under,
     wait_until,
+    wait_until_stopped,
 )
 
 pytestmark = pytest.mark.budgeted
@@ -97,7 +97,7 @@ def test_ctrl_z_takes_the_hooks_out(host):
     snoop = host.snoop("hist", "--inject", "-p", puppet.pid)
     puppet.do("alloc 5 3000")
     os.kill(snoop.pid, signal.SIGTSTP)
-    wait_until(lambda: ") T " in Path(f"/proc/{snoop.pid}/stat").read_text(), "heapsnoop to stop")
+    wait_until_stopped(snoop.pid)
     assert hooks(puppet.pid) == breakpoints(puppet.pid) == 0
     puppet.do("alloc 100 3000")
     os.kill(snoop.pid, signal.SIGCONT)
@@ -265,7 +265,7 @@ def test_hooks_from_birth_outlast_ctrl_z(host):
     target = host.puppet(HEAPSNOOP, "hist", "-o", "/dev/null", "--", WORKLOADS / "wary")
     first = target.process.pid
     os.kill(first, signal.SIGTSTP)
-    wait_until(lambda: ") T " in Path(f"/proc/{first}/stat").read_text(), "heapsnoop to stop")
+    wait_until_stopped(first)
     assert breakpoints(target.pid) == 0 and target.do("a")
     os.kill(first, signal.SIGCONT)
     wait_until(lambda: breakpoints(target.pid), "the probes to come back")

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -15,11 +14,13 @@ from harness import (
     WORKLOADS,
     breakpoints,
     descriptor_details,
+    freeze,
     names,
     notices,
     only,
     processes,
     wait_until,
+    wait_until_stopped,
 )
 
 COUNT = 20 if IN_GUEST else 1000
@@ -42,10 +43,6 @@ def play(host, method, *scenes, allocator="glibc", cuts=()):
     assert process["method"] == ("exact" if method == "probes" else "sampler")
     assert set(process["lost"]) <= {"stack_maps_busy", *cuts} and not process["notices"]
     return process
-
-
-def wait_until_stopped(pid):
-    wait_until(lambda: ") T " in Path(f"/proc/{pid}/stat").read_text(), "it to stop")
 
 
 def held(process, function, field="live", layer=None):
@@ -268,8 +265,7 @@ def test_blocks_freed_through_a_copy_of_free_are_no_leak(host):
 def test_unmappings_that_overflow_their_ring_are_no_leak(host):
     puppet = start(host)
     snoop = host.snoop("leaks", *METHODS["probes"], "-p", puppet.pid)
-    os.kill(snoop.pid, signal.SIGSTOP)
-    wait_until_stopped(snoop.pid)
+    freeze(snoop.pid)
     puppet.do("brief_mappings 50000")
     os.kill(snoop.pid, signal.SIGCONT)
     process = only(snoop.report())

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 from pathlib import Path
 
@@ -13,7 +12,7 @@ import pytest
 from censuses import RubyHeap, between_censuses, figures, row, scramble
 from rubies import RUBIES, every_ruby
 
-from harness import ALLOCATORS, ROOT, notices, only, wait_until
+from harness import ALLOCATORS, ROOT, freeze, notices, only
 
 pytestmark = pytest.mark.builder
 
@@ -252,8 +251,7 @@ def test_a_heap_that_changes_is_read_all_the_same(host, ruby):
 def test_scrambled_memory_is_survived(host, ruby):
     heap = RubyHeap(host, ruby)
     heap.run("make_cases(100); make_builtins(1000)")
-    os.kill(heap.pid, signal.SIGSTOP)
-    wait_until(lambda: ") T " in Path(f"/proc/{heap.pid}/stat").read_text())
+    freeze(heap.pid)
     for _ in scramble(heap.pid, 4):
         process = heap.census("--show-values")
         assert sum(total["bytes"] for total in process["totals"]) == process["anonymous_bytes"]
