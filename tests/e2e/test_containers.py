@@ -143,7 +143,7 @@ def test_a_cgroup_and_a_process_that_joins_it_later(host, cgroup):
     join(other, outsider)
     snoop = host.snoop("hist", "--cgroup", chosen)
     join(chosen, later)
-    wait_until(lambda: breakpoints(later.pid), "probes in the newcomer")
+    wait_until(lambda: breakpoints(later.pid) == breakpoints(first.pid), "the newcomer's probes")
     for puppet in (first, later, outsider):
         puppet.do("alloc 100 3000")
     assert breakpoints(outsider.pid) == 0

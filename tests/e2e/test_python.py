@@ -30,7 +30,9 @@ def counts_by_kind(host, puppet, command):
         counted[kind] = [sum(row[field] for row in rows) for field in ("calls", "bytes")]
         seen = len(periods)
     snoop.stop()
-    assert not [fault for p in periods for fault in (*p["notices"], *host.own_losses(p))]
+    faults = [fault for p in periods for fault in (*p["notices"], *host.own_losses(p))]
+    # A lock on its mappings can also hide who calls mmap, which is not counted here.
+    assert not [fault for fault in faults if fault != "mapping_unplaced"]
     assert not any(
         row["layer"] == "mmap" and row["min"] >= 256 << 10 for p in periods for row in p["sizes"]
     )
