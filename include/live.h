@@ -46,6 +46,7 @@ struct holder {
     __u64 allocated;   // bytes
     __u64 spread;      // their variance
     __u64 missed;      // bytes that were found freed only when their address came again
+    __u64 misses;      // how often
     __u64 temporaries; // of use only while every block is seen
 };
 

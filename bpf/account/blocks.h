@@ -70,9 +70,10 @@ __noinline int block_take(struct process_state *state, struct thread *thread, __
     if (!holder)
         return true;
     holder_change(&state->heap, holder, -(__s64)thread->freed.weight);
-    if (is_missed)
+    if (is_missed) {
         atomic_add(&holder->missed, thread->freed.weight);
-    else if (address == thread->last_block)
+        atomic_add(&holder->misses, 1);
+    } else if (address == thread->last_block)
         atomic_add(&holder->temporaries, 1);
     return true;
 }

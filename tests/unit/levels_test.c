@@ -172,6 +172,8 @@ static void test_a_stray_miss_is_told_from_a_copy_of_free(void **state)
     assert_true(
         seems_freed_unseen((struct holder){.allocated = 9000, .bytes = 8800, .missed = 200}));
     assert_true(seems_freed_unseen((struct holder){.allocated = 9000, .bytes = 2, .missed = 8998}));
+    assert_true(seems_freed_unseen(
+        (struct holder){.allocated = 90000, .bytes = 400, .missed = 50, .misses = 50}));
 }
 
 UNIT_MAIN(cmocka_unit_test(test_a_group_adds_rates_over_unlike_times),

@@ -10,7 +10,10 @@
 #define MOST_POINTS (4 * HOLDING_STEPS)
 #define LEAST_POINTS 6
 #define MAX_MAPPINGS (1 << 20)
-#define STRAY_MISSES 0.01 // of what a stack has allocated; a few can come as hooks go in
+// A few frees can be missed as hooks go in. Those are set against all that a stack has allocated,
+// and more against what it holds.
+#define STRAY_MISSES 0.01
+#define MOST_STRAYS 8
 
 // A stack, or a range of sizes.
 struct site_level {
@@ -108,7 +111,9 @@ bool heap_trusts(const struct live_heap *heap, uint32_t layer)
 static bool is_freed_unseen(const struct site_level *site)
 {
     const struct holder *holder = &site->holder;
-    return holder->bytes > 0 && (double)holder->missed > STRAY_MISSES * (double)holder->allocated;
+    double beside =
+        holder->misses > MOST_STRAYS ? (double)holder->bytes : (double)holder->allocated;
+    return holder->bytes > 0 && (double)holder->missed > STRAY_MISSES * beside;
 }
 
 bool heap_has_unseen_frees(const struct live_heap *heap)
