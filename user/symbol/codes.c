@@ -163,15 +163,24 @@ static const struct frame *ruby_frame(Codes *names, const struct code *code, uns
     return shared_frame(names, FRAME_RUBY, text_name(function), text_name(file), line);
 }
 
+static size_t received(const struct code *code)
+{
+    size_t bytes = 0;
+
+    for (size_t part = 0; code && part < G_N_ELEMENTS(code->parts); part++)
+        bytes += code->parts[part].bytes ? code->parts[part].bytes->len : 0;
+    return bytes;
+}
+
 const struct frame *codes_name(Codes *names, uint64_t key)
 {
     LOCK(&names->mutex);
     uint64_t id = CODE_ID(key);
     unsigned instruction = FRAME_INSTRUCTION(key);
-    // The old one is whole, while the new may still be arriving.
-    struct code *code = g_hash_table_lookup(names->old_codes, &id);
-
-    code = code ? code : g_hash_table_lookup(names->codes, &id);
+    // The new one may still be arriving, and the old one may have been aged as it arrived.
+    struct code *old = g_hash_table_lookup(names->old_codes, &id);
+    struct code *new = g_hash_table_lookup(names->codes, &id);
+    struct code *code = old && received(old) >= received(new) ? old : new;
     const struct frame *frame =
         code && code->frames ? g_hash_table_lookup(code->frames, GUINT_TO_POINTER(instruction))
                              : NULL;
