@@ -245,7 +245,25 @@ static void the_interval_covers_another_tracers_return_probe(void **state)
                     amount_high(simulation.calls[0]));
 }
 
-UNIT_MAIN(cmocka_unit_test(the_interval_covers_another_tracers_return_probe),
+static void rates_from_long_ago_are_not_used(void **state)
+{
+    struct simulation simulation = {0};
+    struct trap trap = {.ns = TRAP_NS};
+    Estimator *estimator = estimator_new();
+
+    add(estimator, 1, 0, COUNT_CPU, 0, 0, MILLISECOND);
+    add(estimator, 1, 0, COUNT_COST, 0, 100, 100 * HIT_NS);
+    add(estimator, 1, 0, COUNT_SIZE, 0, 100, 0);
+    add(estimator, 1, 0, COUNT_PERIOD, MILLISECOND, 25 * MILLISECOND, 25 * MILLISECOND);
+    for (int settles = 0; settles < 240; settles++)
+        assert_true(estimator_settle(estimator, trap, book, &simulation) == 0);
+    add(estimator, 2, 0, COUNT_PERIOD, 0, 5 * MILLISECOND, 3 * MILLISECOND);
+    assert_true(estimator_settle(estimator, trap, book, &simulation) == 3 * MILLISECOND);
+    estimator_free(estimator);
+}
+
+UNIT_MAIN(cmocka_unit_test(rates_from_long_ago_are_not_used),
+          cmocka_unit_test(the_interval_covers_another_tracers_return_probe),
           cmocka_unit_test(one_stalled_hit_is_no_sign_of_a_tight_loop),
           cmocka_unit_test(a_stalled_hit_does_not_outweigh_other_windows),
           cmocka_unit_test(estimates_are_unbiased_within_the_budget),

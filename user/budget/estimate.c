@@ -17,6 +17,8 @@
 #define SLEEPS_LEAST 4
 #define SLEEPS_MOST_CUT_SHORT 0.25 // of the traps, in windows that overran
 #define STALE_DOUBT 0.5            // of a rate from one window, or from an earlier period
+// A minute or less. Rates must not outlast the stacks that they name.
+#define MOST_IDLE_SETTLES 120
 
 enum basis {
     BY_CPU,
@@ -60,6 +62,7 @@ struct estimator {
     double unspoken[BASES]; // progress that has not been estimated yet
     GArray *rates;          // struct row_rate, from the last windows that saw progress; or NULL
     enum basis basis;
+    unsigned idle_settles; // in a row, with nothing to estimate
 };
 
 Estimator *estimator_new(void)
@@ -305,8 +308,12 @@ static void doubt(struct amount *amount)
 double estimator_settle(Estimator *estimator, struct trap trap, estimate_sink sink, void *context)
 {
     bool is_fresh = update_rates(estimator, trap);
-    if (estimator->unspoken[BY_CPU] <= 0)
+    if (estimator->unspoken[BY_CPU] <= 0) {
+        if (++estimator->idle_settles >= MOST_IDLE_SETTLES)
+            g_clear_pointer(&estimator->rates, g_array_unref);
         return 0;
+    }
+    estimator->idle_settles = 0;
 
     // Even a total of no calls is an estimate now.
     struct amount none = {.estimated = true};
