@@ -185,7 +185,7 @@ static GPtrArray *take_all(const GArray *pids, const struct census_options *opti
 
     // By a process's turn, its pid may be another's.
     array_each(int, pid, pids) {
-        Census *census = census_describe(*pid, first_error ? NULL : &first_error);
+        Census *census = census_describe(*pid, NULL);
         if (census)
             g_ptr_array_add(listed, census);
     }
