@@ -74,7 +74,8 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, 
                         : visit->started_ns;
     __u64 cost = (now - started < LONGEST_VISIT_NS ? now - started : LONGEST_VISIT_NS) + trap_ns;
     counter_select(&counter, COUNT_COST, 0, is_in_varied_code(visit->thread));
-    if (!counter_add(&counter, weight, cost * weight))
+    // Only a window's calls cannot be counted without their cost.
+    if (!counter_add(&counter, weight, cost * weight) && visit->window)
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
     counter_close(&counter);
     if (!settings.budget_ppm)

@@ -306,8 +306,7 @@ def test_a_full_table_of_counts_loses_no_call_unsaid(host):
     lost = [process["lost"].get("count_table_full", 0) for process in report["processes"]]
     counted = [process["calls"] for process in report["processes"]]
     assert 60_000 < sum(counted) < len(puppets) * len(sizes) and max(counted) <= len(sizes)
-    # A call whose cost found no room is a loss too.
-    assert min(map(sum, zip(lost, counted, strict=True))) >= len(sizes)
+    assert set(map(sum, zip(lost, counted, strict=True))) == {len(sizes)}
 
 
 def test_a_full_ring_of_events_is_made_good(host):
