@@ -300,9 +300,10 @@ static void add_process(GPtrArray *lines, const struct process *process, const P
                          "for a history, so only the blocks' ages were judged; watch for longer");
     }
     if (process_is_measured(process))
-        lines_add(lines, LEAKS_LABEL "%.1f%% for %s calls, %s; %s", "Cost",
+        lines_add(lines, LEAKS_LABEL "%.1f%% for %s %s, %s; %s", "Cost",
                   process_overhead_pct(process), words_count(process->total.calls).text,
-                  words_source(process), losses);
+                  process->total.calls.value == 1 ? "call" : "calls", words_source(process),
+                  losses);
 }
 
 static bool is_idle(const struct process *process, const Profile *profile)

@@ -32,13 +32,17 @@ static void add_actor(GString *text, const char *verb, const struct actor *actor
 char *words_spool(const struct spool *spool)
 {
     GString *text = g_string_new(NULL);
+    bool is_mapping = spool->is_deleted && g_str_equal(spool->path, "/dev/zero");
 
     if (spool->count)
         g_string_append_printf(text, "%s small files in ", format_count(spool->count).text);
-    g_string_append_printf(text, "%s%s", spool->path, spool->is_deleted ? " (deleted)" : "");
+    if (is_mapping)
+        g_string_append(text, "anonymous shared memory");
+    else
+        g_string_append_printf(text, "%s%s", spool->path, spool->is_deleted ? " (deleted)" : "");
     add_actor(text, "written", &spool->writer);
     if (spool->holder.pid != spool->writer.pid || spool->is_deleted)
-        add_actor(text, "held open", &spool->holder);
+        add_actor(text, is_mapping ? "mapped" : "held open", &spool->holder);
     if (spool->is_unproven)
         g_string_append(text, " (another cgroup may pay for it)");
     return g_string_free(text, false);
@@ -99,8 +103,8 @@ static void add_tmpfs(GString *text, const GArray *spools, int64_t bytes)
 static void add_kernel(GString *text, const struct charge *charge)
 {
     static const char *const meanings[PART_OTHER] = {
-        "caches of directory entries and inodes, which the kernel drops when it needs the room "
-        "unless their files are open or in tmpfs",
+        ("caches of directory entries and inodes, which the kernel drops when it needs the room "
+         "unless their files are open or in tmpfs"),
         "objects that it cannot drop, such as those of open files, pipes and mappings",
         "page tables", "socket buffers"};
 

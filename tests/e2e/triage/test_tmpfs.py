@@ -53,6 +53,8 @@ def test_forked_workers_and_the_files_of_a_shared_tmpfs(host, tenant, tmpfs):
     ]
     assert account["tmpfs_files"][0]["holder"]["comm"] == "filler"
     assert account["tmpfs_files"][2]["files"] == 64 and "memory_limit_bytes" not in account
+    text, _ = host.run("triage", "-d", "1ms", "--cgroup", puppet.cgroup)
+    assert "anonymous shared memory" in text and "/dev/zero" not in text
 
 
 @pytest.mark.builder
