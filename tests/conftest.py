@@ -45,6 +45,12 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
 
 
+def pytest_runtest_logreport(report):
+    """A guest may not live to give the summary."""
+    if IN_GUEST and report.failed:
+        print(f"\n{report.longreprtext}", flush=True)
+
+
 def pytest_unconfigure(config):
     reporter = config.pluginmanager.get_plugin("terminalreporter")
     count = {

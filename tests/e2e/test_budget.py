@@ -73,6 +73,7 @@ def test_idle_then_hot_then_idle(world):
     armed = breakpoints(puppet.outer_pid)
     for _ in range(2):
         puppet.do("churn 1000")
+        wait_for_method(snoop, puppet.pid, "windows")  # this period may have an exact start
         hot = wait_for_method(snoop, puppet.pid, "windows")
         for estimate in (hot, *hot["sizes"], *hot["stacks"]):
             for field in ("calls", "bytes"):
@@ -223,7 +224,8 @@ def test_short_lived_processes_share_one_allowance(world):
     """Each stays well within an allowance of its own, and all together are far beyond it."""
     calls = 700 if IN_GUEST else 8000
     loop = f'echo ready 0; while :; do "$0" "rest 20" "alloc {calls} 64"; done'
-    snoop = world.snoop("hist", "-i", "200ms")
+    # A guest starts processes too slowly to spend more than the usual budget.
+    snoop = world.snoop("hist", "--budget", "0.1" if IN_GUEST else "2", "-i", "200ms")
     world.puppet("sh", "-c", loop, WORKLOADS / "puppet")
 
     def methods():
