@@ -93,7 +93,7 @@ def test_shares_hold_in_windows(host, allocator):
     )
     puppet.do("churn 200")
     puppet.do("spin")
-    snoop = host.snoop("hist", "--budget", "20" if IN_GUEST else "2", "-i", "1s", "-p", puppet.pid)
+    snoop = host.snoop("hist", "--budget", "8" if IN_GUEST else "2", "-i", "1s", "-p", puppet.pid)
     wait_for_method(snoop, puppet.pid, "windows")
     check_share_of_small_blocks(snoop, 0.03)
 

@@ -122,12 +122,14 @@ def test_sigkill_at_random_moments(world):
 
 def test_forks_execs_and_dlcloses_in_mid_switch(world):
     puppet = start_busy_target(world)
+    # The more, the more switches; but a target that gets little of a CPU stays within a large one.
+    budgets = iter([50, 20, 8])
 
     def is_switched():
-        snoop = world.snoop("stacks", "--budget", "50", "-d", "3s")
+        snoop = world.snoop("stacks", "--budget", next(budgets, 2), "-d", "3s")
         return only(json.loads(snoop.wait()), pid=puppet.pid)["method"] == "windows"
 
-    wait_until(is_switched, "a run in which the target got enough of a CPU to go over budget")
+    wait_until(is_switched, "a run in which the target went over budget")
     assert puppet.do("stop") > 0  # the storm aborts if any child of its comes to harm
     wait_until(lambda: breakpoints(puppet.outer_pid) == 0, "the breakpoints to go")
 
@@ -197,7 +199,7 @@ def test_a_target_under_a_strict_seccomp_filter(host):
 )
 def test_nothing_is_written_where_a_library_was(host, load, plugin, function):
     puppet = host.puppet(WORKLOADS / "puppet-by-path")
-    snoop = host.snoop("hist", "--budget", "20", "-i", "100ms", "-p", puppet.pid)
+    snoop = host.snoop("hist", "--budget", "8", "-i", "100ms", "-p", puppet.pid)
     assert puppet.do(f"{load} {WORKLOADS}/plugin_{plugin}.so")
     puppet.do("alloc 1 1")
     snoop.next_period()
