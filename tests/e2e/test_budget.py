@@ -248,6 +248,7 @@ def test_a_visitor_leaves_a_launched_program_armed(host):
     assert only(json.loads(snoop.wait()))["calls"] == 300
 
 
+@pytest.mark.builder  # an emulated CPU can stand still for a whole period
 def test_a_period_with_no_window_is_still_an_estimate(host):
     puppet = host.puppet()
     puppet.do("churn 1000")
