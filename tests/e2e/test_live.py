@@ -178,7 +178,7 @@ def test_no_leak_is_guessed_past_the_budget(host):
         lambda: "live_over_budget" in notices(p := only(snoop.next_period())) and p
     )
     assert re.search(
-        r"at \S+ calls/s.*--inject .*%.*--exact .*%", process["notices"][-1]["message"]
+        r"at \S+ calls/s.*--exact .*%.*--inject .*%", process["notices"][-1]["message"]
     )
     puppet.do("stop")
     for later in (process, only(snoop.next_period())):
