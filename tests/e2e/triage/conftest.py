@@ -1,7 +1,10 @@
 """Real containers and cgroups, whose memory is filled in known ways."""
 
+import re
 import shutil
 import subprocess
+import time
+from pathlib import Path
 
 import pytest
 from accounts import FILLER, MIB
@@ -17,6 +20,7 @@ from harness import (
     IN_GUEST,
     SOURCES,
     Host,
+    wait_until,
 )
 
 
@@ -79,3 +83,21 @@ def tmpfs(host, tmp_path):
     subprocess.run(["mount", "-t", "tmpfs", "none", folder], check=True)
     host.callback(subprocess.run, ["umount", "--lazy", folder], check=True)
     return folder
+
+
+def kills_so_far():
+    return int(re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.M)[1])
+
+
+@pytest.fixture(scope="session")
+def kill_times():
+    return []
+
+
+@pytest.fixture(autouse=True)
+def few_recent_kills(kill_times):
+    """The kernel updates a cgroup's counters as it logs a kill, and logs only ten in 5 s."""
+    wait_until(lambda: sum(time.monotonic() - when < 5.1 for when in kill_times) <= 2)
+    before = kills_so_far()
+    yield
+    kill_times += [time.monotonic()] * (kills_so_far() - before)
