@@ -253,10 +253,11 @@ def test_a_period_with_no_window_is_still_an_estimate(host):
     puppet = host.puppet()
     puppet.do("churn 1000")
     snoop = host.snoop("hist", "--budget", "0.1", "-i", "100ms", "-p", puppet.pid)
+    wait_for_method(snoop, puppet.pid, "windows")  # its calls may all be from the exact start
     wait_for_method(snoop, puppet.pid, "windows")
     start = len(snoop.periods())
     wait_until(lambda: len(snoop.periods()) > start + 10)
-    assert all(
-        only(period)["method"] == "windows" and only(period)["calls"]
-        for period in snoop.periods()[start:]
-    )
+    later = [only(period) for period in snoop.periods()[start:]]
+    assert [
+        (p["method"], p["calls"]) for p in later if p["method"] != "windows" or not p["calls"]
+    ] == []
