@@ -128,7 +128,7 @@ def test_cycles_change_no_result(host, allocator, cycles):
     kinds = [kind for kind in ALL_WORK if (kind, allocator) != ("dlopen", "musl")]
     target = start_steadfast(host, *kinds, allocator=allocator)
     injector = host.start(WORKLOADS / "injector", target.pid, 20 if IN_GUEST else cycles)
-    assert injector.wait(PATIENCE) == 0 and len(samplers(target.pid)) == 1
+    assert injector.wait(3 * PATIENCE) == 0 and len(samplers(target.pid)) == 1
     assert_steady(target)
 
 

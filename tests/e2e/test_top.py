@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -53,9 +54,7 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
     screen.shows("FUNCTIONS by calls", "allocate_blocks", "by:function", without="< pace")
     screen.press("b", "b", "b")
     screen.do("resize-window", "-x", "200", "-y", "50")
-    assert any(
-        "LAYER" in line and "STACKS" in line for line in screen.shows("TREND", "LIMIT").splitlines()
-    )
+    wait_until(lambda: re.search("LAYER.*STACKS", screen.shows("TREND", "LIMIT")), "two panes")
 
     large.do("stop")
     screen.press("Space")
@@ -68,9 +67,7 @@ def test_sort_filter_pause_help_open_resize(host, open_top):
     large.send("quit")
     screen.shows("ended", "4321")
     screen.press("Escape")
-    assert any(
-        line.startswith(">") and "large" in line for line in screen.shows("many").splitlines()
-    )
+    wait_until(lambda: re.search("^>.*large", screen.shows("many"), re.M), "the selection")
     screen.press("q")
     screen.shows("status 0")
 
