@@ -14,8 +14,13 @@ import sys
 import threading
 import tracemalloc
 
+# All are loaded before the attach, since stacks are cut in a library until it has been read.
 with contextlib.suppress(ImportError):
     import greenlet
+if sys.version_info >= (3, 13):
+    import _interpreters as interpreters
+else:
+    import _xxsubinterpreters as interpreters
 
 COUNT = int(os.environ.get("OBJECT_COUNT", "20000"))
 # All is kept and nothing is temporary, so that what tracemalloc finds alive is what was allocated.
@@ -163,10 +168,6 @@ def in_greenlets():
 
 def in_subinterpreter():
     source = "def inside(): return [bytes(n) for n in [64000] * 9]\ninside()"
-    if sys.version_info >= (3, 13):
-        import _interpreters as interpreters
-    else:
-        import _xxsubinterpreters as interpreters
     interpreters.run_string(interpreters.create(), source)
 
 

@@ -133,7 +133,7 @@ static void store_sites(Files *files, struct known_file *file)
     }
 }
 
-static void study(Files *files, struct known_file *file)
+static void study(Files *files, struct known_file *file, bool wants_table)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Image) image = image_open(file->fd, &error);
@@ -157,7 +157,7 @@ static void study(Files *files, struct known_file *file)
         file->record.rule_flags |= file->plan->rule_flags;
         store_sites(files, file);
         // Even with no stacks asked for, an allocator's own mappings are known by their stacks.
-        file->has_table = file->plan->sites->len;
+        file->has_table = wants_table || file->plan->sites->len;
         rows = file->has_table ? unwind_table_build(image, cfi, file->plan->evaluators) : NULL;
     }
     if (!kernel_put_file(files->kernel, file->inode, &file->record,
@@ -166,7 +166,8 @@ static void study(Files *files, struct known_file *file)
         file->plan->gap = "the kernel had no memory for its tables, so some calls may count twice";
 }
 
-static struct known_file *open_file(Files *files, int pid, const struct code_mapping *mapping)
+static struct known_file *open_file(Files *files, int pid, const struct code_mapping *mapping,
+                                    bool wants_table)
 {
     struct known_file *file = g_new0(struct known_file, 1);
 
@@ -181,7 +182,7 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     }
     file->record.id = ++files->last_id;
     native_add_file(files->native, file->record.id, file->fd, file->path, pid);
-    study(files, file);
+    study(files, file, wants_table);
     if (file->plan && file->plan->sites->len && !file->plan->is_sampler)
         file->change_watch =
             inotify_add_watch(files->changes, descriptor_path(file->fd).text, IN_MODIFY);
@@ -191,7 +192,8 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
     return file;
 }
 
-struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping)
+struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping,
+                                 bool wants_table)
 {
     struct known_file *file = g_hash_table_lookup(files->by_inode, &mapping->inode);
 
@@ -201,7 +203,7 @@ struct known_file *files_acquire(Files *files, int pid, const struct code_mappin
         file = NULL;
     }
     if (!file)
-        file = open_file(files, pid, mapping);
+        file = open_file(files, pid, mapping, wants_table);
     if (file)
         file->users++;
     return file;

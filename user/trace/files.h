@@ -42,7 +42,8 @@ void files_free(Files *files);
 NativeNames *files_native_names(const Files *files);
 
 // The file behind a mapping, with one more user. NULL if it cannot be opened.
-struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping);
+struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping,
+                                 bool wants_table);
 void files_release(struct known_file *file);
 // Loads its unwind table, unless it is there.
 void files_load_table(Files *files, struct known_file *file);

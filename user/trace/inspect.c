@@ -76,7 +76,7 @@ static GArray *inspect_files(Kernel *kernel, Files *files, int pid, GHashTable *
 
     g_array_set_clear_func(inspected, clear_file);
     array_each(struct code_mapping, mapping, mappings) {
-        const struct known_file *file = files_acquire(files, pid, mapping);
+        const struct known_file *file = files_acquire(files, pid, mapping, false);
         if (!file || !file->plan || !(file->plan->sites->len || file->plan->gap) ||
             !g_hash_table_add(seen, (void *)file))
             continue;

@@ -134,8 +134,9 @@ bool watched_update_uses(struct watch *watch, struct watched *watched)
         kernel_put_mappings(watch->kernel, watched->identity.id, mappings);
     array_each(struct code_mapping, mapping, mappings) {
         struct use *use = watched_use_of(watched, mapping->inode);
-        struct known_file *file =
-            use ? NULL : files_acquire(watch->files, (int)watched->identity.pid, mapping);
+        struct known_file *file = use ? NULL
+                                      : files_acquire(watch->files, (int)watched->identity.pid,
+                                                      mapping, watched->wants_stacks);
         use = file ? watched_add_use(watched, file) : use;
         is_unreadable |= !use;
         if (!g_hash_table_contains(by_use, use))
