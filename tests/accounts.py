@@ -11,6 +11,7 @@ import pytest
 from harness import (
     PATIENCE,
     WORKLOADS,
+    freeze,
     wait_until,
 )
 
@@ -54,7 +55,7 @@ def about(mebibytes, within=0.05):
 
 @contextlib.contextmanager
 def stopped(snoop):
-    os.kill(snoop.pid, signal.SIGSTOP)
+    freeze(snoop.pid)
     yield
     os.kill(snoop.pid, signal.SIGCONT)
 

@@ -174,19 +174,38 @@ static struct level level_at_kill(const struct reading *reading, const struct oo
     return level;
 }
 
+static void explain_by_victim(struct charge *charge, int64_t usage, int64_t victim_growth)
+{
+    charge->of[CHARGE_USAGE] = usage;
+    charge->of[CHARGE_ANON] +=
+        CLAMP(charge_of_kind(charge, KIND_UNEXPLAINED), 0, MAX(victim_growth, 0));
+}
+
+// The kernel's sums by kind were stale. All but anonymous memory outlives the victim, unless the
+// container ends with it.
+static void reconstruct(const Gauge *gauge, struct charge *charge, int64_t usage,
+                        int64_t victim_growth)
+{
+    struct charge after;
+
+    if (charge_read(gauge->tenant->directory, &after)) {
+        after.of[CHARGE_ANON] = charge->of[CHARGE_ANON];
+        explain_by_victim(&after, usage, victim_growth);
+        if (take_items(charge, &after))
+            return;
+    }
+    explain_by_victim(charge, usage, victim_growth);
+}
+
 bool gauge_add_kill(Gauge *gauge, const struct oom_kill *kill, int64_t victim_growth)
 {
     while (gauge->readings.length > 1 && last(gauge)->time > kill->time_ns)
         g_free(g_queue_pop_tail(&gauge->readings));
 
     struct reading reading = *last(gauge);
-    __s64 *of = reading.charge.of;
     bool is_whole = take_items(&reading.charge, &kill->charge);
-    if (!is_whole) {
-        int64_t gap = kill->charge.of[CHARGE_USAGE] - of[CHARGE_USAGE];
-        of[CHARGE_ANON] += MAX(MIN(gap, victim_growth), 0);
-        of[CHARGE_USAGE] = kill->charge.of[CHARGE_USAGE];
-    }
+    if (!is_whole)
+        reconstruct(gauge, &reading.charge, kill->charge.of[CHARGE_USAGE], victim_growth);
     reading.time = MAX(kill->time_ns, reading.time);
     reading.levels[0] = level_at_kill(&reading, kill);
     reading.limits = kill->limit < NO_LIMIT;

@@ -275,10 +275,9 @@ static Account *account_for_kill(Recorder *recorder)
                     "the limit that was reached is that of a new cgroup within this one, so the "
                     "cause is the victim's and may not be the whole's");
     if (!is_whole)
-        notices_add(
-            account->notices, "kinds_stale",
-            "the kernel's counters by kind did not add up at the kill, so those of the last "
-            "reading stand in for them, with the victim's growth since");
+        notices_add(account->notices, "kinds_stale",
+                    "the kernel's counters by kind did not add up at the kill, so the nearest "
+                    "reading stands in for them, with the victim's growth");
     return account;
 }
 

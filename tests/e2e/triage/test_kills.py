@@ -188,3 +188,19 @@ def test_every_kill_of_a_crash_loop(host, tenant, tmpfs):
             worker.process.wait(PATIENCE)
     wait_until(lambda: sum(len(kill["victims"]) for kill in events(snoop, "oom_kill")) == 8)
     assert all(kill["tmpfs_files"][0]["files"] == 128 for kill in events(snoop, "oom_kill"))
+
+
+@pytest.mark.builder  # a guest cannot kill so fast
+def test_a_kill_that_the_kernel_does_not_log(host, tenant, tmpfs):
+    """Past ten kills in 5 s it also leaves the cgroup's counters as they were."""
+    puppet, others = tenant(64), [tenant(4) for _ in range(11)]
+    snoop = host.snoop("triage", "--watch", "-p", puppet.pid)
+    with stopped(snoop):
+        for other in others:
+            other.send("spike 20")
+            other.process.wait(PATIENCE)
+        do(puppet, f"spool 40 {tmpfs}/rows")
+        puppet.send("spike 100")
+        puppet.process.wait(PATIENCE)
+    kill = adding_up(awaited(snoop, "oom_kill"))
+    assert size(kill, "tmpfs") == 40 and size(kill, "anonymous") == pytest.approx(23, abs=1.5)
