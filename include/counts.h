@@ -16,11 +16,16 @@ enum count_kind {
     COUNT_OVERSIZE, // requests that cannot succeed
     COUNT_LIFETIME, // `calls`, in CALL_UNITS, were freed after about 2^`what` ns; `bytes` is their
                     // spread
-    COUNT_COST,     // `calls` traps took `bytes` ns; `what` is 1 for those in varied code, or for
+    COUNT_COST,     // `calls` traps took `bytes` ns; `what` is their cost_marks, or for
                     // LAYER_TOUCH the touch_shift that they led to
     COUNT_CPU,      // in a window, a thread ran for `bytes` ns and went to sleep `calls` times
     COUNT_PERIOD, // closes a window of `what` ns; since the last, `calls` ns have passed, in which
                   // the process ran its own code for `bytes` ns and slept `lane` times
+};
+
+enum cost_mark {
+    COST_VARIED = 1 << 0,   // in varied code
+    COST_DOUBTFUL = 1 << 1, // another tracer may have added to it
 };
 
 // With a layer, for what samples stand for. Calls are in CALL_UNITS.

@@ -88,8 +88,14 @@ struct site {
     struct file_place place;
     __u32 layer;
     __u32 flags;
-    __u32 activity; // changes with each hit in a process that is being sampled
-    __u32 probe;    // enum usdt_probe
+    __u32 activity;                // changes with each hit in a process that is being sampled
+    __u32 probe;                   // enum usdt_probe
+    __u32 has_return, surveyed_in; // another tracer's return probe, and when that was looked for
 };
+
+static inline int site_takes_return_probe(const struct site *site)
+{
+    return (site->flags & (SITE_FOLLOWED | SITE_THROWS)) == SITE_FOLLOWED;
+}
 
 _Static_assert(sizeof(struct site) % 8 == 0, "so that a mapped array of them has no gaps");

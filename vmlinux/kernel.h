@@ -27,7 +27,16 @@ struct file {
     struct inode *f_inode;
 };
 
+struct list_head {
+    struct list_head *next;
+};
+
+struct uprobes_state {
+    void *xol_area;
+};
+
 struct mm_struct {
+    struct uprobes_state uprobes_state;
     unsigned long exec_vm;
     unsigned long brk;
 };
@@ -68,7 +77,22 @@ struct return_instance {
     struct return_instance *next;
 };
 
+struct arch_uprobe {
+    char opaque;
+};
+
+struct uprobe {
+    struct list_head consumers;
+    struct arch_uprobe arch;
+};
+
+struct uprobe_consumer {
+    int (*ret_handler)(void);
+    struct list_head cons_node;
+};
+
 struct uprobe_task {
+    struct arch_uprobe *auprobe;
     struct return_instance *return_instances;
 };
 

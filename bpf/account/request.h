@@ -16,6 +16,7 @@ struct visit {
     __u64 started_ns; // 0 if this one is not timed
     __u32 window;
     bool counts;
+    bool has_doubtful_cost;
 };
 
 static __always_inline bool visit_start(struct visit *visit, struct process_state *state)
@@ -24,6 +25,7 @@ static __always_inline bool visit_start(struct visit *visit, struct process_stat
         return false;
     visit->started_ns = settings.budget_ppm ? bpf_ktime_get_ns() : 0;
     visit->state = state;
+    visit->has_doubtful_cost = false;
     visit->thread = thread_current(state);
     if (!visit->thread)
         return false;
@@ -73,7 +75,9 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, 
                         ? slot->since_ns
                         : visit->started_ns;
     __u64 cost = (now - started < LONGEST_VISIT_NS ? now - started : LONGEST_VISIT_NS) + trap_ns;
-    counter_select(&counter, COUNT_COST, 0, is_in_varied_code(visit->thread));
+    counter_select(&counter, COUNT_COST, 0,
+                   is_in_varied_code(visit->thread) * COST_VARIED |
+                       visit->has_doubtful_cost * COST_DOUBTFUL);
     // Only a window's calls cannot be counted without their cost.
     if (!counter_add(&counter, weight, cost * weight) && visit->window)
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);

@@ -4,6 +4,7 @@
 
 #include "bpf/account/allocation.h"
 #include "bpf/account/mapping.h"
+#include "bpf/account/neighbours.h"
 #include "bpf/account/sample.h"
 
 struct {
@@ -36,6 +37,19 @@ static __always_inline void announce_slot(struct process_state *state, const str
         process_announce(state, EVENT_SAMPLER_SLOT, slot);
 }
 
+// What the way to the program and back takes.
+static __always_inline __u32 price_trap(struct visit *visit, struct site *site, bool is_return)
+{
+    __u32 links_ns = site->flags & SITE_OUR_SAMPLER ? 0 : visit->state->links * trap_costs.link_ns;
+
+    if (is_return)
+        return trap_costs.emulated_ns + links_ns;
+    enum foreign_return foreign = foreign_return_at(site, visit->state, visit->started_ns);
+    visit->has_doubtful_cost = foreign != RETURN_NONE;
+    return (site->flags & SITE_STEPPED ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
+           (foreign == RETURN_CERTAIN ? trap_costs.return_ns : 0) + links_ns;
+}
+
 TAIL_ARRAY(on_allocation);
 
 SEC("uprobe")
@@ -50,7 +64,6 @@ int on_allocation(struct pt_regs *ctx)
 
     if (!site || !state || !visit_start(&visit, state))
         return 0;
-    bool is_stepped = (site->flags & SITE_STEPPED) && !(cookie & COOKIE_RETURN);
     if (state->mode != MODE_EXACT)
         site->activity++;
     if ((cookie & COOKIE_RETURN) || (site->flags & SITE_RETURNS)) {
@@ -71,9 +84,8 @@ int on_allocation(struct pt_regs *ctx)
         else if (state->mode != MODE_OFF)
             sample_hit(&visit, site);
     }
-    visit_end(&visit,
-              (is_stepped ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
-                  (site->flags & SITE_OUR_SAMPLER ? 0 : state->links * trap_costs.link_ns),
-              site->flags & SITE_OUR_SAMPLER);
+    if (visit.started_ns)
+        visit_end(&visit, price_trap(&visit, site, cookie & COOKIE_RETURN),
+                  site->flags & SITE_OUR_SAMPLER);
     return 0;
 }

@@ -211,6 +211,15 @@ def test_two_instances_on_one_target(host, second_options):
         check_that_it_becomes_exact(second, puppet)
 
 
+def test_a_return_probe_for_another_process_is_noticed(host):
+    neighbour, puppet = host.puppet(), host.puppet()
+    puppet.do("churn 1000")
+    snoop = host.snoop("hist", "-i", "200ms", "-p", puppet.pid)
+    assert not notices(wait_for_method(snoop, puppet.pid, "windows"))
+    host.snoop("leaks", "--exact", "-p", neighbour.pid)
+    wait_until(lambda: notices(only(snoop.next_period())) == ["other_tracer"], "the notice")
+
+
 # On Linux 6.1, links for each process come too slowly for such short ones.
 @pytest.mark.parametrize(
     "world",

@@ -235,7 +235,7 @@ static void the_interval_covers_another_tracers_return_probe(void **state)
 
     for (uint32_t window = 1; window <= 20; window++) {
         add(estimator, window, 0, COUNT_CPU, 0, 0, length);
-        add(estimator, window, 0, COUNT_COST, 0, traps, traps * HIT_NS);
+        add(estimator, window, 0, COUNT_COST, COST_DOUBTFUL, traps, traps * HIT_NS);
         add(estimator, window, 0, COUNT_SIZE, 0, traps, 0);
         add(estimator, window, 0, COUNT_PERIOD, (uint64_t)length, period, period);
     }

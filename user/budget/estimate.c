@@ -30,7 +30,7 @@ enum basis {
 struct lane {
     uint64_t key; // window and thread
     struct seen seen;
-    double sleeps;
+    double sleeps, doubtful_traps;
     double weight, low_weight, high_weight; // of each of its calls
 };
 
@@ -129,7 +129,8 @@ static void note_window(Estimator *estimator, struct batch *batch, const struct 
     } else {
         lane->seen.cost_ns += bytes;
         lane->seen.traps += calls;
-        lane->seen.varied_traps += sample->key.what ? calls : 0;
+        lane->seen.varied_traps += sample->key.what & COST_VARIED ? calls : 0;
+        lane->doubtful_traps += sample->key.what & COST_DOUBTFUL ? calls : 0;
         window->cost_ns += bytes;
     }
 }
@@ -165,10 +166,12 @@ static double weigh_by_cpu(struct lane *lane, const struct window *window, struc
 
     if (lane->seen.traps) {
         struct gap gap = gap_without_probes(lane->seen, trap.ns);
-        struct seen dearer = lane->seen;
 
-        dearer.cost_ns += dearer.traps * trap.hidden_ns;
-        gap.shortest = fmin(gap.shortest, gap_without_probes(dearer, trap.ns).shortest);
+        if (lane->doubtful_traps) {
+            struct seen dearer = lane->seen;
+            dearer.cost_ns += lane->doubtful_traps * trap.hidden_ns;
+            gap.shortest = fmin(gap.shortest, gap_without_probes(dearer, trap.ns).shortest);
+        }
         lane->weight = progress / (lane->seen.traps * gap.likely);
         lane->low_weight = progress / (lane->seen.traps * gap.longest);
         lane->high_weight = progress / (lane->seen.traps * gap.shortest);

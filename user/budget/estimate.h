@@ -15,7 +15,7 @@ struct sample {
 
 struct trap {
     double ns;        // on this machine, which sets how much windows disturb what they see
-    double hidden_ns; // that other tracers' probes may add to each, unmetered
+    double hidden_ns; // that another tracer may add, unmetered, to each that is COST_DOUBTFUL
 };
 
 typedef struct estimator Estimator;

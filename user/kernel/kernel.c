@@ -177,6 +177,11 @@ void kernel_add_ring(Kernel *kernel, struct ring_buffer *buffer, enum ring ring,
         g_error("cannot map a BPF ring: %s", g_strerror(errno));
 }
 
+bool kernel_has_met_returns(const Kernel *kernel)
+{
+    return kernel->bpf->bss->has_met_returns;
+}
+
 void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs)
 {
     kernel->bpf->bss->trap_costs = costs;

@@ -36,6 +36,8 @@ struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_samp
 // Has the same buffer read a further ring.
 void kernel_add_ring(Kernel *kernel, struct ring_buffer *buffer, enum ring ring,
                      ring_buffer_sample_fn handle, void *context);
+// Another tracer's return probes, at any time in the run.
+bool kernel_has_met_returns(const Kernel *kernel);
 void kernel_set_trap_costs(Kernel *kernel, struct trap_costs costs);
 struct trap_costs kernel_trap_costs(const Kernel *kernel);
 // Across the run.

@@ -14,7 +14,6 @@ enum claim {
     CLAIM_IMPLANTING,   // exclusive: "I am giving it the sampler"
     CLAIM_SAMPLER,      // for the inode of a sampler's code: "I am using it"
     CLAIM_HOT_YIELDING, // "it is over my budget, but I give way to any other run"
-    CLAIM_RETURNS,      // for tgid 0: an instance may have return probes
 };
 
 // A descriptor, or -1.

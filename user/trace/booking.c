@@ -102,6 +102,17 @@ static void tell_heaps(Ledger *ledger, struct count_batch batch)
     }
 }
 
+static void book_cost(struct entry *entry, const struct sample *sample)
+{
+    entry->process->cost_ns += (double)sample->count.bytes;
+    if (sample->key.layer == LAYER_TOUCH)
+        entry->touch_shift = MAX(entry->touch_shift, (int)sample->key.what);
+    else if (sample->key.window && (sample->key.what & COST_DOUBTFUL))
+        notices_add(entry->process->notices, "other_tracer",
+                    "another tracer has, or had, a return probe on its allocator, which makes "
+                    "calls dearer to count and estimates less sure");
+}
+
 void ledger_add_counts(Ledger *ledger, struct count_batch batch)
 {
     tell_heaps(ledger, batch);
@@ -118,9 +129,7 @@ void ledger_add_counts(Ledger *ledger, struct count_batch batch)
             continue;
         }
         if (sample.key.kind == COUNT_COST)
-            entry->process->cost_ns += (double)sample.count.bytes;
-        if (sample.key.kind == COUNT_COST && sample.key.layer == LAYER_TOUCH)
-            entry->touch_shift = MAX(entry->touch_shift, (int)sample.key.what);
+            book_cost(entry, &sample);
         if (sample.key.kind == COUNT_SIZE) {
             struct size_class class =
                 size_row_of(ledger->measures.by_class, sample.key.layer, size);

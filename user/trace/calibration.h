@@ -2,6 +2,7 @@
 // BPF program differs severalfold between machines, and drifts with their load.
 #pragma once
 
+#include "budget/estimate.h"
 #include "kernel/kernel.h"
 
 typedef struct calibration Calibration;
@@ -9,5 +10,5 @@ typedef struct calibration Calibration;
 Calibration *calibration_start(Kernel *kernel, GError **error);
 void calibration_stop(Calibration *calibration);
 
-// Measures again, tells BPF, and gives the cost of an emulated trap in nanoseconds.
-double calibration_update(Calibration *calibration);
+// Measures again, and tells BPF.
+struct trap calibration_update(Calibration *calibration);

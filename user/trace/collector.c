@@ -2,15 +2,12 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
-#include "patch/claims.h"
 #include "trace/calibration.h"
 #include "trace/worker.h"
 
 // Long enough to hold some twenty windows, from which the spread of an estimate is taken.
 #define SETTLE_EVERY (500 * MILLISECOND)
 #define STEP_EVERY (250 * MILLISECOND)
-// The kernel runs a return probe in every process that has a breakpoint at the function's entry.
-#define MOST_TRAPS_FOR_A_RETURN 2
 
 struct collector {
     Kernel *kernel;
@@ -19,7 +16,6 @@ struct collector {
     Calibration *calibration;
     struct ring_buffer *stacks;
     Worker *worker;
-    int claims;
 
     GMutex mutex;
     bool table_is_filling;
@@ -61,10 +57,7 @@ static void take_counts(Collector *collector)
 static void settle(Collector *collector)
 {
     take_counts(collector);
-    struct trap trap = {.ns = calibration_update(collector->calibration)};
-    if (claim_held_by_other(collector->claims, CLAIM_RETURNS, 0))
-        trap.hidden_ns = MOST_TRAPS_FOR_A_RETURN * trap.ns;
-    ledger_settle(collector->ledger, trap);
+    ledger_settle(collector->ledger, calibration_update(collector->calibration));
     collector->next_settle = clock_now() + SETTLE_EVERY;
 }
 
@@ -96,10 +89,7 @@ Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError 
                              .ledger = ledger,
                              .namer = namer,
                              .calibration = calibration,
-                             .claims = claims_open(),
                              .next_settle = clock_now() + SETTLE_EVERY};
-    if (kernel_settings(kernel)->follows_returns)
-        claim_take(collector->claims, CLAIM_RETURNS, 0);
     collector->stacks = kernel_ring(kernel, RING_STACKS, on_stack, collector);
     kernel_add_ring(kernel, collector->stacks, RING_CODES, on_code, collector);
     kernel_add_ring(kernel, collector->stacks, RING_MAPPINGS, on_mapping, collector);
@@ -116,7 +106,6 @@ void collector_stop(Collector *collector)
     heaps_freeze(ledger_heaps(collector->ledger));
     calibration_stop(collector->calibration);
     ring_buffer__free(collector->stacks);
-    close_fd(&collector->claims);
     g_free(collector);
 }
 

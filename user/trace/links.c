@@ -26,8 +26,7 @@ static Link *attach(struct watch *watch, const struct watched *watched,
     for (unsigned i = 0; i < sites->len; i++) {
         const struct planned_site *planned = &g_array_index(sites, struct planned_site, i);
         if (!watched_wants_site(watched, &planned->site) ||
-            (request.on_return &&
-             (planned->site.flags & (SITE_FOLLOWED | SITE_THROWS)) != SITE_FOLLOWED))
+            (request.on_return && !site_takes_return_probe(&planned->site)))
             continue;
         offsets[request.count] = file->offsets[i];
         cookies[request.count] = file->cookies[i] | (request.on_return ? COOKIE_RETURN : 0);
