@@ -13,7 +13,19 @@
 #define CODE_TAG_BITS 3ULL
 #define COPIES_OFFSET 8 // of the entries in a code's array of copies
 
+#define HINT_SLOTS 16384
+
+// The states that searches have passed, by their threads' ids. Without them each of a thousand
+// threads would search a list of a thousand.
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(max_entries, HINT_SLOTS);
+    __type(key, __u32);
+    __type(value, __u64);
+} state_hints SEC(".maps");
+
 struct python_walk {
+    __u64 has_taken_hint;
     __u64 known_thread; // the state that served the thread's last walk
     __u64 thread;       // that serves this one, once it has been looked for
     __u64 frame;        // the next
@@ -70,6 +82,13 @@ static __always_inline void python_move_to(struct python_walk *walk, __u64 frame
     walk->frame = frame == walk->base_frame ? 0 : frame;
 }
 
+// NULL only to the verifier.
+static __always_inline __u64 *state_hint(__u64 thread_id)
+{
+    __u32 index = (mix(0, thread_id) >> 32) % HINT_SLOTS;
+    return bpf_map_lookup_elem(&state_hints, &index);
+}
+
 // Starts on the state at `walk->candidate` if it is this thread's and is running something, and
 // moves the candidate on to the next.
 __noinline int python_try_thread(struct python_walk *walk, const struct python *python)
@@ -85,8 +104,14 @@ __noinline int python_try_thread(struct python_walk *walk, const struct python *
     if (length > THREAD_HEAD_BYTES || bpf_probe_read_user(head, length, (void *)thread))
         return false;
     walk->candidate = FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_next);
-    if (thread == walk->thread ||
-        FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_id) != thread_pointer())
+    __u64 id = FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_id);
+    if (id != thread_pointer()) {
+        __u64 *hint = state_hint(id);
+        if (hint)
+            *hint = thread;
+        return false;
+    }
+    if (thread == walk->thread)
         return false;
     __u64 frame = FIELD(__u64, head, THREAD_HEAD_BYTES, layout->thread_frame);
     if (layout->cframe_frame != ABSENT && !read_word(frame + layout->cframe_frame, &frame))
@@ -121,9 +146,13 @@ __noinline int python_find_thread(struct python_walk *walk, const struct python 
     struct python_walker walker = {walk, python, NULL};
     bool is_first = !walk->thread;
 
-    walk->candidate = walk->known_thread;
-    if (is_first && walk->candidate && python_try_thread(walk, python))
+    __u64 *hint = walk->has_taken_hint ? NULL : state_hint(thread_pointer());
+    walk->has_taken_hint = true;
+    walk->candidate = hint ? *hint : walk->known_thread;
+    if (is_first && walk->candidate && python_try_thread(walk, python)) {
+        walk->known_thread = walk->thread;
         return walk->used_known = true;
+    }
     walk->candidate = walk->frame = 0;
     if (read_word(python->runtime + python->layout.runtime_interpreters, &walk->interpreter))
         bpf_loop(MAX_SEARCH_STEPS, search_step, &walker, 0);
