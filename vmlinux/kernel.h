@@ -92,6 +92,7 @@ struct uprobe_consumer {
 };
 
 struct uprobe_task {
+    unsigned long vaddr;
     struct arch_uprobe *auprobe;
     struct return_instance *return_instances;
 };

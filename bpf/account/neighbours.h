@@ -56,15 +56,18 @@ __noinline int breakpoint_has_return(void)
 static __always_inline enum foreign_return foreign_return_at(struct site *site,
                                                              struct process_state *state, __u64 now)
 {
-    if (site->flags & SITE_STEPPED)
-        state->has_stepped = true;
+    struct task_struct *task = bpf_get_current_task_btf();
+
     // A process gets this area with its first return probe, or its first step.
-    if (!bpf_get_current_task_btf()->mm->uprobes_state.xol_area ||
+    if (!task->mm->uprobes_state.xol_area ||
         (settings.follows_returns && site_takes_return_probe(site)))
         return RETURN_NONE;
     // Before Linux 6.12 a program cannot find the breakpoint that it runs for.
-    if (!bpf_core_field_exists(struct uprobe_consumer, cons_node))
+    if (!bpf_core_field_exists(struct uprobe_consumer, cons_node)) {
+        if (BPF_CORE_READ(task, utask, vaddr)) // of the thread's last step
+            state->has_stepped = true;
         return state->has_stepped ? RETURN_NONE : RETURN_POSSIBLE;
+    }
 
     __u32 period = now / SURVEY_EVERY_NS;
     if (site->surveyed_in != period) {
