@@ -191,12 +191,35 @@ def test_a_signal_leaves_the_terminal_as_it_was(host, target, name):
     assert process.wait(timeout=PATIENCE) == 0 and termios.tcgetattr(terminal.slave) == modes
 
 
+def test_in_the_background_top_leaves_the_terminal_alone(host, target):
+    terminal = Terminal(host)
+    modes = termios.tcgetattr(terminal.slave)
+    script = 'set -m; "$@" & read line; echo "the shell got $line"; read line; fg'
+    host.prefix = ["bash", "-c", script, "bash"]
+    shell = terminal.start("top", "-i", "50ms", "-p", target.pid)
+    terminal.shows(b"Tracing")
+    terminal.master.write(b"q\n")
+    terminal.shows(b"the shell got q")
+    assert termios.tcgetattr(terminal.slave) == modes and b"CALLS/s" not in terminal.text
+    terminal.master.write(b"\n")
+    terminal.shows(b"CALLS/s")
+    terminal.master.write(b"q")
+    assert shell.wait(timeout=PATIENCE) == 0
+
+
 @pytest.mark.parametrize("limit", [20, 255])
 def test_too_few_descriptors_for_any_run(host, target, limit):
     limit_files(host, limit)
     for command in (*BRIEF, "serve --listen 127.0.0.1:0"):
         output, errors = host.run(*command.split(), "-p", target.pid, status=1)
         assert f"{limit} {TOO_FEW_FILES}" in errors and "ulimit -n" in errors and not output
+
+
+def test_inherited_descriptors_count_against_the_limit(host, target):
+    inherited = [host.enter_context(open(os.devnull)).fileno() for _ in range(150)]
+    limit_files(host, 256)
+    _, errors = host.run("hist", "-d", "1ms", "-p", target.pid, status=1, pass_fds=inherited)
+    assert f"256 {TOO_FEW_FILES}" in errors and "needs 394" in errors
 
 
 @pytest.mark.parametrize("command", [*BRIEF, "leaks --inject -d 1ms"])

@@ -5,10 +5,12 @@
 #include <sys/resource.h>
 
 #define LEAST_LIMIT 256
+#define USUAL_INHERITED 16 // which that leaves room for
 #define RESERVE 64
 #define MARGIN 64 // the last below the reserve; they are short once half of these are taken
 
 static struct rlimit original;
+static unsigned least;
 static atomic_bool is_short;
 
 static void set_soft_limit(rlim_t soft)
@@ -16,10 +18,21 @@ static void set_soft_limit(rlim_t soft)
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){soft, original.rlim_max});
 }
 
+static unsigned count_open(void)
+{
+    g_autoptr(GDir) folder = g_dir_open("/proc/self/fd", 0, NULL);
+    unsigned count = 0;
+
+    while (folder && g_dir_read_name(folder))
+        count++;
+    return count;
+}
+
 bool nofile_raise(GError **error)
 {
     getrlimit(RLIMIT_NOFILE, &original);
-    is_short = original.rlim_max < LEAST_LIMIT;
+    least = LEAST_LIMIT + MAX(count_open(), USUAL_INHERITED) - USUAL_INHERITED;
+    is_short = original.rlim_max < least;
     if (!is_short)
         set_soft_limit(original.rlim_max - RESERVE);
     return nofile_suffices(error);
@@ -51,9 +64,9 @@ bool nofile_suffices(GError **error)
         is_short = true;
     return !is_short ||
            fail(error,
-                "the limit of %lu open files is too low: heapsnoop needs %d, and more for each "
+                "the limit of %lu open files is too low: heapsnoop needs %u, and more for each "
                 "process, library and probe; raise it with `ulimit -n`, or systemd's LimitNOFILE",
-                original.rlim_max, LEAST_LIMIT);
+                original.rlim_max, least);
 }
 
 void nofile_use_reserve(void)

@@ -143,10 +143,12 @@ static enum happening interact(Run *run, struct top *top, struct capture *captur
             message = g_strdup(error->message);
         top->wants_saving = false;
         top->status = message ? message : capture_last_line(capture);
-        terminal_draw(top);
+        bool is_shown = terminal_is_ours();
+        if (is_shown)
+            terminal_draw(top);
 
-        enum happening happening = run_wait(run, STDIN_FILENO);
-        if (happening == RUN_OVER || (happening == RUN_INPUT && !read_keys(top)))
+        enum happening happening = run_wait(run, is_shown ? STDIN_FILENO : -1);
+        if (happening == RUN_OVER || (happening == RUN_INPUT && is_shown && !read_keys(top)))
             return happening;
         if (happening == RUN_INPUT)
             g_free(g_steal_pointer(&message));
@@ -156,7 +158,7 @@ static enum happening interact(Run *run, struct top *top, struct capture *captur
             terminal_release();
             run_suspend(run);
         }
-        if (happening == RUN_SUSPEND || happening == RUN_RESIZED)
+        if (happening == RUN_RESIZED)
             terminal_resize();
     }
 }
@@ -169,7 +171,6 @@ static void show(Run *run, struct capture *capture)
 
     top_init(&top, options->group, options->view.sort, options->view.top);
     top_update(&top, session_peek(run->session));
-    terminal_open();
     enum happening last = interact(run, &top, capture, &objects);
     terminal_release();
     top.objects_pid = 0;

@@ -19,7 +19,13 @@ bool terminal_is_capable(void)
     return can_move;
 }
 
-void terminal_open(void)
+bool terminal_is_ours(void)
+{
+    int foreground = tcgetpgrp(STDIN_FILENO);
+    return foreground < 0 || foreground == getpgrp();
+}
+
+static void open_screen(void)
 {
     initscr();
     cbreak();
@@ -32,12 +38,16 @@ void terminal_open(void)
 
 void terminal_release(void)
 {
-    endwin();
+    if (stdscr && !isendwin())
+        endwin();
 }
 
 void terminal_resize(void)
 {
     struct winsize size;
+
+    if (!stdscr || !terminal_is_ours())
+        return;
     if (!ioctl(STDOUT_FILENO, TIOCGWINSZ, &size))
         resizeterm(size.ws_row, size.ws_col);
     clearok(curscr, true);
@@ -46,6 +56,11 @@ void terminal_resize(void)
 void terminal_draw(struct top *top)
 {
     static const attr_t attributes[] = {[STYLE_HEADING] = A_REVERSE, [STYLE_SELECTED] = A_BOLD};
+
+    if (!stdscr)
+        open_screen();
+    else if (isendwin())
+        terminal_resize();
     g_autoptr(GByteArray) styles = g_byte_array_new();
     g_autoptr(GPtrArray) rows = top_layout(top, COLS, LINES, styles);
 
