@@ -9,6 +9,7 @@
 #include "view/words.h"
 
 #include <poll.h>
+#include <sys/eventfd.h>
 #include <sys/signalfd.h>
 
 #define MOST_EARLY_NOTICES 5
@@ -63,6 +64,7 @@ bool run_start(Run *run, const struct options *options, GError **error)
     *run = (Run){.options = options,
                  .signals = take_signals(),
                  .bell = -1,
+                 .taken = eventfd(0, EFD_CLOEXEC),
                  .outlet = options->output ? -1 : STDOUT_FILENO};
     run->session = session_start(&options->session, error);
     if (!run->session)
@@ -73,26 +75,35 @@ bool run_start(Run *run, const struct options *options, GError **error)
     return true;
 }
 
+static void await_taker(Run *run)
+{
+    if (!run->taker)
+        return;
+    run->snapshot = g_thread_join(g_steal_pointer(&run->taker));
+    eventfd_read(run->taken, &(eventfd_t){0});
+}
+
 void run_clear(Run *run)
 {
+    profile_free(run_collect(run));
     session_free(g_steal_pointer(&run->session));
 }
 
 static enum happening stop(Run *run)
 {
+    await_taker(run);
     session_stop(run->session);
     return RUN_OVER;
 }
 
 enum happening run_wait(Run *run, int input)
 {
-    struct pollfd sources[] = {{run->signals, POLLIN, 0},
-                               {session_finished_fd(run->session), POLLIN, 0},
-                               {input, POLLIN, 0},
-                               {run->bell, POLLIN, 0},
-                               {run->outlet, 0, 0}};
+    struct pollfd sources[] = {
+        {run->signals, POLLIN, 0}, {session_finished_fd(run->session), POLLIN, 0},
+        {input, POLLIN, 0},        {run->bell, POLLIN, 0},
+        {run->outlet, 0, 0},       {run->taker ? run->taken : -1, POLLIN, 0}};
     // The last interval ends with the run, not a moment before it.
-    bool ticks = run->next_tick < run->end - run->options->interval / 10;
+    bool ticks = !run->taker && run->next_tick < run->end - run->options->interval / 10;
     struct timespec timeout = clock_until(ticks ? run->next_tick : run->end);
     struct signalfd_siginfo signal;
 
@@ -107,6 +118,8 @@ enum happening run_wait(Run *run, int input)
     if (sources[1].revents || (sources[2].revents & ~POLLIN) || sources[4].revents ||
         clock_now() >= run->end)
         return stop(run);
+    if (sources[5].revents)
+        return RUN_SNAPSHOT;
     if (!ticks || clock_now() < run->next_tick)
         return RUN_INPUT;
     run->next_tick =
@@ -154,6 +167,26 @@ Profile *run_snapshot(Run *run)
         notices_add(profile->notices, "no_process",
                     "no process has matched the target; `heapsnoop top` lists them");
     return profile;
+}
+
+static void *take_snapshot(void *data)
+{
+    Run *run = data;
+    Profile *profile = run_snapshot(run);
+
+    eventfd_write(run->taken, 1);
+    return profile;
+}
+
+void run_snapshot_aside(Run *run)
+{
+    run->taker = g_thread_new("snapshot", take_snapshot, run);
+}
+
+Profile *run_collect(Run *run)
+{
+    await_taker(run);
+    return g_steal_pointer(&run->snapshot);
 }
 
 int run_exit_status(Run *run)

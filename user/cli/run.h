@@ -4,7 +4,8 @@
 #include "cli/options.h"
 
 enum happening {
-    RUN_TICK, // an interval has passed
+    RUN_TICK,     // an interval has passed
+    RUN_SNAPSHOT, // run_collect() has one ready
     RUN_INPUT,
     RUN_RESIZED,
     RUN_SUSPEND, // Ctrl-Z: put the terminal in order, then call run_suspend()
@@ -18,6 +19,9 @@ typedef struct run {
     int bell;   // a descriptor that also ends a wait, with RUN_INPUT; or -1
     int outlet; // where the result is to go, or -1; the run ends if that loses its reader
     int64_t next_tick, end;
+    GThread *taker; // of a snapshot
+    int taken;      // readable once it has done
+    Profile *snapshot;
     bool was_interrupted;
     bool has_measured;           // any process at all
     bool has_kept, has_left_out; // any call at all, under a filter
@@ -34,6 +38,10 @@ void run_suspend(Run *run);
 // After RUN_OVER: waits until `fd` is readable or the user interrupts, and says why if it is long.
 void run_linger(Run *run, int fd, const char *reason);
 Profile *run_snapshot(Run *run);
+// The same on another thread, since naming stacks can take seconds. There are no ticks meanwhile.
+void run_snapshot_aside(Run *run);
+// Waits for that snapshot; NULL if there is none.
+Profile *run_collect(Run *run);
 // Stops the counting, if it is still going on.
 int run_exit_status(Run *run);
 

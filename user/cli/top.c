@@ -153,7 +153,9 @@ static enum happening interact(Run *run, struct top *top, struct capture *captur
         if (happening == RUN_INPUT)
             g_free(g_steal_pointer(&message));
         if (happening == RUN_TICK)
-            top_update(top, run_snapshot(run));
+            run_snapshot_aside(run);
+        if (happening == RUN_SNAPSHOT)
+            top_update(top, run_collect(run));
         if (happening == RUN_SUSPEND) {
             terminal_release();
             run_suspend(run);
@@ -177,7 +179,10 @@ static void show(Run *run, struct capture *capture)
     update_objects(&objects, &top, run);
     // The screen is gone, so a run that ends by itself leaves its last frame behind.
     if (last == RUN_OVER && !run->was_interrupted) {
+        Profile *earlier = run_collect(run);
         top.is_paused = false;
+        if (earlier)
+            top_update(&top, earlier);
         top_update(&top, run_snapshot(run));
         view_text(stdout, top.rows, &options->view);
     }
