@@ -47,7 +47,7 @@ enum link_flag {
 // What a hook stands in front of. It never changes, since the program may keep a hook's address.
 struct hook_link {
     __u64 real;
-    __u64 attempt; // for operator new: malloc, or memalign if it takes an alignment
+    __u64 attempt; // for operator new: malloc, or aligned_alloc if it takes an alignment
     __u64 largest; // for pymalloc, which leaves empty and larger requests to malloc; else 0
     __u8 size, count, block, alignment; // the arguments, numbered from 1; 0 if there is none
     __u8 flags;
@@ -63,11 +63,10 @@ struct hook_link {
 #define FILTER_STUCK 0xff
 // The buckets form tiers, and a block goes into the first that has room. So a few thousand blocks
 // touch few pages, wherever they lie.
-#define TIER_BITS                                                                                  \
-    {                                                                                              \
-        9, 11, 14                                                                                  \
-    }
-#define BUCKET_COUNT ((1 << 9) + (1 << 11) + (1 << 14))
+#define TIER_0_BITS 9
+#define TIER_1_BITS 11
+#define TIER_2_BITS 14
+#define BUCKET_COUNT ((1 << TIER_0_BITS) + (1 << TIER_1_BITS) + (1 << TIER_2_BITS))
 #define BUCKET_SIZE 16
 
 // Slots are given by their offsets, and 0 is one that nobody owns.
@@ -144,7 +143,7 @@ struct sampler_shared {
 };
 
 // The code comes first, and the two parts follow it.
-#define SAMPLER_CODE_SIZE 0x10000
+#define SAMPLER_CODE_SIZE 0x10000 // as in sampler.ld
 struct sampler_memory {
     struct sampler_private private;
     struct sampler_shared shared;

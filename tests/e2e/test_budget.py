@@ -1,9 +1,11 @@
 """The budget's mechanisms. What it costs and how close it comes are the benchmark's business."""
 
 import csv
+import fcntl
 import json
 import os
 import signal
+import struct
 
 import pytest
 
@@ -209,6 +211,19 @@ def test_two_instances_on_one_target(host, second_options):
         os.kill(first.pid, signal.SIGKILL)
         puppet.do("stop")
         check_that_it_becomes_exact(second, puppet)
+
+
+@pytest.mark.builder
+def test_an_instance_that_is_stopped_in_its_turn_is_passed_over(host):
+    puppet = host.puppet()
+    claims = host.enter_context(open(os.eventfd(0)))
+    writing = (0x68656170 << 24) + (3 << 32) + puppet.pid  # as in patch/claims.c
+    fcntl.fcntl(claims, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, writing, 1, 0))
+    snoop = host.snoop("hist", "-i", "200ms", "-p", puppet.pid)
+    armed = breakpoints(puppet.pid)
+    puppet.do("churn 1000")
+    wait_until(lambda: breakpoints(puppet.pid) < armed, "a pause")
+    wait_for_method(snoop, puppet.pid, "windows")
 
 
 def test_a_return_probe_for_another_process_is_noticed(host):

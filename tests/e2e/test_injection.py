@@ -178,6 +178,11 @@ def test_whole_runs_that_end_in_any_way(host):
     "prefix,command,cause",
     [
         ((), "confine", "seccomp"),
+        (
+            ("setpriv", "--groups", ",".join(map(str, range(10**9, 10**9 + 3000)))),
+            "confine",
+            "seccomp",
+        ),
         ((), "forbid-code", "MemoryDenyWriteExecute"),
         (("prlimit", "--as=1000000000"), "rest 0", "address space"),
     ],

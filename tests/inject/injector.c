@@ -68,7 +68,7 @@ static bool cycle(int pid, int memory, int claims, GError **error)
     if (!hooking_choose(&hooking, loaded, true, error) ||
         !implant_create(
             &implant,
-            (struct borrow_request){pid, false, hooking.call, .sigreturn = hooking.sigreturn},
+            (struct borrow_request){pid, false, hooking.call, .sigreturn = hooking.sigreturn}, pid,
             claims, error))
         return false;
     hooking.base = implant.base;

@@ -16,7 +16,7 @@ static uint64_t flags_of(Rbheap *heap, uint64_t object)
 static char *read_string(Rbheap *heap, uint64_t string)
 {
     const struct ruby_heap_layout *at = &heap->at;
-    uint8_t slot[RUBY_LEAST_SLOT];
+    uint8_t slot[LEAST_SLOT_BYTES];
     char text[MAX_NAME];
 
     if (rbflags_type(flags_of(heap, string)) != TYPE_STRING ||

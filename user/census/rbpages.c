@@ -15,7 +15,7 @@ bool rbpage_at(Rbheap *heap, uint64_t body, struct rbpage *page)
         return at->page_body && !page->slots;
 
     uint64_t before = page->start - body, size = page->slot_bytes;
-    return size % 8 == 0 && size >= RUBY_LEAST_SLOT && size <= RUBY_MOST_SLOT && before % 8 == 0 &&
+    return size % 8 == 0 && size >= LEAST_SLOT_BYTES && size <= RUBY_MOST_SLOT && before % 8 == 0 &&
            before && before <= 2 * size && at->page_bytes - before - page->slots * size < 2 * size;
 }
 

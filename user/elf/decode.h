@@ -10,6 +10,7 @@
     (REG_BIT(RAX) | REG_BIT(RCX) | REG_BIT(RDX) | REG_BIT(RSI) | REG_BIT(RDI) | REG_BIT(R8) |      \
      REG_BIT(R9) | REG_BIT(R10) | REG_BIT(R11))
 
+// Ranges of these are tested with <, so their order matters.
 enum op {
     OP_OTHER,
     OP_MOVE,

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/scope.h"
+#include "base/urgency.h"
 #include "include/x86.h"
 #include "patch/fitness.h"
 #include "patch/frame.h"

@@ -2,13 +2,13 @@
 
 #include "base/scope.h"
 #include "proc/process.h"
+#include "proc/rows.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#define MAX_TEXT 16384
 #define MOST_LOCKED_KB 1024
 #define MAX_THREADS_SEEN 256
 #define LOOKS_AT_RUNNING 100
@@ -34,14 +34,11 @@ enum rank {
     RANK_UNFIT,
 };
 
+// Whole, since in `status` any number of groups comes before the seccomp mode.
 static char *read_file(int tid, const char *name)
 {
-    auto_fd fd = proc_open(tid, name);
-    char *text = g_malloc(MAX_TEXT);
-    ssize_t length = fd < 0 ? 0 : read(fd, text, MAX_TEXT - 1);
-
-    text[MAX(length, 0)] = '\0';
-    return text;
+    g_autofree char *directory = g_strdup_printf("/proc/%d", tid);
+    return rows_read(directory, name);
 }
 
 // Empty if the text has no such line.

@@ -123,11 +123,20 @@ static int64_t create_file(const struct job *job, const char *name, const char *
     g_autofree char *link =
         g_strdup_printf("/proc/%d/fd/%d", borrowed_tid(job->thread), (int)theirs);
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
+    int failure = handle < 0 && errno != ENOENT ? errno : 0;
     g_autofree char *found = g_file_read_link(descriptor_path(handle).text, NULL);
+
+    if (!g_strcmp0(found, path)) {
+        errno = 0;
+        if ((*ours = descriptor_reopen_new_memfd(handle)) >= 0)
+            return theirs;
+        failure = errno;
+    }
     // Another thread may have closed it, and been given the number again.
-    if (g_strcmp0(found, path) || (*ours = descriptor_reopen_new_memfd(handle)) < 0)
+    if (!failure)
         return (void)fail(job->error, "it closed the sampler's file; try again"), -1;
-    return theirs;
+    BORROWED_CALL(job->thread, SYS_close, theirs);
+    return (void)fail(job->error, "cannot open the sampler's file: %s", g_strerror(failure)), -1;
 }
 
 static bool filled(const struct job *job, bool success)
@@ -251,14 +260,14 @@ static bool create(struct implant *implant, struct borrow_request request, int c
     return true;
 }
 
-bool implant_create(struct implant *implant, struct borrow_request request, int claims,
-                    GError **error)
+bool implant_create(struct implant *implant, struct borrow_request request, uint32_t tgid,
+                    int claims, GError **error)
 {
     *implant = (struct implant){.counts = -1};
-    if (!claim_take(claims, CLAIM_IMPLANTING, request.pid))
+    if (!claim_take(claims, CLAIM_IMPLANTING, tgid))
         return fail(error, "another heapsnoop is giving it the sampler; end that one first");
     bool done = create(implant, request, claims, error);
-    claim_release(claims, CLAIM_IMPLANTING, request.pid);
+    claim_release(claims, CLAIM_IMPLANTING, tgid);
     if (!done)
         implant_close(implant, claims);
     return done;

@@ -14,9 +14,9 @@ struct implant {
 
 // A sampler from an earlier run is replaced where it lies, and starts afresh. The request's job and
 // mappings are filled in here. `claims` is from claims_open(); the claim that is taken with it
-// keeps other instances off this sampler until implant_close().
-bool implant_create(struct implant *implant, struct borrow_request request, int claims,
-                    GError **error);
+// keeps other instances off this sampler until implant_close(). Claims go by the kernel's `tgid`.
+bool implant_create(struct implant *implant, struct borrow_request request, uint32_t tgid,
+                    int claims, GError **error);
 void implant_close(struct implant *implant, int claims);
 
 // Whether a file holds this build's sampler, and can never hold anything else.

@@ -3,11 +3,11 @@
 #include "base/clock.h"
 #include "base/nofile.h"
 #include "base/scope.h"
+#include "base/urgency.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <link.h>
-#include <sched.h>
 
 #define SWAP_ATTEMPTS 200
 #define SWAP_RETRY_US 50
@@ -79,16 +79,4 @@ bool space_swap_unloadable(int memory, uint64_t loader_state, uint64_t address, 
             g_usleep(SWAP_RETRY_US);
     }
     return false;
-}
-
-bool urgency_begin(void)
-{
-    return sched_getscheduler(0) == SCHED_OTHER &&
-           !sched_setscheduler(0, SCHED_FIFO, &(struct sched_param){1});
-}
-
-void urgency_end(const bool *began)
-{
-    if (*began)
-        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
 }

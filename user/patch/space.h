@@ -19,9 +19,3 @@ bool space_swap(int memory, uint64_t address, uint64_t old, uint64_t new);
 // The same in a library that may be unloaded. `loader_state` is the address of r_debug's r_state.
 bool space_swap_unloadable(int memory, uint64_t loader_state, uint64_t address, uint64_t old,
                            uint64_t new);
-
-// Keeps ordinary tasks from preempting the calling thread, where that is allowed. Returns whether
-// there is anything to undo.
-bool urgency_begin(void);
-void urgency_end(const bool *began);
-#define URGENT G_GNUC_UNUSED __attribute__((cleanup(urgency_end))) bool urgent = urgency_begin()

@@ -34,7 +34,8 @@ bool guard_find_call(struct planner *planner, struct flow *flow, uint64_t addres
     struct instruction instruction;
     int open_count = 0;
 
-    for (int i = 0; i < MAX_PATH_INSTRUCTIONS && decode(planner->decoder, address, &instruction);
+    for (int i = 0; i < MAX_PATH_INSTRUCTIONS && planner->followed++ < MAX_FOLLOWED &&
+                    decode(planner->decoder, address, &instruction);
          i++) {
         bool indirect = (instruction.op == OP_CALL || instruction.op == OP_JUMP) &&
                         instruction.to.kind != PLACE_CONSTANT;
@@ -95,6 +96,8 @@ static bool read_guard(struct planner *planner, const struct instruction *compar
         if (known->address == branch.address)
             return true;
 
+    if (guards->len >= MAX_SITES_PER_FILE)
+        return false;
     struct guard guard = {branch.address, other_edge(&branch, if_different), {0}};
     flow_start(&guard.at_call, planner->image);
     guard_find_call(planner, &guard.at_call, if_different, &call);

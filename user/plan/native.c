@@ -264,8 +264,8 @@ static uint32_t study_nesting(struct planner *planner, const GArray *entries, co
     if (entry->function == c_functions && !flags && !calls_entry)
         hooks_make_plain(planner, image_find(planner->image, entry->name)->address);
     // Any callee may jump on to an entry. Only malloc itself is known to be the end of the line.
-    bool is_malloc = entry->function == c_functions && entry->layer != LAYER_MIMALLOC;
-    return is_malloc ? flags : flags | SITE_FORWARDS;
+    bool never_forwards = entry->function == c_functions && entry->layer != LAYER_MIMALLOC;
+    return never_forwards ? flags : flags | SITE_FORWARDS;
 }
 
 static bool allocates(const struct entry *entry)

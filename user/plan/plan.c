@@ -35,6 +35,11 @@ const GArray *planner_function(struct planner *planner, uint64_t address)
     return code;
 }
 
+bool planner_is_blind_at(struct planner *planner, uint64_t address)
+{
+    return cfi_function_at(planner->cfi, address) && !planner_function(planner, address);
+}
+
 bool planner_add_site(struct planner *planner, uint64_t address, const char *function,
                       struct site site)
 {
@@ -45,8 +50,8 @@ bool planner_add_site(struct planner *planner, uint64_t address, const char *fun
 
     array_each(struct range, code, image_code_ranges(planner->image))
         is_code |= address >= code->start && address < code->end;
-    if (!is_code || !image_offset_of(planner->image, address, &offset) || offset > UINT32_MAX ||
-        !decode(planner->decoder, address, &instruction) ||
+    if (!address || !is_code || !image_offset_of(planner->image, address, &offset) ||
+        offset > UINT32_MAX || !decode(planner->decoder, address, &instruction) ||
         !image_read(planner->image, address, &planned.first_byte, 1) ||
         planned.first_byte == BREAKPOINT_BYTE || planner->plan->sites->len >= MAX_SITES_PER_FILE) {
         planner->plan->gap = "an allocation function cannot be probed, so counts are short";
@@ -66,7 +71,11 @@ bool planner_add_site(struct planner *planner, uint64_t address, const char *fun
 void planner_add_inner_call(struct planner *planner, const struct instruction *call)
 {
     uint64_t offset;
-    if (image_offset_of(planner->image, call->next - 1, &offset) && offset <= UINT32_MAX)
+
+    if (planner->plan->inner_calls->len >= MAX_INNER_CALLS_PER_FILE)
+        planner->plan->gap =
+            "its allocator makes too many calls of its own, so some may count twice";
+    else if (image_offset_of(planner->image, call->next - 1, &offset) && offset <= UINT32_MAX)
         g_array_append_val(planner->plan->inner_calls, (uint32_t){offset});
 }
 

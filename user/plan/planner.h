@@ -5,6 +5,7 @@
 #include "plan/hooks.h"
 
 #define MAX_SITES_PER_FILE 2048
+#define MAX_INNER_CALLS_PER_FILE 8192
 #define MAX_FOLLOWED 1000000 // instructions, in all of one file
 
 struct planner {
@@ -33,7 +34,9 @@ struct signature {
 // plan.c
 // The instructions of the function that holds `address`; NULL if they cannot be trusted.
 const GArray *planner_function(struct planner *planner, uint64_t address);
-// False, with a gap in the plan, if it cannot be probed.
+// Whether `address` is in a function whose instructions cannot be trusted.
+bool planner_is_blind_at(struct planner *planner, uint64_t address);
+// False, with a gap in the plan, if it cannot be probed or is 0.
 bool planner_add_site(struct planner *planner, uint64_t address, const char *function,
                       struct site site);
 void planner_add_inner_call(struct planner *planner, const struct instruction *call);

@@ -87,7 +87,8 @@ static bool may_be_inlined(struct planner *planner, uint64_t function)
         array_each(uint64_t, mention, mentions) {
             const GArray *code = planner_function(planner, *mention);
             const struct instruction *instruction = code ? decode_covering(code, *mention) : NULL;
-            if (instruction && planner_names(instruction, function))
+            if (instruction ? planner_names(instruction, function)
+                            : planner_is_blind_at(planner, *mention))
                 return true;
         }
     }

@@ -209,7 +209,7 @@ static const struct range *find_evaluator(struct planner *planner)
                                   : tail_callee(planner, code_of(planner, "rb_iseq_eval")));
 }
 
-// In any other, some code is its own.
+// A program that has Ruby linked in has code of its own too.
 static bool is_only_interpreter(const Image *image)
 {
     g_autoptr(GPtrArray) sonames = image_dynamic_strings(image, DT_SONAME);

@@ -163,6 +163,7 @@ static bool add_callers(const struct hunt *hunt, uint64_t slow_path)
         array_each(uint64_t, mention, mentions) {
             const GArray *code = planner_function(planner, *mention);
             const struct instruction *call = code ? decode_covering(code, *mention) : NULL;
+            is_whole &= !planner_is_blind_at(planner, *mention);
             if (call && call->op == OP_CALL && (uint64_t)call->to.value == slow_path &&
                 g_hash_table_add(seen, (void *)code))
                 is_whole &= add_gates(hunt, code);

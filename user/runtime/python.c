@@ -143,6 +143,11 @@ static uint64_t member_offset(Image *image, const struct python_layout *layout, 
     return ABSENT;
 }
 
+static uint64_t size_of(Image *image, const struct python_layout *layout, const char *type)
+{
+    return word_at(image, address_of(image, type) + layout->type_size);
+}
+
 static bool code_fits(Image *image, const struct python_layout *layout)
 {
     const struct {
@@ -163,13 +168,7 @@ static bool code_fits(Image *image, const struct python_layout *layout)
         return member_offset(image, layout, "PyFrame_Type", "f_back") == layout->frame_previous &&
                member_offset(image, layout, "PyFrame_Type", "f_code") == layout->frame_code;
     return layout->code_bytecode <= CODE_HEAD_BYTES &&
-           word_at(image, address_of(image, "PyCode_Type") + layout->type_size) ==
-               layout->code_bytecode;
-}
-
-static uint64_t size_of(Image *image, const struct python_layout *layout, const char *type)
-{
-    return word_at(image, address_of(image, type) + layout->type_size);
+           size_of(image, layout, "PyCode_Type") == layout->code_bytecode;
 }
 
 bool python_layout_fits(Image *image, const struct python_layout *layout)

@@ -5,8 +5,6 @@
 
 #define RUBY_FLAGS_AT 0
 #define RUBY_CLASS_AT 8
-#define RUBY_HEADER_BYTES 16
-#define RUBY_LEAST_SLOT 40
 #define RUBY_MOST_SLOT 640
 #define RUBY_MOST_PAGE (64 << 10)
 #define RUBY_SHAPE_SHIFT 32
@@ -16,10 +14,10 @@
 // The low bits of an object's flags. They are part of the interface for extensions.
 enum ruby_type {
     TYPE_OBJECT = 0x01,
-    TYPE_CLASS = 0x02,
-    TYPE_MODULE = 0x03,
+    TYPE_CLASS = VALUE_CLASS,
+    TYPE_MODULE = VALUE_MODULE,
     TYPE_FLOAT = 0x04,
-    TYPE_STRING = 0x05,
+    TYPE_STRING = VALUE_STRING,
     TYPE_REGEXP = 0x06,
     TYPE_ARRAY = 0x07,
     TYPE_HASH = 0x08,

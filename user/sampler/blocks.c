@@ -3,7 +3,7 @@
 #include "sampler/draw.h"
 #include "sampler/sampler.h"
 
-static const __u8 tier_bits[] = TIER_BITS;
+static const __u8 tier_bits[] = {TIER_0_BITS, TIER_1_BITS, TIER_2_BITS};
 
 // Changes one entry in the block's buckets. False if none holds `old`.
 static bool replace(__u64 block, __u64 old, __u64 new)

@@ -73,7 +73,7 @@ INLINE __u8 *filter_of(__u64 block)
 // slots.c
 // The calling thread's entry. NULL if there is no room for it.
 struct sampler_thread *slots_thread(void);
-// The thread's own slot, or else a common one. NULL if there is no room even for that.
+// The thread's own slot, or else a common one. NULL with no entry, or no room even for that.
 struct slot *slots_find(struct sampler_thread *thread, enum bank bank, bool *is_own);
 // Where a slot counts a large size. An own slot may be given its process's common counter, and
 // `is_own` then says so. NULL if there is no room.

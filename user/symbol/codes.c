@@ -8,6 +8,7 @@
 
 #define MAX_CODE_BYTES (256 << 20) // in one generation; further codes have no names
 #define CODE_OVERHEAD 256
+#define USUAL_CODE_BYTES 1024
 
 struct code {
     uint64_t id;
@@ -23,6 +24,7 @@ struct codes {
     GMutex mutex;
     GHashTable *codes, *old_codes;
     size_t bytes;
+    bool has_dropped;
     Frames *frames;
 };
 
@@ -65,8 +67,10 @@ void codes_add_piece(Codes *names, const struct code_piece *piece, size_t size)
     struct code *code = g_hash_table_lookup(names->codes, &piece->code);
     size_t length = size - offsetof(struct code_piece, words);
 
-    if (names->bytes > MAX_CODE_BYTES)
+    if (names->bytes > MAX_CODE_BYTES) {
+        names->has_dropped = true;
         return;
+    }
     if (!code) {
         code = g_new0(struct code, 1);
         names->bytes += CODE_OVERHEAD;
@@ -88,7 +92,7 @@ void codes_add_piece(Codes *names, const struct code_piece *piece, size_t size)
 size_t codes_count(Codes *names)
 {
     LOCK(&names->mutex);
-    return g_hash_table_size(names->codes);
+    return MAX(g_hash_table_size(names->codes), names->bytes / USUAL_CODE_BYTES);
 }
 
 void codes_age(Codes *names)
@@ -197,7 +201,7 @@ const struct frame *codes_name(Codes *names, uint64_t key)
 bool codes_overflow(Codes *names)
 {
     LOCK(&names->mutex);
-    return frames_overflow(names->frames);
+    return names->has_dropped || frames_overflow(names->frames);
 }
 
 void codes_place_builtins(Codes *names, GPtrArray *frames)

@@ -1,6 +1,7 @@
 #include "symbol/debug_files.h"
 
 #include "base/scope.h"
+#include "elf/substance.h"
 #include "proc/descriptor.h"
 #include "proc/root.h"
 #include "symbol/sections.h"
@@ -151,7 +152,8 @@ static bool has_crc(int fd, uint32_t wanted)
     struct stat status;
     uint32_t crc = 0;
 
-    if (fstat(fd, &status) || status.st_size > MOST_CHECKSUMMED)
+    if (fstat(fd, &status) || status.st_size > MOST_CHECKSUMMED ||
+        (uint64_t)status.st_size > substance_of(fd))
         return false;
     for (ssize_t at = 0, length; at < status.st_size; at += length) {
         length = pread(fd, block, CHECKSUM_BLOCK, at);

@@ -15,6 +15,7 @@ struct qualifier {
     struct allowance *allowance;
     GHashTable *names;    // by the address of an entry, or of a symbol, which many units can share
     GHashTable *children; // by an entry's address, theirs in order
+    GHashTable *keeper;   // of the names
     unsigned overruns;
 };
 
@@ -23,6 +24,7 @@ Qualifier *qualifier_new(struct allowance *allowance)
     Qualifier *qualifier = g_new0(Qualifier, 1);
     qualifier->allowance = allowance;
     qualifier->names = g_hash_table_new(NULL, NULL);
+    qualifier->keeper = text_keeper_new();
     qualifier->children =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
     return qualifier;
@@ -34,6 +36,7 @@ void qualifier_free(Qualifier *qualifier)
         return;
     g_hash_table_unref(qualifier->names);
     g_hash_table_unref(qualifier->children);
+    g_hash_table_unref(qualifier->keeper);
     g_free(qualifier);
 }
 
@@ -126,7 +129,7 @@ static const char *demangled(Qualifier *qualifier, const char *symbol)
     const char *name = g_hash_table_lookup(qualifier->names, symbol);
     if (!name) {
         g_autofree char *text = demangle(symbol, &qualifier->overruns);
-        name = text_name(text);
+        name = text_keep(qualifier->keeper, text);
         g_hash_table_insert(qualifier->names, (void *)symbol, (void *)name);
     }
     return name;
@@ -148,7 +151,7 @@ static const char *put_together(Qualifier *qualifier, Dwarf_Die *entry, int nest
     if (*outer && *own)
         g_string_append(text, "::");
     g_string_append_len(text, own, (gssize)strnlen(own, MAX_NAME));
-    return text_name(g_string_truncate(text, MAX_NAME)->str);
+    return text_keep(qualifier->keeper, g_string_truncate(text, MAX_NAME)->str);
 }
 
 static const char *full_name(Qualifier *qualifier, Dwarf_Die *entry, int nesting)

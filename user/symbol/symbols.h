@@ -1,4 +1,4 @@
-// The function names of one file, compact enough to keep after the file is closed.
+// The function names of one file, in a compact form.
 #pragma once
 
 #include "elf/image.h"

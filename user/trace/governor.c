@@ -12,6 +12,7 @@
 #define STRAYS_BEFORE_COMPLAINT 3
 #define SPENDING_SHARE 0.85 // of the bucket's rate, so that it fills again
 #define BUSY_RETRY (500 * MICROSECOND)
+#define LONGEST_TURN SECOND // with the bytes; an instance that takes longer has been stopped
 #define RIVAL_POLL (5 * MILLISECOND)
 #define WAITS_BEFORE_COMPLAINT 200
 #define LONELY_POLL (50 * MILLISECOND)
@@ -29,6 +30,7 @@ struct ward {
     Breakpoints *breakpoints;
     enum phase phase;
     int64_t deadline;
+    int64_t refused_since; // the bytes, without a break; or 0
     struct schedule schedule;
     bool wants_mute;
     bool wants_resume;
@@ -101,9 +103,14 @@ static void set_claim(const Governor *governor, const struct ward *ward, enum cl
         claim_release(governor->claims, claim, ward->identity.tgid);
 }
 
-static bool take_bytes(const Governor *governor, const struct ward *ward)
+static bool take_bytes(const Governor *governor, struct ward *ward)
 {
-    return claim_take(governor->claims, CLAIM_WRITING, ward->identity.tgid);
+    if (claim_take(governor->claims, CLAIM_WRITING, ward->identity.tgid)) {
+        ward->refused_since = 0;
+        return true;
+    }
+    ward->refused_since = ward->refused_since ?: clock_now();
+    return clock_now() - ward->refused_since > LONGEST_TURN;
 }
 
 static void set_hot(const Governor *governor, struct ward *ward, bool is_hot)
@@ -140,6 +147,7 @@ static void become_exact(Governor *governor, struct ward *ward, enum phase phase
 {
     set_claim(governor, ward, CLAIM_ARMED, phase == PHASE_EXACT);
     set_hot(governor, ward, phase == PHASE_WAITING);
+    ward->refused_since = 0;
     if (ward->phase != PHASE_WAITING && ward->phase != PHASE_EXACT) {
         breakpoints_resume(ward->breakpoints, true);
         steer(governor, ward, COMMAND_SET_MODE, MODE_EXACT);

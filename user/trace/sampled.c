@@ -104,9 +104,10 @@ static void harvest(struct sampled *sampled)
 static void note_uncounted(const Samplers *samplers, const struct family *family)
 {
     if (family->implant.shared->uncounted || family->steps_with_strays > STEPS_FOR_A_CLAIM)
-        ledger_notice(samplers->ledger, 0, "sampler_full",
-                      "processes were forked faster, or in greater numbers, than the sampler has "
-                      "counters for, so some calls are not counted; --no-inject uses probes");
+        ledger_notice(
+            samplers->ledger, 0, "sampler_full",
+            "processes or threads came faster, or in greater numbers, than the sampler has "
+            "counters for, so some calls are not counted; --no-inject uses probes");
 }
 
 void samplers_harvest(Samplers *samplers)
@@ -214,7 +215,7 @@ struct sampled *sampled_implant(Samplers *samplers, const struct process_identit
     struct hooking hooking = *chosen;
     struct pace pace = pace_start(samplers->budget);
 
-    if (!implant_create(&family->implant, request, samplers->claims, error))
+    if (!implant_create(&family->implant, request, identity->tgid, samplers->claims, error))
         return NULL;
     hooking.base = family->implant.base;
     if (!hooking_prepare(&hooking, !samplers->budget, error)) {
