@@ -1,11 +1,16 @@
 """When something runs out or goes away, heapsnoop says so and leaves nothing attached."""
 
+import ctypes
+import errno
 import fcntl
 import json
 import os
 import pty
+import re
 import select
+import shutil
 import signal
+import struct
 import subprocess
 import termios
 from pathlib import Path
@@ -20,6 +25,7 @@ from harness import (
     Namespace,
     breakpoints,
     calls_of_size,
+    descriptor_details,
     freeze,
     notices,
     only,
@@ -32,6 +38,7 @@ from harness import (
 pytestmark = pytest.mark.builder
 PUPPET = WORKLOADS / "puppet"
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+SYS_BPF, BPF_MAP_UPDATE_ELEM, BPF_MAP_GET_FD_BY_ID = 321, 2, 14
 TOO_FEW_FILES = "open files is too low"
 FALSE_CAUSES = {"no_allocator", "unreadable_file", "file_changed", "probes_missing"}
 # Each goes on until it is ended.
@@ -330,6 +337,64 @@ def test_a_full_table_of_counts_loses_no_call_unsaid(host):
     counted = [process["calls"] for process in report["processes"]]
     assert 60_000 < sum(counted) < len(puppets) * len(sizes) and max(counted) <= len(sizes)
     assert set(map(sum, zip(lost, counted, strict=True))) == {len(sizes)}
+
+
+def fill_map(snoop, name):
+    """With keys that no process, thread or file has."""
+    for number in re.findall(r"map_id:\s+(\d+)", descriptor_details(snoop.pid)):
+        about = json.loads(subprocess.check_output(["bpftool", "-j", "map", "show", "id", number]))
+        if about["name"] == name:
+            break
+
+    syscall = ctypes.CDLL(None, use_errno=True).syscall
+    fd = syscall(SYS_BPF, BPF_MAP_GET_FD_BY_ID, struct.pack("I", about["id"]), 4)
+    key, value = ctypes.c_uint64(1 << 30), ctypes.create_string_buffer(about["bytes_value"])
+    update = struct.pack("IQQQ", fd, ctypes.addressof(key), ctypes.addressof(value), 0)
+    while (
+        not syscall(SYS_BPF, BPF_MAP_UPDATE_ELEM, update, len(update))
+        or ctypes.get_errno() == errno.ENOMEM
+    ):
+        key.value += 1
+    os.close(fd)
+    assert ctypes.get_errno() == errno.E2BIG
+
+
+def test_a_full_table_of_threads_loses_no_call_unsaid(host, target):
+    snoop = host.snoop("hist", "--exact", "-p", target.pid)
+    target.do("alloc 5 3000")
+    fill_map(snoop, "threads")
+    target.do("crowd 3 64")
+    process = only(snoop.report())
+    assert calls_of_size(process, 3000) == 5 and not calls_of_size(process, 64)
+    assert process["lost"]["thread_table_full"] >= 3
+
+
+def test_a_full_table_of_processes_is_told(host):
+    puppet = host.puppet()
+    snoop = host.snoop("hist", "--exact", "--format", "text", "-p", puppet.pid)
+    fill_map(snoop, "processes")
+    puppet.do("fork")
+    assert "lost 1 process_table_full" in snoop.stop()
+
+
+def test_a_full_table_of_files_is_told(host, target):
+    snoop = host.snoop("stacks", "--exact", "-i", "50ms", "-p", target.pid)
+    fill_map(snoop, "files")
+    target.do(f"load {WORKLOADS / 'plugin_one.so'}")
+    target.do("alloc 1 1")
+    wait_until(lambda: "no_room" in notices(only(snoop.next_period())), "the notice")
+    snoop.stop()
+
+
+def test_a_full_table_of_sites_is_told(host, tmp_path):
+    """Each copy of Python has some 200."""
+    copies = [shutil.copy("/usr/bin/python3", tmp_path / f"python{i}") for i in range(85)]
+    puppets = [host.puppet(copy, "-Sc", "print('ready 0', flush=True); input()") for copy in copies]
+    report = json.loads(
+        host.run("hist", "-d", "1ms", "--format", "json", "-p", pids_of(puppets))[0]
+    )
+    said = [str(process["notices"]) for process in report["processes"]]
+    assert 0 < sum("no room for more probes" in words for words in said) < 20
 
 
 def test_a_full_ring_of_events_is_made_good(host):

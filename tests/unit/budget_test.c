@@ -70,7 +70,7 @@ static double run_window(struct simulation *simulation, Estimator *estimator, ui
 static void simulate(struct simulation *simulation, GRand *random)
 {
     Estimator *estimator = estimator_new();
-    struct reading reading = {0, RESERVE_NS, 0};
+    struct meter_reading reading = {0, RESERVE_NS, 0};
     struct schedule schedule;
     int64_t next = 0, settled = 0;
 
@@ -81,7 +81,7 @@ static void simulate(struct simulation *simulation, GRand *random)
         reading.now = next;
         int64_t length = schedule_opened(&schedule, reading) - next;
         int64_t cost = (int64_t)run_window(simulation, estimator, window, next, &length);
-        reading = (struct reading){next + length, RESERVE_NS, reading.spent + cost};
+        reading = (struct meter_reading){next + length, RESERVE_NS, reading.spent + cost};
         simulation->dearest_window = MAX(simulation->dearest_window, cost);
         double period = (double)(reading.now - closed);
         add(estimator, window, 0, COUNT_PERIOD, length, period,
@@ -174,7 +174,7 @@ static void time_that_no_window_saw_is_told(void **state)
 
 static void a_quiet_process_becomes_calm(void **state)
 {
-    struct reading reading = {0, ALLOWANCE_NS, 0};
+    struct meter_reading reading = {0, ALLOWANCE_NS, 0};
     struct schedule schedule;
 
     schedule_start(&schedule, RATE, reading);

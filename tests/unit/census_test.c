@@ -8,6 +8,7 @@
 #include "view/lines.h"
 
 #include <sys/mman.h>
+#include <sys/wait.h>
 
 #include "unit.h"
 
@@ -51,6 +52,30 @@ static bool refuse(void *data)
     return false;
 }
 
+static void pages_shared_since_the_start_are_not_copied(void **state)
+{
+    uint8_t *pages = map_pages(16), copy[16 * PAGE_BYTES];
+    uint64_t start = (uintptr_t)pages;
+    int gate[2];
+
+    memset(pages, 1, sizeof(copy));
+    g_autoptr(Memory) memory = memory_open(getpid(), NULL);
+    assert_int_equal(pages_state(memory->pages, start), PAGE_OWN);
+    assert_int_equal(pipe(gate), 0);
+    int child = fork();
+    if (!child) {
+        close(gate[1]);
+        _exit((int)read(gate[0], copy, 1));
+    }
+    bool is_read = memory_read(memory, start, copy, sizeof(copy));
+    memory_refresh(memory);
+    close(gate[0]);
+    close(gate[1]);
+    waitpid(child, NULL, 0);
+    assert_true(is_read && copy[sizeof(copy) - 1] == 1);
+    assert_int_equal(pages_state(memory->pages, start), PAGE_SHARED);
+}
+
 static void work_ends_when_it_is_cancelled_or_spent(void **state)
 {
     g_autoptr(Memory) cancelled = memory_open(getpid(), NULL), spent = memory_open(getpid(), NULL);
@@ -63,7 +88,7 @@ static void work_ends_when_it_is_cancelled_or_spent(void **state)
     assert_false(pages_spend(spent->pages, 1) || spent->pages->is_cancelled);
 }
 
-static void count_block(void *data, const struct block *block, const uint8_t *copy)
+static void count_block(void *data, const struct heap_block *block, const uint8_t *copy)
 {
     ++*(unsigned *)data;
 }
@@ -155,6 +180,7 @@ static void a_comparison_ranks_what_grew(void **state)
 }
 
 UNIT_MAIN(cmocka_unit_test(absent_pages_stay_absent),
+          cmocka_unit_test(pages_shared_since_the_start_are_not_copied),
           cmocka_unit_test(work_ends_when_it_is_cancelled_or_spent),
           cmocka_unit_test(a_free_list_that_loops_is_torn),
           cmocka_unit_test(a_frontier_is_sorted_and_keeps_its_holders),

@@ -14,20 +14,20 @@
 // Switching wakes us on a CPU that the target may want, and flushes its instruction pipeline.
 #define SWITCHING_COST (25 * MICROSECOND)
 
-void schedule_start(struct schedule *schedule, double rate, struct reading reading)
+void schedule_start(struct schedule *schedule, double rate, struct meter_reading reading)
 {
     *schedule = (struct schedule){
         .rate = rate, .density = 1, .period_cost = WINDOW_COST, .closed = reading};
 }
 
-int64_t schedule_opened(struct schedule *schedule, struct reading reading)
+int64_t schedule_opened(struct schedule *schedule, struct meter_reading reading)
 {
     schedule->opened = reading;
     return reading.now +
            (int64_t)CLAMP(WINDOW_COST / schedule->density, SHORTEST_WINDOW, LONGEST_WINDOW);
 }
 
-int64_t schedule_closed(struct schedule *schedule, struct reading reading, double chance)
+int64_t schedule_closed(struct schedule *schedule, struct meter_reading reading, double chance)
 {
     double length = (double)MAX(reading.now - schedule->opened.now, 1);
     double cost = (double)MAX(reading.spent - schedule->opened.spent, 1);

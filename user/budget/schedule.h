@@ -11,7 +11,7 @@
 #define WINDOW_COST_LIMIT (2 * WINDOW_COST)
 
 // A process's account with the kernel's token bucket.
-struct reading {
+struct meter_reading {
     int64_t now;
     int64_t credit;
     int64_t spent; // in all
@@ -24,13 +24,13 @@ struct schedule {
     double period_cost;
     double length;
     int64_t windows;
-    struct reading opened, closed;
+    struct meter_reading opened, closed;
     int64_t calm; // for how long the windows have shown that it could be watched all the time
 };
 
-void schedule_start(struct schedule *schedule, double rate, struct reading reading);
+void schedule_start(struct schedule *schedule, double rate, struct meter_reading reading);
 // Gives the time at which to close the window.
-int64_t schedule_opened(struct schedule *schedule, struct reading reading);
+int64_t schedule_opened(struct schedule *schedule, struct meter_reading reading);
 // Gives the time at which to open the next. `chance` is uniform in [0, 1).
-int64_t schedule_closed(struct schedule *schedule, struct reading reading, double chance);
+int64_t schedule_closed(struct schedule *schedule, struct meter_reading reading, double chance);
 bool schedule_is_calm(const struct schedule *schedule);

@@ -3,6 +3,9 @@
 
 #include <stdint.h>
 
+// A larger block is more likely a buffer, with stale pointers in its unused part, than a node.
+#define MAX_NODE_BYTES 1024
+
 enum home {
     HOME_POOL,
     HOME_MALLOC,
@@ -10,7 +13,7 @@ enum home {
     HOME_STATIC,
 };
 
-struct block {
+struct heap_block {
     uint64_t address;
     uint64_t usable;
     uint32_t overhead; // the allocator's own, which lies before the address
@@ -18,4 +21,4 @@ struct block {
 };
 
 // `copy` holds the whole block, with room to read past both ends; or it is NULL.
-typedef void (*block_visitor)(void *data, const struct block *block, const uint8_t *copy);
+typedef void (*block_visitor)(void *data, const struct heap_block *block, const uint8_t *copy);

@@ -249,8 +249,8 @@ static void walk_heap(Glibc *glibc, const struct extent *heap, block_visitor vis
             next = find_chunk(memory, heap, chunk + GRAIN);
             continue;
         }
-        struct block block = {chunk + CHUNK_HEAD, next - chunk - CHUNK_OVERHEAD, CHUNK_OVERHEAD,
-                              HOME_MALLOC};
+        struct heap_block block = {chunk + CHUNK_HEAD, next - chunk - CHUNK_OVERHEAD,
+                                   CHUNK_OVERHEAD, HOME_MALLOC};
         if (next == heap->end) {
             add_to(glibc, &glibc->free, chunk, next - chunk);
         } else if (pages_is_marked(memory->pages, block.address, MARK_SEEN) ||
@@ -326,12 +326,13 @@ uint64_t glibc_walk_mapped(Glibc *glibc, uint64_t page, block_visitor visit, voi
     add_to(glibc, &glibc->used, page, size);
     glibc->mapped_count++;
     if (visit)
-        visit(data, &(struct block){page + CHUNK_HEAD, size - CHUNK_HEAD, CHUNK_HEAD, HOME_MALLOC},
+        visit(data,
+              &(struct heap_block){page + CHUNK_HEAD, size - CHUNK_HEAD, CHUNK_HEAD, HOME_MALLOC},
               NULL);
     return size;
 }
 
-bool glibc_block_at(Glibc *glibc, uint64_t address, struct block *block)
+bool glibc_block_at(Glibc *glibc, uint64_t address, struct heap_block *block)
 {
     Memory *memory = glibc->memory;
 
@@ -345,7 +346,7 @@ bool glibc_block_at(Glibc *glibc, uint64_t address, struct block *block)
     uint64_t chunk = address - CHUNK_HEAD;
     bool is_sound = size >= LEAST_CHUNK && size < ADDRESS_LIMIT &&
                     (size <= PAGE_BYTES || chunk + size <= pages_span_end(memory->pages, chunk));
-    *block = (struct block){address, is_sound ? size - overhead : 0, overhead, HOME_MALLOC};
+    *block = (struct heap_block){address, is_sound ? size - overhead : 0, overhead, HOME_MALLOC};
     return true;
 }
 

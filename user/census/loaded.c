@@ -16,21 +16,21 @@ static bool find_bias(const Image *image, const struct mapping *code, uint64_t *
     return false;
 }
 
-bool loaded_open(int pid, const struct mapping *code, Loaded *file)
+bool loaded_open(int pid, const struct mapping *code, LoadedCode *file)
 {
     file->fd = proc_open_mapped(pid, code->start, code->end, &file->path);
     file->image = file->fd < 0 ? NULL : image_open(file->fd, NULL);
     return file->image && find_bias(file->image, code, &file->bias);
 }
 
-void loaded_close(Loaded *file)
+void loaded_close(LoadedCode *file)
 {
     g_clear_pointer(&file->image, image_free);
     g_clear_pointer(&file->path, g_free);
     close_fd(&file->fd);
 }
 
-uint64_t loaded_symbol(const Loaded *file, const Loaded *program, const char *name)
+uint64_t loaded_symbol(const LoadedCode *file, const LoadedCode *program, const char *name)
 {
     const struct symbol *symbol = image_find(file->image, name);
     const struct symbol *copy = symbol && program->image ? image_find(program->image, name) : NULL;

@@ -7,6 +7,8 @@
 #include <sys/uio.h>
 
 #define READ_AHEAD_PAGES 32
+#define LEAST_PINNED_PAGES 4 // that repay the check
+#define MOST_SEGMENTS 8
 
 Memory *memory_open(int pid, GError **error)
 {
@@ -44,16 +46,30 @@ bool memory_is_alive(Memory *memory)
     return pread(memory->fd, &byte, 1, (off_t)(1ULL << 62)) != 0;
 }
 
+// Opening a file can break a lease, which kills its holder. Nobody takes one on a library.
+static bool is_of_library(const GArray *mappings, const struct mapping *mapping)
+{
+    const struct mapping *all = (void *)mappings->data;
+    long at = mapping - all;
+
+    for (long i = MAX(at - MOST_SEGMENTS, 0); i < MIN(at + MOST_SEGMENTS, (long)mappings->len); i++)
+        if (all[i].is_code && all[i].inode == mapping->inode)
+            return true;
+    return false;
+}
+
 // What the target would find there, were it to touch the page.
 static bool fetch_untouched(Memory *memory, uint64_t address, uint8_t *page)
 {
-    const struct mapping *mapping = mappings_from(memory->pages->mappings, address);
+    const struct mapping *mapping = mapping_at(memory->pages->mappings, address);
 
-    if (!mapping || mapping->start > address || !mapping->is_readable || mapping->is_shared)
+    if (!mapping || !mapping->is_readable || mapping->is_shared)
         return false;
     memset(page, 0, PAGE_BYTES);
     if (!mapping->inode)
         return true;
+    if (!is_of_library(memory->pages->mappings, mapping))
+        return false;
     if (memory->file_mapping != mapping) {
         g_autofree char *path = NULL;
         close_fd(&memory->file);
@@ -81,7 +97,8 @@ static size_t fetch_pages(Memory *memory, uint64_t address, enum page_state stat
     if (mapping && mapping->is_shared)
         return 0;
     // This is twice as fast, but it pins pages, for which the kernel copies any that are shared.
-    if (state == PAGE_OWN)
+    if (state == PAGE_OWN && count >= LEAST_PINNED_PAGES &&
+        pages_are_still_own(memory->pages, address, count))
         got = process_vm_readv(memory->pid, &local, 1, &remote, 1, 0);
     if (got < 0)
         got = pread(memory->fd, to, local.iov_len, (off_t)address);

@@ -119,6 +119,16 @@ static struct region *read_region(Pages *pages, uint64_t start)
     return region;
 }
 
+bool pages_are_still_own(const Pages *pages, uint64_t address, size_t count)
+{
+    g_autofree uint64_t *entries = g_new0(uint64_t, count);
+
+    (void)!pread(pages->pagemap, entries, count * 8, (off_t)(address / PAGE_BYTES * 8));
+    while (count && state_of(pages, entries[count - 1]) == PAGE_OWN)
+        count--;
+    return !count;
+}
+
 struct region *pages_load(Pages *pages, uint64_t address)
 {
     uint64_t key = (address >> REGION_BITS) + 1, start = ROUND_DOWN(address, REGION_BYTES);

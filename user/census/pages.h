@@ -75,6 +75,9 @@ void pages_free(Pages *pages);
 // Reads the mappings and the states of pages again. Totals, uses and marks stay.
 void pages_refresh(Pages *pages, int pid);
 
+// Asks the kernel afresh, since the process may have forked.
+bool pages_are_still_own(const Pages *pages, uint64_t address, size_t count);
+
 struct region *pages_load(Pages *pages, uint64_t address);
 bool pages_renew(Pages *pages);
 

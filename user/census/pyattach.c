@@ -3,7 +3,7 @@
 
 static const struct {
     const char *symbol;
-    enum kind kind;
+    enum py_kind kind;
 } builtin_symbols[] = {
     {"PyUnicode_Type", KIND_STR},
     {"PyBytes_Type", KIND_BYTES},
@@ -40,7 +40,7 @@ static const char *learn_layouts(Pyheap *heap, Image *image, struct python_versi
     return "this Python's structures are not those of its version (a debug or patched build?)";
 }
 
-static void learn_addresses(Pyheap *heap, const Loaded *file, const Loaded *program)
+static void learn_addresses(Pyheap *heap, const LoadedCode *file, const LoadedCode *program)
 {
     heap->runtime = loaded_symbol(file, program, "_PyRuntime");
     heap->object_type = loaded_symbol(file, program, "PyBaseObject_Type");
@@ -83,7 +83,8 @@ void pyheap_free(Pyheap *heap)
     g_free(heap);
 }
 
-Pyheap *pyheap_open(const struct reading *reading, const Loaded *file, const Loaded *program)
+Pyheap *pyheap_open(const struct census_reading *reading, const LoadedCode *file,
+                    const LoadedCode *program)
 {
     g_autoptr(Pyheap) heap = pyheap_new(reading->memory, reading->glibc);
     Census *census = reading->census;

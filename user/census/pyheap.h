@@ -11,7 +11,7 @@
 #define MAX_ITEMS (1ULL << 40) // so that no size overflows
 
 // How an object is laid out. A subclass has the kind of its base.
-enum kind {
+enum py_kind {
     KIND_OTHER,
     KIND_STR,
     KIND_BYTES,
@@ -43,7 +43,7 @@ struct cost {
 struct pytype {
     uint64_t address, flags;
     const char *name;
-    enum kind kind;
+    enum py_kind kind;
     uint32_t basic, item; // sizes
     uint32_t before;      // how far into its block an object starts
     uint32_t fields;      // where the words start that its kind says nothing of
@@ -64,7 +64,7 @@ struct pyobject {
     struct pytype *type;
     const uint8_t *head; // a copy, from MAX_PREHEADER before it to OBJECT_HEAD_BYTES
     bool is_whole;       // the copy runs on to the end of its block
-    struct block block;
+    struct heap_block block;
 };
 
 struct head_copy {
@@ -92,7 +92,7 @@ typedef void (*reference_visitor)(void *data, uint64_t address, bool is_guess);
 
 struct builtin {
     uint64_t address;
-    enum kind kind;
+    enum py_kind kind;
 };
 
 typedef struct pyheap {
@@ -115,7 +115,8 @@ typedef struct pyheap {
 } Pyheap;
 
 // pyattach.c: NULL if the file holds no interpreter, or with a notice if it cannot be read.
-Pyheap *pyheap_open(const struct reading *reading, const Loaded *file, const Loaded *program);
+Pyheap *pyheap_open(const struct census_reading *reading, const LoadedCode *file,
+                    const LoadedCode *program);
 void pyheap_free(Pyheap *heap);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pyheap, pyheap_free)
 
@@ -131,11 +132,11 @@ static inline struct pytype *pytype_at(Pyheap *heap, uint64_t address)
 
 // pyobjects.c
 // Whether a live object is in a block. If `copy` is NULL, `spare` is filled in its place.
-bool pyobject_in(Pyheap *heap, const struct block *block, const uint8_t *copy,
+bool pyobject_in(Pyheap *heap, const struct heap_block *block, const uint8_t *copy,
                  struct head_copy *spare, struct pyobject *object);
 bool pyobject_at(Pyheap *heap, uint64_t address, struct head_copy *copy, struct pyobject *object);
 uint64_t pyobject_split_references(const Pyheap *heap, const uint8_t *head);
-void pyheap_find_block(Pyheap *heap, uint64_t address, struct block *block);
+void pyheap_find_block(Pyheap *heap, uint64_t address, struct heap_block *block);
 
 // 0 for what is dead, or no object.
 static inline uint64_t pyobject_references(const Pyheap *heap, const uint8_t *head)
@@ -147,19 +148,19 @@ static inline uint64_t pyobject_references(const Pyheap *heap, const uint8_t *he
 }
 
 // The block that an allocation returned this address for. Its size is 0 if its heap is not walked.
-static inline void pyheap_block_at(Pyheap *heap, uint64_t address, struct block *block)
+static inline void pyheap_block_at(Pyheap *heap, uint64_t address, struct heap_block *block)
 {
     unsigned use = pages_use(heap->pages, address);
 
     if (use >= USE_POOL && !heap->has_guards)
-        *block = (struct block){address, (uint64_t)(use - USE_POOL) * GRAIN, 0, HOME_POOL};
+        *block = (struct heap_block){address, (uint64_t)(use - USE_POOL) * GRAIN, 0, HOME_POOL};
     else
         pyheap_find_block(heap, address, block);
 }
 
 static inline uint64_t pyheap_block_start(Pyheap *heap, uint64_t address)
 {
-    struct block block;
+    struct heap_block block;
 
     pyheap_block_at(heap, address, &block);
     return block.address;

@@ -67,7 +67,7 @@ static bool measure(struct traversal *traversal, uint64_t address, struct head_c
     Pyheap *heap = traversal->heap;
 
     for (uint64_t torn = heap->memory->torn; pyobject_at(heap, address, copy, object);) {
-        enum kind kind = object->type->kind;
+        enum py_kind kind = object->type->kind;
 
         pyshape_measure(heap, object, shape);
         if (heap->memory->torn == torn || traversal->refreshes == MAX_REFRESHES ||

@@ -158,7 +158,7 @@ uint64_t pymalloc_walk_pool(Pymalloc *pymalloc, uint64_t page, block_visitor vis
     count_pool(pymalloc, page, &header, size);
     pages_spend(memory->pages, pymalloc->pool_bytes);
 
-    struct block block = {.usable = size, .home = HOME_POOL};
+    struct heap_block block = {.usable = size, .home = HOME_POOL};
     for (unsigned offset = sizeof(header); header.count && offset < header.next_offset;
          offset += size) {
         block.address = page + offset;

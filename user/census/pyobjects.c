@@ -47,7 +47,7 @@ static inline bool has_gc_head(const Pyheap *heap, const struct pytype *type, co
            (word_in(head, -16) | word_in(head, -8)) < ADDRESS_LIMIT;
 }
 
-bool pyobject_in(Pyheap *heap, const struct block *block, const uint8_t *copy,
+bool pyobject_in(Pyheap *heap, const struct heap_block *block, const uint8_t *copy,
                  struct head_copy *spare, struct pyobject *object)
 {
     uint8_t start[MAX_GUARDS * GUARD_BYTES + MAX_PREHEADER + 32];
@@ -87,13 +87,13 @@ bool pyobject_at(Pyheap *heap, uint64_t address, struct head_copy *copy, struct 
     if (pages_use(heap->pages, address) == USE_STATIC ||
         (object->type->kind == KIND_TYPE &&
          !(memory_word(heap->memory, address + heap->at.type_flags) & HEAP_TYPE_FLAG)))
-        object->block = (struct block){.home = HOME_STATIC};
+        object->block = (struct heap_block){.home = HOME_STATIC};
     else
         pyheap_block_at(heap, address - object->type->before, &object->block);
     return true;
 }
 
-void pyheap_find_block(Pyheap *heap, uint64_t address, struct block *block)
+void pyheap_find_block(Pyheap *heap, uint64_t address, struct heap_block *block)
 {
     for (int i = 0;
          heap->has_guards && i < MAX_GUARDS && memory_word(heap->memory, address - 8) >> 8 == GUARD;
@@ -102,7 +102,7 @@ void pyheap_find_block(Pyheap *heap, uint64_t address, struct block *block)
 
     unsigned use = pages_use(heap->pages, address);
 
-    *block = (struct block){address, .home = use == USE_STATIC ? HOME_STATIC : HOME_ELSEWHERE};
+    *block = (struct heap_block){address, .home = use == USE_STATIC ? HOME_STATIC : HOME_ELSEWHERE};
     if (use == USE_STATIC ||
         (use < USE_POOL && heap->glibc && glibc_block_at(heap->glibc, address, block)))
         return;

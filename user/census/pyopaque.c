@@ -2,8 +2,6 @@
 // that it points at and that have no other owner, and those that they point at in turn.
 #include "census/pyshape.h"
 
-// A larger block is more likely a buffer, with stale pointers in its unused part, than a node.
-#define MAX_NODE_BYTES 1024
 #define MAX_FIELD_BYTES 4096
 
 // Reads an object's fields, and returns how many words they are.
@@ -53,7 +51,7 @@ void pyshape_adopt(Pyheap *heap, const struct pyobject *object, struct shape *sh
 
     take_loose(heap, words, read_fields(heap, object, words), &taken);
     while (taken && taken->len && pages_spend(heap->pages, GRAIN)) {
-        struct block block;
+        struct heap_block block;
 
         pyheap_block_at(heap, g_array_index(taken, uint64_t, taken->len - 1), &block);
         g_array_set_size(taken, taken->len - 1);

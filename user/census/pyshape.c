@@ -4,7 +4,7 @@
 #define DIGIT_BYTES 4
 #define TAG_BITS 3ULL // of a reference in a frame; all are set in what is a number instead
 
-bool shape_charge_unpooled(Pyheap *heap, struct shape *shape, const struct block *block,
+bool shape_charge_unpooled(Pyheap *heap, struct shape *shape, const struct heap_block *block,
                            uint64_t requested)
 {
     uint64_t start = block->address - block->overhead, bytes = block->usable + block->overhead;

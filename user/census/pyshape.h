@@ -3,11 +3,11 @@
 
 #include "census/pyheap.h"
 
-bool shape_charge_unpooled(Pyheap *heap, struct shape *shape, const struct block *block,
+bool shape_charge_unpooled(Pyheap *heap, struct shape *shape, const struct heap_block *block,
                            uint64_t requested);
 
 // Charges a block, of which so much was asked for. Fails if the block is too small for that.
-static inline bool shape_charge(Pyheap *heap, struct shape *shape, const struct block *block,
+static inline bool shape_charge(Pyheap *heap, struct shape *shape, const struct heap_block *block,
                                 uint64_t requested)
 {
     if (block->home != HOME_POOL)
@@ -21,7 +21,7 @@ static inline bool shape_charge(Pyheap *heap, struct shape *shape, const struct 
 static inline bool shape_own(Pyheap *heap, struct shape *shape, uint64_t address,
                              uint64_t requested)
 {
-    struct block block;
+    struct heap_block block;
 
     if (!address || address >= ADDRESS_LIMIT)
         return false;

@@ -23,7 +23,8 @@ typedef struct pytally {
     struct pytype *unboxing; // the type of the sequence whose items are being looked at
 } Pytally;
 
-static void *open_tally(const struct reading *reading, const Loaded *file, const Loaded *program)
+static void *open_tally(const struct census_reading *reading, const LoadedCode *file,
+                        const LoadedCode *program)
 {
     Pyheap *heap = pyheap_open(reading, file, program);
 
@@ -98,7 +99,7 @@ static void retract_impostor(Pytally *tally, uint64_t buffer)
     Pyheap *heap = tally->heap;
     struct head_copy copy;
     struct pyobject impostor;
-    struct block block;
+    struct heap_block block;
     struct shape shape;
 
     pyheap_block_at(heap, buffer, &block);
@@ -168,7 +169,7 @@ static inline void add_object(Pytally *tally, const struct pyobject *object,
     }
 }
 
-static void add_block(void *data, const struct block *block, const uint8_t *copy)
+static void add_block(void *data, const struct heap_block *block, const uint8_t *copy)
 {
     Pytally *tally = data;
     struct head_copy spare;
@@ -219,7 +220,7 @@ static void unbox(void *data, uint64_t address, G_GNUC_UNUSED bool is_guess)
 
     if (!pages_is_marked(heap->pages, address, MARK_BOXED))
         return;
-    struct block block;
+    struct heap_block block;
     pyheap_block_at(heap, address, &block);
     save(&tally->unboxing->boxed,
          block.usable ? block.usable + block.overhead : (uint64_t)heap->at.object_bytes + GRAIN);
@@ -319,7 +320,7 @@ static void report_holders(Pytally *tally, Census *census)
     census_add(rest, OF_BYTES, tally->total.cost.bytes - held);
 }
 
-static struct malloc_share report(void *self, struct reading *reading)
+static struct malloc_share report(void *self, struct census_reading *reading)
 {
     Pytally *tally = self;
     const struct shape *all = &tally->total;

@@ -15,7 +15,7 @@
 // Types that live outside the interpreter's own file. An impostor must have room for the fields.
 static const struct {
     const char *name;
-    enum kind kind;
+    enum py_kind kind;
     unsigned least_words;
 } named_kinds[] = {
     {"array.array", KIND_ARRAY, 4},
@@ -64,7 +64,7 @@ static bool defines_sizeof(Pyheap *heap, const struct pytype *type, const uint8_
     return false;
 }
 
-static enum kind own_kind(const Pyheap *heap, const struct pytype *type, const char *name)
+static enum py_kind own_kind(const Pyheap *heap, const struct pytype *type, const char *name)
 {
     array_each(struct builtin, builtin, heap->builtins)
         if (builtin->address == type->address)
@@ -78,7 +78,7 @@ static enum kind own_kind(const Pyheap *heap, const struct pytype *type, const c
 
 static void start_kind(const Pyheap *heap, struct pytype *type)
 {
-    enum kind kind = type->kind;
+    enum py_kind kind = type->kind;
 
     type->is_builtin = true;
     type->is_opaque = kind == KIND_MODULE || kind == KIND_TYPE;

@@ -26,7 +26,7 @@ static uint64_t shapes_at(Rbheap *heap, uint64_t address)
 
 // The pair is a variable, or one points at it, and a stripped build names neither. In 3.2 it is
 // in the VM instead.
-static uint64_t find_shapes(Rbheap *heap, const Loaded *file, uint64_t vm)
+static uint64_t find_shapes(Rbheap *heap, const LoadedCode *file, uint64_t vm)
 {
     uint64_t list = 0;
     GElf_Shdr bss;
@@ -44,7 +44,8 @@ static uint64_t find_shapes(Rbheap *heap, const Loaded *file, uint64_t vm)
     return list;
 }
 
-static uint64_t variable(Rbheap *heap, const Loaded *file, const Loaded *program, const char *name)
+static uint64_t variable(Rbheap *heap, const LoadedCode *file, const LoadedCode *program,
+                         const char *name)
 {
     return memory_word(heap->memory, loaded_symbol(file, program, name));
 }
@@ -54,7 +55,8 @@ static bool is_named(Rbheap *heap, uint64_t class, const char *name)
     return rbclass_real(heap, class) == class && g_str_equal(rbclass_name(heap, class), name);
 }
 
-static bool layout_fits(Rbheap *heap, const Loaded *file, const Loaded *program, uint64_t object)
+static bool layout_fits(Rbheap *heap, const LoadedCode *file, const LoadedCode *program,
+                        uint64_t object)
 {
     uint64_t string = variable(heap, file, program, "rb_cString");
     struct rbpage page;
@@ -69,8 +71,8 @@ static bool layout_fits(Rbheap *heap, const Loaded *file, const Loaded *program,
            is_named(heap, string, "String") && rbclass_superclass(heap, string) == object;
 }
 
-bool rbheap_open(Rbheap *heap, const struct reading *reading, const Loaded *file,
-                 const Loaded *program)
+bool rbheap_open(Rbheap *heap, const struct census_reading *reading, const LoadedCode *file,
+                 const LoadedCode *program)
 {
     struct ruby_version version;
 

@@ -6,8 +6,6 @@
 #define BATCH (1U << (HOLDER_BITS - 2))
 #define MANY_NEAR 12
 #define MAX_TABLE_POWER 40
-// A larger chunk is more likely a buffer, with stale pointers in its unused part, than a node.
-#define MAX_NODE_BYTES 1024
 
 struct rbbuffers {
     Rbheap *heap;
@@ -45,8 +43,8 @@ void rbbuffers_free(Rbbuffers *buffers)
 }
 
 // Returns what it costs.
-static inline uint64_t charge(Rbbuffers *buffers, struct rbtype *type, const struct block *block,
-                              uint64_t requested)
+static inline uint64_t charge(Rbbuffers *buffers, struct rbtype *type,
+                              const struct heap_block *block, uint64_t requested)
 {
     uint64_t bytes = block->usable + block->overhead;
     uint64_t resident =
@@ -63,7 +61,7 @@ static inline uint64_t charge(Rbbuffers *buffers, struct rbtype *type, const str
 
 // The same for a buffer, in the block that has been found for it. 0 if it cannot be in that.
 static inline uint64_t settle(Rbbuffers *buffers, const struct rbbuffer *buffer,
-                              const struct block *block)
+                              const struct heap_block *block)
 {
     if (buffer->size - buffer->spare > block->usable)
         return 0;
@@ -81,7 +79,7 @@ static inline uint64_t settle(Rbbuffers *buffers, const struct rbbuffer *buffer,
 
 void rbbuffers_add(Rbbuffers *buffers, const struct rbbuffer *buffer)
 {
-    struct block block;
+    struct heap_block block;
 
     if (!buffer->size || !buffer->address)
         return;
@@ -131,7 +129,8 @@ void rbbuffers_add_guesses(Rbbuffers *buffers, const struct rbtype *type, const 
 }
 
 // False if nothing of that size can be there.
-static bool find_block(Rbbuffers *buffers, uint64_t address, uint64_t size, struct block *block)
+static bool find_block(Rbbuffers *buffers, uint64_t address, uint64_t size,
+                       struct heap_block *block)
 {
     Rbheap *heap = buffers->heap;
 
@@ -141,11 +140,11 @@ static bool find_block(Rbbuffers *buffers, uint64_t address, uint64_t size, stru
     // The transient heap is a mapping of its own in 3.1, and one large chunk in 3.2.
     unsigned use = pages_use(heap->pages, address);
     if (use == USE_COUNTED || use == USE_MALLOC) {
-        *block = (struct block){address, size, 0, use == USE_MALLOC ? HOME_MALLOC : HOME_POOL};
+        *block = (struct heap_block){address, size, 0, use == USE_MALLOC ? HOME_MALLOC : HOME_POOL};
     } else {
-        *block =
-            (struct block){address, ROUND_UP(size_by_class(buffers->other_malloc, size).usable, 8),
-                           0, HOME_ELSEWHERE};
+        *block = (struct heap_block){address,
+                                     ROUND_UP(size_by_class(buffers->other_malloc, size).usable, 8),
+                                     0, HOME_ELSEWHERE};
         buffers->elsewhere++;
     }
     return size <= PAGE_BYTES || address + size <= pages_span_end(heap->pages, address);
@@ -155,7 +154,7 @@ static bool find_block(Rbbuffers *buffers, uint64_t address, uint64_t size, stru
 static uint64_t own(Rbbuffers *buffers, const struct rbbuffer *buffer)
 {
     Memory *memory = buffers->heap->memory;
-    struct block block;
+    struct heap_block block;
     uint64_t bytes = find_block(buffers, buffer->address, buffer->size, &block)
                          ? settle(buffers, buffer, &block)
                          : 0;
@@ -239,7 +238,7 @@ static void adopt(Rbbuffers *buffers, struct rbtype *type, uint64_t address)
 {
     Rbheap *heap = buffers->heap;
     uint8_t words[MAX_NODE_BYTES];
-    struct block block;
+    struct heap_block block;
 
     if (!pages_mark(heap->pages, address, MARK_OWNED) ||
         !glibc_block_at(heap->glibc, address, &block))

@@ -16,8 +16,8 @@ typedef struct rbheap {
 } Rbheap;
 
 // rbattach.c: false if the file holds no interpreter, or with a notice if it cannot be read.
-bool rbheap_open(Rbheap *heap, const struct reading *reading, const Loaded *file,
-                 const Loaded *program);
+bool rbheap_open(Rbheap *heap, const struct census_reading *reading, const LoadedCode *file,
+                 const LoadedCode *program);
 
 static inline enum ruby_type rbflags_type(uint64_t flags)
 {

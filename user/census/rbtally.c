@@ -25,7 +25,8 @@ struct slot {
     struct rbtype *type;
 };
 
-static void *open_tally(const struct reading *reading, const Loaded *file, const Loaded *program)
+static void *open_tally(const struct census_reading *reading, const LoadedCode *file,
+                        const LoadedCode *program)
 {
     Rbheap heap;
 
@@ -52,7 +53,7 @@ static void close_tally(void *self)
     g_free(tally);
 }
 
-static void add_block(void *self, const struct block *block, G_GNUC_UNUSED const uint8_t *copy)
+static void add_block(void *self, const struct heap_block *block, G_GNUC_UNUSED const uint8_t *copy)
 {
     pages_mark(((Rbtally *)self)->heap.pages, block->address, MARK_LOOSE);
 }
@@ -237,7 +238,7 @@ static char *read_value(void *memory, uint64_t text)
     return g_strdup_printf("%.*s%s", (int)(end - bytes), bytes, *end ? "..." : "");
 }
 
-static struct malloc_share report(void *self, struct reading *reading)
+static struct malloc_share report(void *self, struct census_reading *reading)
 {
     Rbtally *tally = self;
     Census *census = reading->census;

@@ -32,20 +32,20 @@ static int rank_of(const struct mapping *code, const struct mapping *past, const
     return -1;
 }
 
-const struct reader *reader_find(const struct reading *reading, void **self)
+const struct reader *reader_find(const struct census_reading *reading, void **self)
 {
     const Memory *memory = reading->memory;
     const GArray *mappings = memory->pages->mappings;
     const struct mapping *past = (struct mapping *)mappings->data + mappings->len;
     g_autofree char *link = g_strdup_printf("/proc/%d/exe", memory->pid);
     g_autofree char *path = g_file_read_link(link, NULL);
-    g_auto(Loaded) program = {.fd = -1};
+    g_auto(LoadedCode) program = {.fd = -1};
     unsigned tried = 0;
 
     for (int rank = 0; rank <= 2 && !reading->census->about.runtime; rank++)
         array_each(struct mapping, code, mappings) {
-            g_auto(Loaded) library = {.fd = -1};
-            Loaded *file = rank ? &library : &program;
+            g_auto(LoadedCode) library = {.fd = -1};
+            LoadedCode *file = rank ? &library : &program;
             if (rank_of(code, past, path ? path : "") != rank || file->fd >= 0 ||
                 tried++ >= MAX_CANDIDATES)
                 continue;

@@ -15,7 +15,7 @@
 #define MAX_SEGMENTS 64
 
 struct taking {
-    struct reading reading;
+    struct census_reading reading;
     const struct reader *reader; // or NULL
     void *objects;               // what it opened
 };
@@ -116,7 +116,7 @@ static void sweep(struct taking *taking, block_visitor visit)
 
 static void read_heaps(struct taking *taking)
 {
-    struct reading *reading = &taking->reading;
+    struct census_reading *reading = &taking->reading;
     Census *census = reading->census;
     Pages *pages = reading->memory->pages;
     uint64_t static_bytes = claim_static_data(reading->memory);
@@ -149,7 +149,7 @@ G_GNUC_PRINTF(3, 4) static void note(Census *census, const char *code, const cha
     notices_add(census->notices, code, message);
 }
 
-static void close_accounts(const struct reading *reading)
+static void close_accounts(const struct census_reading *reading)
 {
     Census *census = reading->census;
     const Pages *pages = reading->memory->pages;

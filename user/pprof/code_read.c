@@ -1,12 +1,12 @@
 #include "pprof/code_read.h"
 
 #include "base/text.h"
+#include "pprof/pprof.h"
 #include "profile/sift.h"
 
 #include <inttypes.h>
 
 // In all stacks together. A few bytes can stand for many frames.
-#define MOST_FRAMES (1 << 27)
 
 // The frames of one location.
 struct place {
@@ -109,9 +109,9 @@ static bool check_samples(const CodeReader *reader, GError **error)
             const struct place *place = find(reader->places, sample->location_id[at]);
             if (!place)
                 return fail(error, PPROF_IS_DAMAGED);
-            if ((frames += place->count) > MOST_FRAMES)
+            if ((frames += place->count) > PPROF_MOST_FRAMES)
                 return fail(error, "its stacks have over %d frames, the limit for a profile",
-                            MOST_FRAMES);
+                            PPROF_MOST_FRAMES);
         }
     }
     return true;

@@ -248,6 +248,16 @@ static void add_tables(struct writer *writer)
     arena_clear(&writer->arena);
 }
 
+static uint64_t count_frames(const Profile *profile)
+{
+    uint64_t frames = 0;
+
+    pointers_each(struct process, process, profile->processes)
+        table_each(struct row, row, process->stacks)
+            frames += row->backtrace->depth;
+    return frames;
+}
+
 bool pprof_write(FILE *out, const struct saved *saved, GError **error)
 {
     g_autoptr(Profile) types =
@@ -257,6 +267,10 @@ bool pprof_write(FILE *out, const struct saved *saved, GError **error)
     if (profile->processes->len > PPROF_MOST_PROCESSES)
         return fail(error, "a profile can hold %d processes; name fewer, or save shorter runs",
                     PPROF_MOST_PROCESSES);
+    if (count_frames(profile) > PPROF_MOST_FRAMES)
+        return fail(error,
+                    "a profile can hold %d frames; name fewer processes, or save shorter runs",
+                    PPROF_MOST_FRAMES);
     g_autoptr(CodeWriter) code = code_writer_new(saved->is_plain);
     struct writer writer = {saved, gzip_begin(out), .code = code};
 

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "base/text.h"
+#include "proc/rows.h"
 #include "proc/runtimes.h"
 
 #include <fnmatch.h>
@@ -263,9 +264,8 @@ struct container container_of(struct containers *containers, const char *cgroup)
 // systemd's tree starts where it was started, which on a host that is a container is not the top.
 static char *find_systemd_root(const char *root)
 {
-    g_autofree char *path = g_strconcat(root, "/proc/1/cgroup", NULL);
-    g_autofree char *text = NULL;
-    char *end = g_file_get_contents(path, &text, NULL, NULL) ? strstr(text, "/init.scope\n") : NULL;
+    g_autofree char *text = rows_read(root, "proc/1/cgroup");
+    char *end = strstr(text, "/init.scope\n");
 
     if (!end)
         return g_strdup("");

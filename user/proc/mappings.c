@@ -30,7 +30,10 @@ static void add_mapping(GArray *mappings, char *line)
     mapping.is_shared = line[4] == 's';
     mapping.offset = strtoull(line + 5, &line, 16);
     mapping.inode = strtoull(strchrnul(line + (*line == ' '), ' '), &line, 10);
-    // A running process can have a range listed twice.
+    // A running process can have a range listed again, as part of one that it has merged into.
+    while (mappings->len &&
+           g_array_index(mappings, struct mapping, mappings->len - 1).start >= mapping.start)
+        g_array_set_size(mappings, mappings->len - 1);
     if (mappings->len)
         mapping.start =
             MAX(mapping.start, g_array_index(mappings, struct mapping, mappings->len - 1).end);

@@ -13,7 +13,7 @@ struct mapping {
     bool is_readable, is_writable, is_code, is_shared;
 };
 
-// As struct mapping, in order of address. Empty if the process has gone.
+// As struct mapping, in order of address. NULL, or empty, if the process has gone.
 GArray *mappings_read(int pid, GError **error);
 // The same without the sizes, which the kernel takes long to add up. Empty on any failure.
 GArray *mappings_list(int pid);

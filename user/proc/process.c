@@ -107,7 +107,7 @@ bool proc_identity_of(int pid, struct proc_identity *identity)
     return is_there && identity->rss >= 0;
 }
 
-bool proc_is_running(int pid)
+bool proc_is_runnable(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
     g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
@@ -121,11 +121,9 @@ bool proc_is_running(int pid)
 
 int proc_process_of(int tid)
 {
-    auto_fd fd = proc_open(tid, "status");
-    char text[1024];
-    read_text(fd, text, sizeof(text));
-    const char *line = strstr(text, "\nTgid:");
-    return line ? (int)strtol(line + strlen("\nTgid:"), NULL, 10) : 0;
+    g_autofree char *directory = g_strdup_printf("/proc/%d", tid);
+    g_autofree char *status = rows_read(directory, "status");
+    return (int)MAX(rows_number(status, "Tgid:"), 0);
 }
 
 bool proc_user_of(int pid, uid_t *user)

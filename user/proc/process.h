@@ -34,7 +34,7 @@ struct proc_identity {
 bool proc_identity_of(int pid, struct proc_identity *identity);
 
 // Whether any of its threads is runnable.
-bool proc_is_running(int pid);
+bool proc_is_runnable(int pid);
 
 // The process that a thread belongs to; 0 if there is no such thread.
 int proc_process_of(int tid);

@@ -27,7 +27,7 @@ struct finder {
     GHashTable *devices; // of tmpfs
     GHashTable *folders; // that have been seen, by device and inode
     int64_t deadline;
-    bool is_late;
+    bool is_cut, is_late;
 };
 
 static bool may_go_on(struct finder *finder)
@@ -126,6 +126,7 @@ static void walk(struct finder *finder, int parent, const char *name, const char
     DIR *entries = depth < DEEPEST ? open_entries(parent, name) : NULL;
     struct statx status;
 
+    finder->is_cut |= depth >= DEEPEST;
     if (!entries)
         return;
     int folder = dirfd(entries);
@@ -267,6 +268,6 @@ GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole)
     array_each(struct mount, mount, mounts)
         if (search.charge - tmpfs_sum(finder.files) >= 2 * SMALLEST)
             walk_mount(&finder, mount);
-    *is_whole &= !finder.is_late;
+    *is_whole &= !finder.is_late && !finder.is_cut;
     return finder.files;
 }

@@ -160,10 +160,8 @@ static void study(Files *files, struct known_file *file, bool wants_table)
         file->has_table = wants_table || file->plan->sites->len;
         rows = file->has_table ? unwind_table_build(image, cfi, file->plan->evaluators) : NULL;
     }
-    if (!kernel_put_file(files->kernel, file->inode, &file->record,
-                         file->plan ? file->plan->inner_calls : NULL, rows) &&
-        file->plan && file->plan->sites->len)
-        file->plan->gap = "the kernel had no memory for its tables, so some calls may count twice";
+    file->lacks_room = !kernel_put_file(files->kernel, file->inode, &file->record,
+                                        file->plan ? file->plan->inner_calls : NULL, rows);
 }
 
 static struct known_file *open_file(Files *files, int pid, const struct code_mapping *mapping,
@@ -224,7 +222,7 @@ void files_load_table(Files *files, struct known_file *file)
         return;
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(GArray) rows = unwind_table_build(image, cfi, file->plan->evaluators);
-    kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
+    file->lacks_room |= !kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
 }
 
 const struct hook_plan *files_hooks(struct known_file *file)

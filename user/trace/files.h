@@ -19,6 +19,7 @@ struct known_file {
     struct plan *plan; // NULL if it is not a program that we can read; see `problem`
     char *problem;
     uint64_t *offsets, *cookies; // of the plan's sites
+    bool lacks_room;             // in the kernel's tables
     bool has_table;
     struct hook_plan *hooks; // see files_hooks()
 

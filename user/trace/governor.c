@@ -68,12 +68,12 @@ static void set_deadline(Governor *governor, struct ward *ward, int64_t deadline
         g_hash_table_add(governor->timed, ward);
 }
 
-static struct reading steer(Governor *governor, const struct ward *ward, enum command_type type,
-                            uint32_t argument)
+static struct meter_reading steer(Governor *governor, const struct ward *ward,
+                                  enum command_type type, uint32_t argument)
 {
     struct command result;
     kernel_steer(governor->kernel, &ward->identity, type, argument, &result);
-    return (struct reading){clock_now(), result.credit_ns, (int64_t)result.spent_ns};
+    return (struct meter_reading){clock_now(), result.credit_ns, (int64_t)result.spent_ns};
 }
 
 static bool rival_claims(const Governor *governor, const struct ward *ward, enum claim claim)
@@ -161,7 +161,7 @@ static void become_exact(Governor *governor, struct ward *ward, enum phase phase
 
 static void start_sampling(Governor *governor, struct ward *ward)
 {
-    struct reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_PAUSED);
+    struct meter_reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_PAUSED);
 
     set_claim(governor, ward, CLAIM_ARMED, false);
     ward->phase = PHASE_PAUSED;
@@ -190,14 +190,14 @@ static void open_window(Governor *governor, struct ward *ward)
         ward->had_rival = rival_is_hot;
         steer(governor, ward, COMMAND_ALLOW, WINDOW_COST_LIMIT);
         ward->phase = PHASE_WINDOW;
-        struct reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_WINDOW);
+        struct meter_reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_WINDOW);
         set_deadline(governor, ward, schedule_opened(&ward->schedule, reading));
     }
 }
 
 static void close_window(Governor *governor, struct ward *ward)
 {
-    struct reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_PAUSED);
+    struct meter_reading reading = steer(governor, ward, COMMAND_SET_MODE, MODE_PAUSED);
 
     ward->phase = PHASE_PAUSED;
     ward->strays = 0;

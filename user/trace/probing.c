@@ -171,7 +171,7 @@ static bool is_due(struct watch *watch, struct watched *watched, const struct us
     if (in_crowd && watched->liveliness == UNPROVEN) {
         kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_DORMANT, 0, NULL);
         // One that is on a CPU already may not pass through the scheduler for a long time.
-        watched->liveliness = proc_is_running((int)watched->identity.pid) ? ACTIVE : DORMANT;
+        watched->liveliness = proc_is_runnable((int)watched->identity.pid) ? ACTIVE : DORMANT;
     }
     if (in_crowd && watched->liveliness == DORMANT) {
         ledger_add_allocators(watch->ledger, id, layers_in_use(watched, use), NULL);

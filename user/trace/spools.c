@@ -256,5 +256,6 @@ void spools_describe(Spools *spools, Account *account)
     g_array_sort(account->spools, largest_first);
     if (!spools->is_whole)
         notices_add(account->notices, "tmpfs_search_cut",
-                    "there are too many files to look at them all, so a large one may be missing");
+                    "there are too many files or levels of folders to look at them all, so a large "
+                    "one may be missing");
 }

@@ -97,6 +97,12 @@ static void describe(struct watch *watch, const struct watched *watched)
         const struct plan *plan = use->file->plan;
         if (!use->mappings->len)
             continue;
+        if (use->file->lacks_room && (watched->wants_stacks || has_sites(use->file)))
+            ledger_notice(
+                watch->ledger, id, "no_room",
+                "the kernel had no room for the tables of %s, so stacks are cut there, and "
+                "any allocator in it may count calls twice; name fewer processes",
+                use->file->path);
         if (!plan) {
             problem = use->pausable ? use->file->problem : problem;
             continue;

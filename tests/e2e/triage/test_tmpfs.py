@@ -103,10 +103,11 @@ print(*(fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_WRLCK for file in files),
 @pytest.mark.builder
 def test_a_lease_a_chroot_and_a_main_thread_that_has_exited(host, tmpfs):
     script = f"""
-import ctypes, fcntl, os, sys, threading
-file = open("{tmpfs}/leased", "wb", 0)
+import ctypes, fcntl, mmap, os, sys, threading
+file = open("{tmpfs}/leased", "w+b", 0)
 file.write(bytes(4 << 20))
 fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+untouched = mmap.mmap(file.fileno(), 4096, mmap.MAP_PRIVATE)
 exit_thread, rows = ctypes.CDLL(None).syscall, b"x" * (20 << 20)
 os.chroot("{tmpfs}")
 print("ready 0", flush=True)
