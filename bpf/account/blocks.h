@@ -51,8 +51,7 @@ static __always_inline void holder_change(struct process_heap *heap, struct hold
 
 // Moves a block from the table to `thread->freed`, whose address is 0 if it was not there: it is
 // older than our probes, inherited over a fork, or was left out.
-__noinline int block_take(struct process_state *state, struct thread *thread, __u64 address,
-                          bool is_missed)
+__noinline int block_remove(struct process_state *state, struct thread *thread, __u64 address)
 {
     if (!state || !thread)
         return false;
@@ -66,19 +65,36 @@ __noinline int block_take(struct process_state *state, struct thread *thread, __
     if (bpf_map_delete_elem(&blocks, &key))
         return false;
     thread->freed_address = address;
+    return true;
+}
+
+// Takes `thread->freed` off its stack's level.
+__noinline int block_release(struct process_state *state, struct thread *thread, bool is_missed)
+{
+    if (!state || !thread)
+        return 0;
     struct holder *holder = holder_of(state, &thread->freed, false);
     if (!holder)
-        return true;
+        return 0;
     holder_change(&state->heap, holder, -(__s64)thread->freed.weight);
     if (is_missed) {
         atomic_add(&holder->missed, thread->freed.weight);
         atomic_add(&holder->misses, 1);
-    } else if (address == thread->last_block)
+    } else if (thread->freed_address == thread->last_block)
         atomic_add(&holder->temporaries, 1);
+    return 0;
+}
+
+static __always_inline bool block_take(struct process_state *state, struct thread *thread,
+                                       __u64 address, bool is_missed)
+{
+    if (!block_remove(state, thread, address))
+        return false;
+    block_release(state, thread, is_missed);
     return true;
 }
 
-// Books the life of the block that block_take() has just taken.
+// Books the life of the block in `thread->freed`.
 __noinline int block_bury(struct process_state *state, struct thread *thread)
 {
     struct counter counter;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-only OR BSD-2-Clause
 // Follows a call from its entry to its return, where its block is known. What it
-// lets go of is dropped at the entry, before another thread can be given the same address.
+// lets go of leaves the table at the entry, before another thread can be given the same address,
+// but counts as live until the return.
 #pragma once
 
 #include "bpf/account/blocks.h"
@@ -8,6 +9,14 @@
 static __always_inline bool probes_follow(const struct process_state *state)
 {
     return settings.follows_returns && state->mode == MODE_EXACT && !state->heap.doubts;
+}
+
+static __always_inline void call_release_old(struct process_state *state, struct thread *thread)
+{
+    thread->freed = thread->call.old;
+    thread->freed_address = thread->call.old_address;
+    thread->call.old_address = 0;
+    block_release(state, thread, false);
 }
 
 // False if it is a part of the call that is being followed.
@@ -25,14 +34,15 @@ static __always_inline bool call_start(struct process_state *state, struct threa
     thread->call.frame = frame;
     thread->call.flags = site->flags;
     thread->call.expects = false;
-    thread->call.old_address = 0;
+    if (thread->call.old_address)
+        call_release_old(state, thread);
     return true;
 }
 
 static __always_inline void call_take_old(struct process_state *state, struct thread *thread,
                                           __u64 address)
 {
-    if (!block_take(state, thread, address, false))
+    if (!block_remove(state, thread, address))
         return;
     thread->call.old = thread->freed;
     thread->call.old_address = address;
@@ -61,15 +71,13 @@ static __always_inline void call_return(struct process_state *state, struct thre
     if (!probes_follow(state))
         return;
     __u64 address = call_block(thread, thread->registers.value[REG_RESULT]);
-    if (call->old_address && !address) {
-        block_restore(state, thread, call->old_address, &call->old);
-        return;
-    }
-    if (call->old_address) {
-        thread->freed = call->old;
-        thread->freed_address = call->old_address;
+    __u64 old_address = call->old_address;
+    if (old_address)
+        call_release_old(state, thread);
+    if (old_address && address)
         block_bury(state, thread);
-    }
-    if (address && call->expects)
+    if (old_address && !address)
+        block_restore(state, thread, old_address, &call->old);
+    else if (address && call->expects)
         block_put(state, thread, address, true);
 }
