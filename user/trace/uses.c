@@ -130,8 +130,8 @@ bool watched_update_uses(struct watch *watch, struct watched *watched)
 
     if (!mappings->len)
         return false;
-    if (watched->wants_stacks)
-        kernel_put_mappings(watch->kernel, watched->identity.id, mappings);
+    // Even with no stacks asked for, an allocator's own mappings are known by their stacks.
+    kernel_put_mappings(watch->kernel, watched->identity.id, mappings);
     array_each(struct code_mapping, mapping, mappings) {
         struct use *use = watched_use_of(watched, mapping->inode);
         struct known_file *file = use ? NULL
