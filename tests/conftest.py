@@ -45,6 +45,15 @@ def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if not item.get_closest_marker(elsewhere)]
 
 
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_call(item):
+    """A trial that the kernel has spoilt is void. It is printed, and made once more."""
+    outcome = yield
+    for host in item.funcargs.values():
+        if outcome.excinfo and isinstance(host, Host) and (cuts := host.interference.seen()):
+            raise RuntimeError(f"The kernel interfered: {cuts}") from outcome.excinfo[1]
+
+
 def pytest_runtest_logreport(report):
     """A guest may not live to give the summary."""
     if IN_GUEST and report.failed:

@@ -97,6 +97,27 @@ def pages_moved():
     return re.findall(r"^(?:pgmigrate|thp_collapse).*", Path("/proc/vmstat").read_text(), re.M)
 
 
+class Interference:
+    """Anyone may lock a process's mappings for a moment, and BPF cannot read a page that the kernel
+    is moving. Either cuts a stack, and leaves the counts whole. heapsnoop says when it happens."""
+
+    def __init__(self):
+        self.pages_moved, self.said = pages_moved(), set()
+
+    def possible(self):
+        names = {"stack_maps_busy", "mapping_unplaced"}
+        if pages_moved() != self.pages_moved:
+            names |= {"stack_unreadable", "stack_python_unreadable", "stack_ruby_unreadable"}
+        return names
+
+    def listen(self, output):
+        self.said |= set(re.findall(r"stack_(?:\w+_)?(?:unreadable|busy)|mapping_unplaced", output))
+        return output
+
+    def seen(self):
+        return self.said & self.possible()
+
+
 class Puppet:
     """A program that says "ready PID" and then answers each line with one."""
 
@@ -119,14 +140,14 @@ class Puppet:
 class Snoop:
     """A run of heapsnoop whose probes are live."""
 
-    def __init__(self, process, output, outer_pid):
-        self.process, self.output = process, output
+    def __init__(self, process, output, outer_pid, listen=str):
+        self.process, self.output, self.listen = process, output, listen
         while not (line := read_line(process.stderr)).startswith("Tracing"):
             assert line and not line.startswith("heapsnoop:"), f"heapsnoop did not start: {line}"
         self.pid = outer_pid(process)
 
     def text(self):
-        return os.pread(self.output.fileno(), 1 << 30, 0).decode()
+        return self.listen(os.pread(self.output.fileno(), 1 << 30, 0).decode())
 
     def wait(self, status=0):
         _, self.errors = self.process.communicate(timeout=PATIENCE)
@@ -144,7 +165,7 @@ class Snoop:
         return [json.loads(line) for line in self.text().split("\n")[:-1]]
 
     def next_period(self):
-        """The first that starts after now."""
+        """One that ends after now."""
         count = len(self.periods())
         return wait_until(lambda: self.periods()[count + 1 :], "another period")[0]
 
@@ -154,18 +175,12 @@ class Host(contextlib.ExitStack):
     method = ()  # options for each snoop() that has none of its own
 
     def __enter__(self):
-        self.pages_moved = pages_moved()
+        self.interference = Interference()
         return super().__enter__()
 
     def own_losses(self, process):
-        """Those that the kernel is not to blame for.
-
-        Anyone may lock a process's mappings for a moment, and BPF cannot read a page that the
-        kernel is moving. Either cuts a stack, and leaves the counts whole.
-        """
-        excused = {"stack_maps_busy"}
-        if pages_moved() != self.pages_moved:
-            excused |= {"stack_unreadable", "stack_python_unreadable", "stack_ruby_unreadable"}
+        """Those that the kernel is not to blame for."""
+        excused = self.interference.possible() - {"mapping_unplaced"}
         return {name: count for name, count in process["lost"].items() if name not in excused}
 
     def outer_pid(self, process):
@@ -203,13 +218,13 @@ class Host(contextlib.ExitStack):
         process = self.start(
             HEAPSNOOP, *arguments, stdout=output, stderr=subprocess.PIPE, **options
         )
-        return Snoop(process, output, self.outer_pid)
+        return Snoop(process, output, self.outer_pid, self.interference.listen)
 
     def run(self, *arguments, status=0, **options):
         process = self.start(HEAPSNOOP, *arguments, stderr=subprocess.PIPE, **options)
         output, errors = process.communicate(timeout=PATIENCE)
         assert process.returncode == status, errors
-        return output.decode(), errors.decode()
+        return self.interference.listen(output.decode()), errors.decode()
 
     def profile(self, command, *program, options=("--exact",), **more):
         """The JSON report on a program that heapsnoop starts."""

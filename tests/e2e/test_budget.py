@@ -34,7 +34,8 @@ def check_share_of_small_blocks(snoop, tolerance):
         if sum(period["duration_s"] for period in periods) < (8 if IN_GUEST else 1):
             return False
         hot = [only(period) for period in periods]
-        assert {process["method"] for process in hot} == {"windows"}
+        # An emulated CPU can stand still for a whole period, which then has nothing to estimate.
+        assert {process["method"] for process in hot if process["calls"]} == {"windows"}
         assert not [notice for process in hot for notice in process["notices"]]
         share = sum(calls_of_size(p, 40) for p in hot) / sum(p["calls"] for p in hot)
         return share == pytest.approx(0.75, abs=tolerance)
@@ -123,9 +124,11 @@ def test_the_child_of_a_paused_process_is_counted(world):
     puppet.do("churn 0")
     wait_for_method(snoop, puppet.pid, "windows")
     child = puppet.do("fork")
+    count = 5 if IN_GUEST else 44
     wait_until(
         lambda: (
             puppet.do("alloc 1 1")
+            and snoop.next_period()
             and any(
                 p["calls"]
                 for period in snoop.periods()
@@ -134,7 +137,7 @@ def test_the_child_of_a_paused_process_is_counted(world):
             )
         )
     )
-    puppet.do("alloc 44 3000")
+    puppet.do(f"alloc {count} 3000")
     snoop.stop()
     assert (
         sum(
@@ -142,7 +145,7 @@ def test_the_child_of_a_paused_process_is_counted(world):
             for period in snoop.periods()
             for p in processes(period, pid=child)
         )
-        == 44
+        == count
     )
 
 

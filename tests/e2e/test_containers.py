@@ -83,10 +83,10 @@ def test_a_library_that_is_copied_up(host, container):
     with open(library, "ab") as file:
         file.write(b"now another inode")
     # The process still runs the lower file, to which no path in the overlay leads any more.
-    process = host.start(HEAPSNOOP, "top", "--format", "json", "-i", "100ms", "-p", puppet.pid)
-    process.stdout.readline()
+    snoop = host.snoop("top", "-i", "100ms", "-p", puppet.pid)
     puppet.do("alloc 100 3000")
-    periods = [only(json.loads(process.stdout.readline())) for _ in range(3)]
+    snoop.next_period()
+    periods = [only(period) for period in snoop.periods()]
     counted = sum(calls_of_size(period, 3000) for period in periods)
     assert counted == 100 or (
         counted == 0 and {"unreadable_file", "file_changed"} & set(notices(periods[-1]))

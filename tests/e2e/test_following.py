@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -104,11 +105,16 @@ def test_an_allocator_from_dlopen(host):
 
 
 def test_everything_in_order_and_without_heapsnoop(world):
+    model = world.puppet(WORKLOADS / "puppet-musl")
+    planned = int(re.search(r"(\d+) probes", world.run("doctor", "-p", model.pid)[0])[1])
+    model.process.communicate(b"quit\n")
     idle = [world.puppet() for _ in range(10)]
     early = world.puppet()
     snoop = world.snoop("stacks")
     late = world.puppet(WORKLOADS / "puppet-musl")
-    wait_until(lambda: breakpoints(late.outer_pid), "probes in a library that came later")
+    wait_until(
+        lambda: breakpoints(late.outer_pid) == planned, "probes in a library that came later"
+    )
     for puppet, count in ((early, 300), (late, 100), (idle[0], 200)):
         puppet.do(f"leak {count} 100000")
     report = snoop.report()

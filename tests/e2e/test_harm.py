@@ -206,7 +206,8 @@ def test_nothing_is_written_where_a_library_was(host, load, plugin, function):
     puppet.do("churn 0")
     wait_until(lambda: only(snoop.next_period())["method"] == "windows")
     assert puppet.do(f"replace {function}") == 0
-    assert only(snoop.next_period())["method"] == "windows" and puppet.do("stop")
+    later = wait_until(lambda: (process := only(snoop.next_period()))["calls"] and process)
+    assert later["method"] == "windows" and puppet.do("stop")
 
 
 def test_a_library_rewritten_between_two_loads(host, tmp_path):
@@ -214,11 +215,12 @@ def test_a_library_rewritten_between_two_loads(host, tmp_path):
     library = shutil.copy(ALLOCATORS["mimalloc"], tmp_path / "plugin.so")
     puppet.do(f"load {library}")
     snoop = host.snoop("hist", "-i", "100ms", "-p", puppet.pid)
-    with_library = breakpoints(puppet.pid)
+    with_library, links = breakpoints(puppet.pid), links_of(snoop)
     puppet.do(f"load {WORKLOADS}/plugin_one.so")
     without = breakpoints(puppet.pid)
     # The same code, but no allocator that heapsnoop knows
     Path(library).write_bytes(ALLOCATORS["mimalloc"].read_bytes().replace(b"alloc\0", b"alloX\0"))
+    wait_until(lambda: links_of(snoop) < links, "the library's link to go")
     for _ in range(1 if not IN_GUEST else 50):
         snoop.next_period()
     puppet.do(f"load {library}")

@@ -96,12 +96,13 @@ def test_ctrl_z_takes_the_hooks_out(host):
     puppet = host.puppet()
     snoop = host.snoop("hist", "--inject", "-p", puppet.pid)
     puppet.do("alloc 5 3000")
+    hooked = hooks(puppet.pid)
     os.kill(snoop.pid, signal.SIGTSTP)
     wait_until_stopped(snoop.pid)
     assert hooks(puppet.pid) == breakpoints(puppet.pid) == 0
     puppet.do("alloc 100 3000")
     os.kill(snoop.pid, signal.SIGCONT)
-    wait_until(lambda: hooks(puppet.pid) > 3, "the hooks to come back")
+    wait_until(lambda: hooks(puppet.pid) == hooked, "the hooks to come back")
     puppet.do("alloc 7 3000")
     assert calls_of_size(only(snoop.report()), 3000) == 12
 

@@ -166,11 +166,12 @@ def test_no_page_is_faulted_in_or_unshared(host):
             for pid in (heap.pid, child)
             for file in ("smaps_rollup", "status")
         ]
-        return re.findall(r"(?:Rss|Private_Dirty|VmPTE):\s+\d+", "".join(texts))
+        own = re.findall(r"(?:Anonymous|Private_Dirty|VmPTE):\s+\d+", "".join(texts))
+        return own, sum(map(int, re.findall(r"Rss:\s+(\d+)", "".join(texts))))
 
-    before = footprint()
+    own, resident = footprint()
     report = json.loads(host.run("objects", "--format", "json", "-p", heap.pid)[0])
-    assert footprint() == before
+    assert footprint()[0] == own and footprint()[1] <= resident  # files may be evicted
     for pid in (heap.pid, child):
         process = only(report, pid=pid)
         assert row(process, "holders", "__main__.ROWS")["count"] >= 100_001

@@ -240,10 +240,14 @@ def test_a_label_in_a_page_that_is_out_is_still_known(host):
 
 def test_a_fork_has_its_frames(host):
     puppet = start(host, "debian")
-    snoop = host.snoop("stacks", "--exact", *LARGE, "-p", puppet.pid)
-    puppet.ask("forked")
-    (child,) = (p for p in processes(snoop.report()) if p["pid"] != puppet.pid)
-    stack = max(stacks_near(child, 66000), key=lambda stack: stack["calls"])
+    snoop = host.snoop("stacks", "--exact", *LARGE, "-i", "100ms", "-p", puppet.pid)
+    child = puppet.do("forked")
+
+    def whole_stacks():
+        found = processes(snoop.next_period(), pid=child)
+        return [stack for p in found for stack in stacks_near(p, 66000) if stack["complete"]]
+
+    stack = wait_until(whole_stacks, "the child's stack")[0]
     assert stack["frames"][0]["line"] == line_of(SCRIPT, "child")
     assert in_script(ruby_names(stack))[-2:] == ["Object#forked", "<main>"]
 

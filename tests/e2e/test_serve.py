@@ -165,7 +165,9 @@ def test_prometheus_gives_a_known_rate(host, tmp_path):
             stderr=log,
         )
     wait_until(lambda: "ready to receive" in (tmp_path / "log").read_text(), "Prometheus")
-    (port,) = re.findall(r"Listening on.*127.0.0.1:(\d+)", (tmp_path / "log").read_text())
+    (port,) = wait_until(
+        lambda: re.findall(r"Listening on.*127.0.0.1:(\d+)\D", (tmp_path / "log").read_text())
+    )
 
     def query(expression):
         _, body = fetch(int(port), "/api/v1/query?query=" + urllib.parse.quote(expression))

@@ -112,7 +112,7 @@ static void read_file(const char *path)
 {
     int fd = open(path, O_RDONLY);
     off_t size = lseek(fd, 0, SEEK_END);
-    const volatile char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+    const volatile char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_LOCKED, fd, 0);
 
     for (off_t at = 0; at < size; at += 4096)
         (void)bytes[at];

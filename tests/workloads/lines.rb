@@ -159,12 +159,11 @@ def compiled
 end
 
 def forked
-  Process.wait(fork { in_child })
-  0
+  fork { in_child }
 end
 
 def in_child
-  300.times { String.new(capacity: 66_000) && sleep(0.005) } # child
+  loop { String.new(capacity: 66_000) && sleep(0.005) } # child
 end
 
 $stdout.sync = true

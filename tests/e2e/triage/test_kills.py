@@ -93,6 +93,7 @@ def test_the_mounts_of_a_container_that_ends_are_let_go(host, container):
     namespace = namespace_of(box)
     wait_until(lambda: holds(snoop, namespace))
     box.send("quit")
+    box.process.wait(PATIENCE)
     wait_until(lambda: not holds(snoop, namespace))
     assert snoop.stop() == ""
 
