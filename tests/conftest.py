@@ -1,9 +1,11 @@
 import contextlib
+import shutil
 from pathlib import Path
 
 import pytest
+from containers import make_bundle, make_cgroup, run_container
 
-from harness import IN_GUEST, Host, Namespace, wait_until
+from harness import IN_GUEST, LIBRARIES, WORKLOADS, Host, Namespace, wait_until
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +40,34 @@ def world(request):
     """A place where heapsnoop may run with no target."""
     with Namespace() if request.param == "namespace" else Host() as started:
         yield started
+
+
+@pytest.fixture
+def cgroup(host):
+    return lambda limit=None: make_cgroup(host, limit)
+
+
+@pytest.fixture
+def image(tmp_path):
+    """A layer with the puppet and a C library of its own, at the same path as the host's."""
+    layer = tmp_path / "layer"
+    for source, place in (
+        (WORKLOADS / "puppet", "puppet"),
+        (LIBRARIES / "libc.so.6", "lib/x86_64-linux-gnu/libc.so.6"),
+        ("/lib64/ld-linux-x86-64.so.2", "lib64/ld-linux-x86-64.so.2"),
+    ):
+        (layer / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, layer / place)
+    return layer
+
+
+@pytest.fixture
+def container(host, image, tmp_path):
+    def start(name, limit=None):
+        make_bundle(host, tmp_path / name, image, ["/puppet"], limit)
+        return run_container(host, tmp_path / name)
+
+    return start
 
 
 def pytest_collection_modifyitems(items):

@@ -7,10 +7,9 @@ import shutil
 import subprocess
 
 import pytest
-from containers import join, make_bundle, make_cgroup, run_container, set_limit, unique, usage_of
+from containers import join, set_limit, unique, usage_of
 
 from harness import (
-    HEAPSNOOP,
     LIBRARIES,
     WORKLOADS,
     Namespace,
@@ -22,34 +21,6 @@ from harness import (
     under,
     wait_until,
 )
-
-
-@pytest.fixture
-def cgroup(host):
-    return lambda limit=None: make_cgroup(host, limit)
-
-
-@pytest.fixture
-def image(tmp_path):
-    """A layer with the puppet and a C library of its own, at the same path as the host's."""
-    layer = tmp_path / "layer"
-    for source, place in (
-        (WORKLOADS / "puppet", "puppet"),
-        (LIBRARIES / "libc.so.6", "lib/x86_64-linux-gnu/libc.so.6"),
-        ("/lib64/ld-linux-x86-64.so.2", "lib64/ld-linux-x86-64.so.2"),
-    ):
-        (layer / place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(source, layer / place)
-    return layer
-
-
-@pytest.fixture
-def container(host, image, tmp_path):
-    def start(name, limit=None):
-        make_bundle(host, tmp_path / name, image, ["/puppet"], limit)
-        return run_container(host, tmp_path / name)
-
-    return start
 
 
 def test_a_container_by_name(host, container):

@@ -3,26 +3,10 @@
 import subprocess
 
 import pytest
+from known import FAMILY
 
 from harness import ALLOCATORS, SOURCES, WORKLOADS, only, under
 
-FAMILY = {
-    "by_malloc": 101,
-    "by_malloc_of_nothing": 0,
-    "by_calloc": 102,
-    "by_realloc_of_null": 103,
-    "by_reallocarray": 104,
-    "by_memalign_small": 105,
-    "by_memalign_large": 106,
-    "by_aligned_alloc": 128,
-    "by_posix_memalign_small": 107,
-    "by_posix_memalign_large": 108,
-    "by_valloc": 109,
-    "by_pvalloc": 110,
-    "by_realloc_in_place": 199,
-    "by_realloc_moving": 300000,
-    "by_turns_from_one_place": 112,
-}
 BUILDS = [
     ("glibc", "family"),
     ("glibc", "family-static"),

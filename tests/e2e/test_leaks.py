@@ -11,7 +11,7 @@ import threading
 
 import pytest
 from bench.loads import free_port, wait_for_port
-from test_containers import cgroup, container, image, join, unique  # noqa: F401
+from containers import join, unique
 
 from harness import SOURCES, WORKLOADS, children_of, names, notices, only, wait_until
 
@@ -108,7 +108,7 @@ def test_each_kind_of_site_is_told_apart(host, hoarder):
 
 
 @builder
-def test_the_report_of_two_workers_under_one_limit(host, hoarder, cgroup):  # noqa: F811
+def test_the_report_of_two_workers_under_one_limit(host, hoarder, cgroup):
     path, workers = cgroup(1 << 30), [host.puppet(hoarder), host.puppet(hoarder)]
     for worker in workers:
         join(path, worker)
@@ -193,7 +193,7 @@ def test_the_container_is_named_where_no_block_can_be_followed(host):
 
 
 @builder
-def test_python_in_a_read_only_container_with_no_tools(host, container, image):  # noqa: F811
+def test_python_in_a_read_only_container_with_no_tools(host, container, image):
     libraries = re.findall(r"=> (\S+)", subprocess.check_output(["ldd", PYTHON], text=True))
     files = [PYTHON, *libraries, SOURCES / "appender.py", "/usr/lib/python3.11"]
     subprocess.run(["cp", "-rL", "--parents", *files, image], check=True)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from censuses import Heap, between_censuses, census, row, scramble
-from test_python_stacks import altered_python
+from known import altered_python
 
 from harness import HEAPSNOOP, PYTHONS, SOURCES, notices, only, read_line, wait_until
 

@@ -5,11 +5,9 @@ import os
 import subprocess
 
 import pytest
+from known import ENV, KINDS
 
-from harness import IN_GUEST, PYTHONS, SOURCES, WORKLOADS, only
-
-KINDS = ["ints", "strings", "tuples", "instances", "dicts", "lists", "bytes"]
-ENV = {"PYTHONHASHSEED": "0", "OBJECT_COUNT": 5000 if IN_GUEST else 50000}
+from harness import PYTHONS, SOURCES, WORKLOADS, only
 
 
 def start(host, python, hooked):

@@ -1,7 +1,6 @@
 """Python's frames are right, on each interpreter, and stand among the native ones in call order."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -10,6 +9,7 @@ from collections import Counter
 from itertools import pairwise
 
 import pytest
+from known import altered_python
 
 from harness import IN_GUEST, PYTHONS, ROOT, SOURCES, WORKLOADS, line_of, names, only, processes
 
@@ -204,18 +204,6 @@ def test_forked_workers_have_frames(world):
             for s in stacks_near(p, 66000)
         ]
     assert all(python_names(stack) == ["work", "<module>"] for stack in found)
-
-
-def altered_python(tmp_path, symbol, offset, value):
-    """A copy of Debian's Python, in which a byte of a symbol's data differs."""
-    copy = shutil.copy(os.path.realpath(PYTHONS["debian"]), tmp_path / "python3")
-    table = subprocess.check_output(["objdump", "-hT", copy], text=True)
-    address, section = re.search(rf"(\w+) g +DO (\S+).* {symbol}\n", table).groups()
-    start, place = re.search(rf" {section} +\w+ +(\w+) +\w+ +(\w+)", table).groups()
-    with open(copy, "r+b") as file:
-        file.seek(int(address, 16) - int(start, 16) + int(place, 16) + offset)
-        file.write(bytes([value]))
-    return copy
 
 
 @pytest.mark.builder

@@ -3,9 +3,8 @@
 import subprocess
 
 import pytest
+from known import ENV, FAMILY, KINDS
 from samplers import EVERY_BLOCK, LIBRARY_NAMES, build_for, hooks, launch, preload, refusal
-from test_counts import FAMILY
-from test_python import ENV, KINDS
 
 from harness import (
     ALLOCATORS,

@@ -7,6 +7,7 @@
 #include "trace/sampled.h"
 #include "trace/worker.h"
 
+#include <malloc.h>
 #include <sys/eventfd.h>
 
 #define SWEEP_EVERY SECOND
@@ -205,6 +206,7 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
         return NULL;
     }
     attach_to_existing(tracker);
+    malloc_trim(0); // the symbols of a large program took tens of megabytes
     if (!nofile_suffices(error)) {
         tracker_free(tracker);
         return NULL;
