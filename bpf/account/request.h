@@ -13,27 +13,24 @@
 struct visit {
     struct process_state *state;
     struct thread *thread;
-    __u64 started_ns; // 0 if this one is not timed
-    __u32 window;
     bool counts;
-    bool has_doubtful_cost;
 };
 
 static __always_inline bool visit_start(struct visit *visit, struct process_state *state)
 {
     if (state->mode == MODE_OFF && !settings.budget_ppm)
         return false;
-    visit->started_ns = settings.budget_ppm ? bpf_ktime_get_ns() : 0;
+    __u64 started_ns = settings.budget_ppm ? bpf_ktime_get_ns() : 0;
     visit->state = state;
-    visit->has_doubtful_cost = false;
     visit->thread = thread_current(state);
     if (!visit->thread)
         return false;
     if (!settings.budget_ppm && ++visit->thread->hits % TIMED_ONE_IN == 0)
-        visit->started_ns = bpf_ktime_get_ns();
+        started_ns = bpf_ktime_get_ns();
+    visit->thread->started_ns = started_ns;
 
     __u32 mode = state->mode;
-    visit->window = mode == MODE_WINDOW ? state->window : 0;
+    visit->thread->window = mode == MODE_WINDOW ? state->window : 0;
     visit->counts = mode == MODE_EXACT || mode == MODE_WINDOW;
     process_check_code(state);
     return true;
@@ -43,8 +40,8 @@ static __always_inline bool visit_open_counter(const struct visit *visit, struct
 {
     if (!counter_open(counter, visit->state))
         return false;
-    if (visit->window) {
-        counter->key.window = visit->window;
+    if (visit->thread->window) {
+        counter->key.window = visit->thread->window;
         counter->key.lane = bpf_get_current_pid_tgid();
     }
     return true;
@@ -61,25 +58,24 @@ static __always_inline bool is_in_varied_code(struct thread *thread)
 }
 
 // `trap_ns` is what the way here and back takes. Our sampler is thinned, and never paused.
-static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, bool is_our_sampler)
+static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, __u32 marks,
+                                      bool is_our_sampler)
 {
     struct counter counter;
 
-    if (!visit->started_ns || !visit_open_counter(visit, &counter))
+    if (!visit_open_counter(visit, &counter))
         return;
     __u64 weight = settings.budget_ppm ? 1 : TIMED_ONE_IN;
     __u64 now = bpf_ktime_get_ns();
     struct running *slot = running_here();
     // If it was preempted in the middle, the wait is no cost of ours.
-    __u64 started = slot && slot->since_ns > visit->started_ns && slot->since_ns <= now
+    __u64 started = slot && slot->since_ns > visit->thread->started_ns && slot->since_ns <= now
                         ? slot->since_ns
-                        : visit->started_ns;
+                        : visit->thread->started_ns;
     __u64 cost = (now - started < LONGEST_VISIT_NS ? now - started : LONGEST_VISIT_NS) + trap_ns;
-    counter_select(&counter, COUNT_COST, 0,
-                   is_in_varied_code(visit->thread) * COST_VARIED |
-                       visit->has_doubtful_cost * COST_DOUBTFUL);
+    counter_select(&counter, COUNT_COST, 0, is_in_varied_code(visit->thread) * COST_VARIED | marks);
     // Only a window's calls cannot be counted without their cost.
-    if (!counter_add(&counter, weight, cost * weight) && visit->window)
+    if (!counter_add(&counter, weight, cost * weight) && visit->thread->window)
         process_drop(visit->state, LOSS_COUNT_TABLE_FULL);
     counter_close(&counter);
     if (!settings.budget_ppm)
@@ -92,7 +88,7 @@ static __always_inline void visit_end(const struct visit *visit, __u32 trap_ns, 
     }
     // A thread that was running before we came has not been seen by the scheduler's probe.
     if (slot && slot->process != visit->state->identity.id)
-        running_start(slot, visit->state, bpf_get_current_pid_tgid(), visit->started_ns);
+        running_start(slot, visit->state, bpf_get_current_pid_tgid(), visit->thread->started_ns);
     budget_charge(visit->state, cost, now);
 }
 

@@ -11,12 +11,14 @@ static __always_inline bool probes_follow(const struct process_state *state)
     return settings.follows_returns && state->mode == MODE_EXACT && !state->heap.doubts;
 }
 
-static __always_inline void call_release_old(struct process_state *state, struct thread *thread)
+__noinline int call_release_old(struct process_state *state, struct thread *thread)
 {
+    if (!state || !thread)
+        return 0;
     thread->freed = thread->call.old;
     thread->freed_address = thread->call.old_address;
     thread->call.old_address = 0;
-    block_release(state, thread, false);
+    return block_release(state, thread, false);
 }
 
 // False if it is a part of the call that is being followed.
@@ -60,16 +62,15 @@ static __always_inline __u64 call_block(const struct thread *thread, __u64 resul
     return result;
 }
 
-static __always_inline void call_return(struct process_state *state, struct thread *thread,
-                                        __u64 frame)
+__noinline int call_return(struct process_state *state, struct thread *thread, __u64 frame)
 {
+    if (!state || !thread || thread->call.frame != frame)
+        return 0;
     struct followed_call *call = &thread->call;
 
-    if (call->frame != frame)
-        return;
     call->frame = 0;
     if (!probes_follow(state))
-        return;
+        return 0;
     __u64 address = call_block(thread, thread->registers.value[REG_RESULT]);
     __u64 old_address = call->old_address;
     if (old_address)
@@ -80,4 +81,5 @@ static __always_inline void call_return(struct process_state *state, struct thre
         block_restore(state, thread, old_address, &call->old);
     else if (address && call->expects)
         block_put(state, thread, address, true);
+    return 0;
 }

@@ -29,6 +29,8 @@ struct followed_call {
 
 struct thread {
     __u64 hits;
+    __u64 started_ns; // of this hit; 0 if it is not timed
+    __u64 window;     // that it falls in, or 0
     __u64 last_place;
     struct outer_call outer;
     struct followed_call call;

@@ -37,17 +37,24 @@ static __always_inline void announce_slot(struct process_state *state, const str
         process_announce(state, EVENT_SAMPLER_SLOT, slot);
 }
 
-// What the way to the program and back takes.
-static __always_inline __u32 price_trap(struct visit *visit, struct site *site, bool is_return)
+// Global, so that it takes none of the stack that walks need.
+__noinline int site_charge(struct process_state *state, struct thread *thread, struct site *site,
+                           bool is_return)
 {
-    __u32 links_ns = site->flags & SITE_OUR_SAMPLER ? 0 : visit->state->links * trap_costs.link_ns;
+    if (!state || !thread || !site)
+        return 0;
+    enum foreign_return foreign =
+        is_return ? RETURN_NONE : foreign_return_at(site, state, thread->started_ns);
+    bool is_stepped = (site->flags & SITE_STEPPED) && !is_return;
+    bool is_our_sampler = site->flags & SITE_OUR_SAMPLER;
+    struct visit visit = {.state = state, thread};
 
-    if (is_return)
-        return trap_costs.emulated_ns + links_ns;
-    enum foreign_return foreign = foreign_return_at(site, visit->state, visit->started_ns);
-    visit->has_doubtful_cost = foreign != RETURN_NONE;
-    return (site->flags & SITE_STEPPED ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
-           (foreign == RETURN_CERTAIN ? trap_costs.return_ns : 0) + links_ns;
+    visit_end(&visit,
+              (is_stepped ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
+                  (foreign == RETURN_CERTAIN ? trap_costs.return_ns : 0) +
+                  (is_our_sampler ? 0 : state->links * trap_costs.link_ns),
+              foreign == RETURN_NONE ? 0 : COST_DOUBTFUL, is_our_sampler);
+    return 0;
 }
 
 TAIL_ARRAY(on_allocation);
@@ -76,7 +83,8 @@ int on_allocation(struct pt_regs *ctx)
         atomic_add(&state->code_epoch, 1);
     } else if (visit.counts || site->probe) {
         registers_save(&visit.thread->registers, ctx);
-        visit.window = site->probe ? 0 : visit.window;
+        if (site->probe)
+            visit.thread->window = 0;
         if (!site->probe)
             on_entry(&visit, site, index);
         else if (site->probe == PROBE_CLAIM)
@@ -84,8 +92,7 @@ int on_allocation(struct pt_regs *ctx)
         else if (state->mode != MODE_OFF)
             sample_hit(&visit, site);
     }
-    if (visit.started_ns)
-        visit_end(&visit, price_trap(&visit, site, cookie & COOKIE_RETURN),
-                  site->flags & SITE_OUR_SAMPLER);
+    if (visit.thread->started_ns)
+        site_charge(state, visit.thread, site, cookie & COOKIE_RETURN);
     return 0;
 }
