@@ -242,14 +242,9 @@ static void report_type(const struct pytype *type, Census *census)
 {
     struct census_row *row = census_row(census, TABLE_TYPES, NULL, type->name);
     const struct cost *cost = &type->cost;
-    // Types of one name share a row.
-    bool knows_sizeof = !type->has_own_sizeof &&
-                        (row->of[OF_COUNT] == UNMEASURED || row->of[OF_SIZEOF] != UNMEASURED);
 
-    census_add(row, OF_COUNT, type->count);
+    census_add_type(row, type->count, cost->reported, !type->has_own_sizeof);
     census_add(row, OF_BYTES, cost->bytes);
-    census_add(row, OF_SIZEOF, cost->reported);
-    row->of[OF_SIZEOF] = knows_sizeof ? row->of[OF_SIZEOF] : UNMEASURED;
     census_add(row, OF_PAYLOAD, cost->payload);
     census_add(row, OF_HEADER, cost->requested - cost->payload - cost->spare);
     census_add(row, OF_SPARE, cost->spare);

@@ -95,13 +95,8 @@ struct rbtype *rbtypes_load(Rbtypes *types, uint64_t key)
 
 static void report_type(const struct rbtype *type, struct census_row *row)
 {
-    bool knows_sizeof =
-        !type->is_opaque && (row->of[OF_COUNT] == UNMEASURED || row->of[OF_SIZEOF] != UNMEASURED);
-
-    census_add(row, OF_COUNT, type->count);
+    census_add_type(row, type->count, type->slot_bytes + type->malloc_bytes, !type->is_opaque);
     census_add(row, OF_BYTES, type->slot_bytes + type->malloc_bytes + type->rounding_bytes);
-    census_add(row, OF_SIZEOF, type->slot_bytes + type->malloc_bytes);
-    row->of[OF_SIZEOF] = knows_sizeof ? row->of[OF_SIZEOF] : UNMEASURED;
     census_add(row, OF_SLOT, type->slot_bytes);
     census_add(row, OF_MALLOC, type->malloc_bytes);
     census_add(row, OF_ROUNDING, type->rounding_bytes);

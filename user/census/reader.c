@@ -10,9 +10,8 @@ static const struct reader *const readers[] = {&python_reader, &ruby_reader};
 void reader_refuse(Census *census, const char *code, const char *path, const char *reason,
                    const char *cure)
 {
-    g_autofree char *message =
-        g_strdup_printf("%s: %s, so its objects are not counted; %s", path, reason, cure);
-    notices_add(census->notices, code, message);
+    notices_printf(census->notices, code, "%s: %s, so its objects are not counted; %s", path,
+                   reason, cure);
 }
 
 // The program comes first, since its interpreter overrides a library's. Then come the libraries

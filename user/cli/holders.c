@@ -38,10 +38,10 @@ static struct process *find_running(const Profile *profile, int pid)
 
 static void explain(struct process *process, const char *failure)
 {
-    g_autofree char *message = g_strdup_printf(
+    notices_printf(
+        process->notices, "no_holders",
         "the containers that grow are not named: %s; try `heapsnoop objects -p %d -d 30s`", failure,
         process->about.pid);
-    notices_add(process->notices, "no_holders", message);
 }
 
 static bool is_whole(const Census *census)

@@ -168,10 +168,8 @@ static void take_again(GPtrArray *censuses, const struct census_options *options
             continue;
         }
         first->about.ended = !is_still_there(first);
-        g_autofree char *message =
-            g_strdup_printf("this is the first census, with no growth: %s",
-                            error ? error->message : "the process has exited");
-        notices_add(first->notices, "no_growth", message);
+        notices_printf(first->notices, "no_growth", "this is the first census, with no growth: %s",
+                       error ? error->message : "the process has exited");
     }
 }
 

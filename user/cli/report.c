@@ -173,9 +173,8 @@ static bool check_base(const struct report *report, Loaded *now, const Loaded *b
         return fail(error, "size classes cannot be compared with powers of two; save both alike");
     const char *scope = profile_other_scope(now->profile, base->profile);
     if (scope && !profile_is_imported(now->profile) && !profile_is_imported(base->profile)) {
-        g_autofree char *message =
-            g_strdup_printf("only one side was saved with %s, which shows as a change", scope);
-        notices_add(now->profile->notices, "unlike_base", message);
+        notices_printf(now->profile->notices, "unlike_base",
+                       "only one side was saved with %s, which shows as a change", scope);
     }
     return true;
 }

@@ -88,10 +88,9 @@ static void add_finding(Account *account, const struct finding *finding)
             occupant->census = finding->census;
             occupant->census_age = 0;
         } else if (!occupant->census) {
-            g_autofree char *message =
-                g_strdup_printf("its heap was not read: %s; try `heapsnoop objects -p %d`",
-                                finding->failure, finding->pid);
-            notices_add(occupant->notices, "census_failed", message);
+            notices_printf(occupant->notices, "census_failed",
+                           "its heap was not read: %s; try `heapsnoop objects -p %d`",
+                           finding->failure, finding->pid);
         }
     }
 }

@@ -207,8 +207,7 @@ GArray *decode_function(Decoder *decoder, struct range function)
     }
     array_each(struct instruction, jump, code) {
         uint64_t landing = jump->to.value;
-        if ((jump->op == OP_JUMP || jump->op == OP_BRANCH) && jump->to.kind == PLACE_CONSTANT &&
-            landing >= function.start && landing < function.end &&
+        if (decode_is_direct_jump(jump) && landing >= function.start && landing < function.end &&
             !decode_is_boundary(code, landing))
             return NULL;
     }

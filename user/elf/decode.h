@@ -82,6 +82,12 @@ const struct instruction *decode_covering(const GArray *code, uint64_t address);
 // Whether an instruction of the function starts at `address`.
 bool decode_is_boundary(const GArray *code, uint64_t address);
 
+static inline bool decode_is_direct_jump(const struct instruction *instruction)
+{
+    return (instruction->op == OP_JUMP || instruction->op == OP_BRANCH) &&
+           instruction->to.kind == PLACE_CONSTANT;
+}
+
 // Where a call or jump leads in this file, directly or through the GOT. 0 if that is not known.
 uint64_t decode_target(Decoder *decoder, const struct instruction *instruction);
 

@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <link.h>
 
+#define MAX_LOADED_OBJECTS 4096
 #define SWAP_ATTEMPTS 200
 #define SWAP_RETRY_US 50
 // How much longer than the quickest look at a word another may take, and still be fresh.
@@ -45,6 +46,19 @@ uint64_t space_word(int memory, uint64_t address)
 {
     uint64_t word;
     return space_read(memory, address, &word, sizeof(word)) ? word : 0;
+}
+
+GArray *space_link_map(int memory, uint64_t debug)
+{
+    GArray *biases = g_array_new(false, false, sizeof(uint64_t));
+    uint64_t entry = debug ? space_word(memory, debug + offsetof(struct r_debug, r_map)) : 0;
+    struct link_map object;
+
+    for (; entry && biases->len < MAX_LOADED_OBJECTS &&
+           space_read(memory, entry, &object, sizeof(object));
+         entry = (uintptr_t)object.l_next)
+        g_array_append_val(biases, object.l_addr);
+    return biases;
 }
 
 static bool holds(int memory, uint64_t address, uint64_t value)

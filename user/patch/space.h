@@ -1,6 +1,7 @@
 // A process's memory, read-only pages included. No protection is changed to write to them.
 #pragma once
 
+#include <glib.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -13,6 +14,9 @@ bool space_read(int memory, uint64_t address, void *buffer, size_t size);
 bool space_write(int memory, uint64_t address, const void *buffer, size_t size);
 // 0 if it cannot be read.
 uint64_t space_word(int memory, uint64_t address);
+// The load biases of the loaded objects, as uint64_t, in the order in which the dynamic loader
+// searches them. `debug` is the address of its r_debug.
+GArray *space_link_map(int memory, uint64_t debug);
 
 // Stores an aligned word if it still holds `old`.
 bool space_swap(int memory, uint64_t address, uint64_t old, uint64_t new);

@@ -62,8 +62,8 @@ static bool is_reentered(struct planner *planner, uint64_t entry, uint64_t site)
     if (!code)
         return false;
     array_each(struct instruction, jump, code)
-        if ((jump->op == OP_JUMP || jump->op == OP_BRANCH) && jump->to.kind == PLACE_CONSTANT &&
-            (uint64_t)jump->to.value > entry && (uint64_t)jump->to.value <= site)
+        if (decode_is_direct_jump(jump) && (uint64_t)jump->to.value > entry &&
+            (uint64_t)jump->to.value <= site)
             return true;
     return false;
 }

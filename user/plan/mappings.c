@@ -28,8 +28,8 @@ static const struct instruction *after_system_call(const GArray *code,
         next++;
     // Another path may join at the branch, with something else in the registers.
     array_each(struct instruction, jump, code)
-        if ((jump->op == OP_JUMP || jump->op == OP_BRANCH) && next < end &&
-            (uint64_t)jump->to.value >= call->next && (uint64_t)jump->to.value <= next->address)
+        if (decode_is_direct_jump(jump) && next < end && (uint64_t)jump->to.value >= call->next &&
+            (uint64_t)jump->to.value <= next->address)
             return NULL;
     next = next < end && next->emulated ? next : call + 1;
     return next < end && next->op != OP_NOTHING && next->op != OP_CALL && next->op != OP_SYSTEM_CALL

@@ -59,12 +59,13 @@ GArray *reach_stops(struct planner *planner, uint64_t entry, const GArray *entri
 // reach.c: marks as the allocator's own the calls of a function, and of its callees to `depth`.
 void reach_add_inner_calls(struct planner *planner, uint64_t function, int depth);
 
-// hooks.c: a function that the sampler can stand in for. `flags` are of enum link_flag.
+// hook_targets.c: a function that the sampler can stand in for. `flags` are of enum link_flag.
 void hooks_add_function(struct planner *planner, const struct symbol *symbol, enum layer layer,
                         enum hook_shape shape, struct signature signature, uint8_t flags);
-// hooks.c: the function is malloc, and reaches no other entry point.
+bool hooks_has_target(const struct plan *plan, uint64_t function);
+// hook_targets.c: the function is malloc, and reaches no other entry point.
 void hooks_make_plain(struct planner *planner, uint64_t function);
-// hooks.c: a function in Python's allocator table.
+// hook_targets.c: a function in Python's allocator table.
 void hooks_add_table_entry(struct planner *planner, uint64_t word, enum layer layer,
                            enum hook_shape shape, struct signature signature);
 

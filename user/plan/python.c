@@ -67,7 +67,7 @@ static void find_evaluator(struct planner *planner)
     for (unsigned i = 0; code && i < code->len; i++) {
         const struct instruction *jump = &g_array_index(code, struct instruction, i);
         uint64_t target = jump->to.value, end;
-        if ((jump->op != OP_JUMP && jump->op != OP_BRANCH) || jump->to.kind != PLACE_CONSTANT)
+        if (!decode_is_direct_jump(jump))
             continue;
         const struct range *part = cfi_function_at(planner->cfi, target);
         struct unwind_rule rule = part && part != first ? cfi_rule_at(planner->cfi, target, &end)

@@ -39,10 +39,10 @@ static void read_series(float series[HOLDING_STEPS], const float *numbers, size_
 
 static void note_unknown(Profile *profile, const char *what, const char *name, const char *outcome)
 {
-    g_autofree char *message = g_strdup_printf(
+    notices_printf(
+        profile->notices, "newer_file",
         "the %s '%.60s' is unknown to this release, and is %s; a newer heapsnoop shows it", what,
         name, outcome);
-    notices_add(profile->notices, "newer_file", message);
 }
 
 enum layer record_layer(const char *name, Profile *profile)

@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -15,7 +14,6 @@
 #define INITIAL_PID_NAMESPACE 0xeffffffcU
 #define KERNEL_THREAD_FLAG 0x00200000
 #define MAX_ENVIRONMENT (256 << 10)
-#define MAX_LOADED_OBJECTS 4096
 
 // The fields of /proc/PID/stat, counted from the one after the name.
 enum {
@@ -198,27 +196,4 @@ char **proc_arguments(int pid)
     for (const char *word = text; word - text < length; word += strlen(word) + 1)
         g_strv_builder_add(words, word);
     return g_strv_builder_end(words);
-}
-
-static bool read_memory(int memory, const void *address, void *buffer, size_t size)
-{
-    return address && pread(memory, buffer, size, (off_t)address) == (ssize_t)size;
-}
-
-GArray *proc_link_map(int pid, uint64_t debug_slot)
-{
-    GArray *biases = g_array_new(false, false, sizeof(uint64_t));
-    auto_fd memory = proc_open(pid, "mem");
-    void *debug_address;
-    struct r_debug debug;
-
-    if (memory < 0 ||
-        !read_memory(memory, GSIZE_TO_POINTER(debug_slot), &debug_address, sizeof(debug_address)) ||
-        !read_memory(memory, debug_address, &debug, sizeof(debug)))
-        return biases;
-    struct link_map object = {.l_next = debug.r_map};
-    while (biases->len < MAX_LOADED_OBJECTS &&
-           read_memory(memory, object.l_next, &object, sizeof(object)))
-        g_array_append_val(biases, object.l_addr);
-    return biases;
 }

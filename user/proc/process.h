@@ -55,7 +55,3 @@ char *proc_environment(int pid, const char *name);
 
 // Its command line. Free with g_strfreev.
 char **proc_arguments(int pid);
-
-// The load biases of the loaded objects, as uint64_t, in the dynamic loader's order. `debug_slot`
-// is the address of the program's DT_DEBUG value.
-GArray *proc_link_map(int pid, uint64_t debug_slot);

@@ -95,6 +95,14 @@ void census_add(struct census_row *row, enum census_figure figure, uint64_t amou
     row->of[figure] = (int64_t)(or_zero(row->of[figure]) + amount);
 }
 
+void census_add_type(struct census_row *row, uint64_t count, uint64_t own_size, bool is_size_known)
+{
+    is_size_known &= row->of[OF_COUNT] == UNMEASURED || row->of[OF_SIZEOF] != UNMEASURED;
+    census_add(row, OF_COUNT, count);
+    census_add(row, OF_SIZEOF, own_size);
+    row->of[OF_SIZEOF] = is_size_known ? row->of[OF_SIZEOF] : UNMEASURED;
+}
+
 void census_total(Census *census, const char *name, uint64_t bytes, const char *meaning)
 {
     struct census_row *row = census_row(census, TABLE_TOTALS, NULL, name);

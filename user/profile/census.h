@@ -96,6 +96,8 @@ void census_open_table(Census *census, enum census_table table);
 struct census_row *census_row(Census *census, enum census_table table, const char *kind,
                               const char *name);
 void census_add(struct census_row *row, enum census_figure figure, uint64_t amount);
+// Types of one name share a row, which has the size that they report only if all do.
+void census_add_type(struct census_row *row, uint64_t count, uint64_t own_size, bool is_size_known);
 // Adds to a row of the totals.
 void census_total(Census *census, const char *name, uint64_t bytes, const char *meaning);
 // Adds to a row of waste, and returns it; NULL if nothing would be saved.

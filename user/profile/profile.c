@@ -57,6 +57,16 @@ void notices_add(GArray *notices, const char *code, const char *message)
         clear_notice(&notice);
 }
 
+void notices_printf(GArray *notices, const char *code, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    g_autofree char *message = g_strdup_vprintf(format, arguments);
+    va_end(arguments);
+    notices_add(notices, code, message);
+}
+
 void notices_add_all(GArray *notices, const GArray *more)
 {
     array_each(struct notice, notice, more)

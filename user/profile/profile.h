@@ -175,6 +175,8 @@ struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key);
 GArray *notices_new(void);
 // Does nothing if the very notice is there.
 void notices_add(GArray *notices, const char *code, const char *message);
+G_GNUC_PRINTF(3, 4)
+void notices_printf(GArray *notices, const char *code, const char *format, ...);
 void notices_add_all(GArray *notices, const GArray *more);
 
 // NULL for the one after the last.

@@ -299,17 +299,17 @@ static void add_notices(const NativeNames *names, GArray *notices)
     int failure = debuginfod_failure(names->debuginfod);
 
     if (failure) {
-        g_autofree char *message = g_strdup_printf(
+        notices_printf(
+            notices, "debuginfod_failed",
             "a debuginfod request failed (%s) and no more were made, so names may be missing; "
             "check DEBUGINFOD_URLS, or raise DEBUGINFOD_TIMEOUT and DEBUGINFOD_MAXTIME",
             g_strerror(failure));
-        notices_add(notices, "debuginfod_failed", message);
     }
     if (names->cut_short) {
-        g_autofree char *message = g_strdup_printf(
+        notices_printf(
+            notices, "names_missing",
             "the debug information of %s is too large, so lines and inlined frames are missing",
             names->cut_short);
-        notices_add(notices, "names_missing", message);
     }
     if (frames_overflow(names->frames) || frames_overflow(names->jit_frames) ||
         jit_is_cut_short(names->jit))

@@ -220,11 +220,11 @@ static void explain_cost(const Profile *profile, struct process *process, double
 {
     double rate = process->seconds ? calls_in(process, ~0U) / process->seconds : 0;
     g_autofree char *offer = offer_sampler(process, profile->budget_pct, rate);
-    g_autofree char *message = g_strdup_printf(
+    notices_printf(
+        process->notices, "live_over_budget",
         "at %s calls/s, following every block does not fit the budget, so its live heap is not "
         "known; --exact would take about %.0f%% of a CPU, and %s",
         format_count(rate).text, rate * FOLLOWED_PAIR_COST * trap_ns / SECOND * 100, offer);
-    notices_add(process->notices, "live_over_budget", message);
 }
 
 static void explain_small_objects(const Profile *profile, struct process *process)
@@ -232,11 +232,10 @@ static void explain_small_objects(const Profile *profile, struct process *proces
     double rate =
         process->seconds ? calls_in(process, LAYER_BIT(LAYER_PYMALLOC)) / process->seconds : 0;
     g_autofree char *offer = offer_sampler(process, MAX(profile->budget_pct, 1), rate);
-    g_autofree char *message =
-        g_strdup_printf("Python's small objects, at %s calls/s, can be followed only by the "
-                        "sampler, even with --exact; %s",
-                        format_count(rate).text, offer);
-    notices_add(process->notices, "live_small_objects", message);
+    notices_printf(process->notices, "live_small_objects",
+                   "Python's small objects, at %s calls/s, can be followed only by the "
+                   "sampler, even with --exact; %s",
+                   format_count(rate).text, offer);
 }
 
 static void explain(const Heaps *heaps, const Profile *profile, const struct live_heap *heap,

@@ -7,8 +7,6 @@
 #include <link.h>
 #include <string.h>
 
-#define MAX_LISTED 4096
-
 #define SHAPE_RANGE(constant, name, count) {FIRST_##constant, LAST_##constant},
 static const struct {
     unsigned first, last;
@@ -76,16 +74,12 @@ static const struct loaded *find_exporter(const GArray *loaded, uint64_t functio
 // The loader lists files in the order in which it searches them.
 static const struct loaded *find_first_exporter(int memory, const GArray *loaded)
 {
-    uint64_t debug = find_debug(memory, find_program(loaded));
-    uint64_t entry = space_word(memory, debug + offsetof(struct r_debug, r_map));
+    g_autoptr(GArray) biases = space_link_map(memory, find_debug(memory, find_program(loaded)));
 
-    for (int seen = 0; entry && seen < MAX_LISTED; seen++) {
-        uint64_t bias = space_word(memory, entry + offsetof(struct link_map, l_addr));
+    array_each(uint64_t, bias, biases)
         array_each(struct loaded, object, loaded)
-            if (object->hooks->exports_malloc && object->bias == bias)
+            if (object->hooks->exports_malloc && object->bias == *bias)
                 return object;
-        entry = space_word(memory, entry + offsetof(struct link_map, l_next));
-    }
     return NULL;
 }
 

@@ -87,12 +87,6 @@ static bool search(Recorder *recorder, GError **error)
     return tenants;
 }
 
-static void note_failure(Recorder *recorder, const char *code, const char *what, const char *reason)
-{
-    g_autofree char *message = g_strconcat(what, ": ", reason, NULL);
-    notices_add(recorder->notices, code, message);
-}
-
 Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **error)
 {
     g_autoptr(Recorder) recorder = g_new(Recorder, 1);
@@ -113,8 +107,9 @@ Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **er
         return NULL;
     recorder->memcg = memcg_open(namespace, needs_bpf ? error : &failure);
     if (failure)
-        note_failure(recorder, "no_bpf", "stacks, kills and who pays for a tmpfs file are not seen",
-                     failure->message);
+        notices_printf(recorder->notices, "no_bpf",
+                       "stacks, kills and who pays for a tmpfs file are not seen: %s",
+                       failure->message);
     return (recorder->memcg || failure) && search(recorder, error) ? g_steal_pointer(&recorder)
                                                                    : NULL;
 }
@@ -138,7 +133,7 @@ void recorder_use_session(Recorder *recorder, Session *session, const char *reas
 {
     recorder->session = session;
     if (reason)
-        note_failure(recorder, "no_stacks", "stacks are not seen", reason);
+        notices_printf(recorder->notices, "no_stacks", "stacks are not seen: %s", reason);
 }
 
 const char *recorder_only_directory(const Recorder *recorder)

@@ -2,6 +2,7 @@
 #include "trace/watched.h"
 
 #include "base/scope.h"
+#include "patch/space.h"
 #include "proc/process.h"
 
 static void mark(struct use *use)
@@ -92,8 +93,9 @@ void watched_find_startup_files(struct watched *watched)
     if (libc && libcs == 1 && !is_static)
         mark(libc);
     if (in_doubt && program && program->file->debug_slot) {
-        g_autoptr(GArray) biases = proc_link_map((int)watched->identity.pid,
-                                                 use_bias(program) + program->file->debug_slot);
+        auto_fd memory = proc_open((int)watched->identity.pid, "mem");
+        g_autoptr(GArray) biases = space_link_map(
+            memory, space_word(memory, use_bias(program) + program->file->debug_slot));
         mark_up_to_last_dependency(watched, biases);
     }
 }
