@@ -196,6 +196,16 @@ def test_a_million_integers_cost_40_bytes_each(host):
 
 
 @builder
+def test_memory_that_adjoins_a_stack_is_not_part_of_it(host):
+    """Before Linux 6.7 a thread's stack merges with the mapping above it, as it is made to here."""
+    heap = Heap(host)
+    heap.run("start_thread_below(16 << 20)")
+    totals = {total["name"]: total["bytes"] for total in heap.census()["totals"]}
+    assert 0 < totals["stacks"] < 1 << 20
+    assert totals["unexplained"] == pytest.approx(16 << 20, rel=0.05)
+
+
+@builder
 def test_totals_add_up_to_the_anonymous_rss(host):
     heap = Heap(host)
     heap.run("make_mixture(64)")

@@ -301,6 +301,18 @@ def churn():
         threading.Thread(target=run, daemon=True).start()
 
 
+def start_thread_below(size, stack=1 << 20, guard=4096):
+    libc, word = ctypes.CDLL(None), ctypes.c_size_t
+    libc.mmap.restype = word
+    start = libc.mmap(None, word(guard + stack + size), 3, 0x22, -1, word(0))  # private, anonymous
+    libc.mprotect(word(start), guard, 0)
+    ctypes.memset(start + guard + stack, 1, size)
+    attributes = ctypes.create_string_buffer(64)
+    libc.pthread_attr_init(attributes)
+    libc.pthread_attr_setstack(attributes, word(start + guard), word(stack))
+    libc.pthread_create(ctypes.byref(word()), attributes, libc.pause, None)
+
+
 def make_mixture(mib):
     """Dict rows, instances, bytes, numpy arrays and fragmented arenas, largest first."""
     import numpy

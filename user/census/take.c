@@ -11,7 +11,8 @@
 #include <inttypes.h>
 #include <math.h>
 
-#define MAX_GUARD_BYTES (64 << 10) // below a thread's stack
+#define MAX_GUARD_BYTES (64 << 10)    // below a thread's stack
+#define USUAL_STACK_BYTES (256 << 10) // resident
 #define MAX_SEGMENTS 64
 
 struct taking {
@@ -69,8 +70,27 @@ static uint64_t claim_static_data(Memory *memory)
     return bytes;
 }
 
-static uint64_t claim_stacks(Pages *pages)
+// A stack can merge with the mapping above it. It ends in its thread's control block, which starts
+// with its own address, and unlike an empty list's head does not repeat it at once.
+static uint64_t stack_end(Memory *memory, const struct mapping *mapping)
 {
+    uint64_t words[PAGE_BYTES / 8];
+
+    for (uint64_t at = mapping->start;
+         mapping->anonymous > USUAL_STACK_BYTES &&
+         (at = pages_next_to_sweep(memory->pages, at, mapping->end)) < mapping->end;
+         at += PAGE_BYTES) {
+        memory_read(memory, at, words, sizeof(words));
+        for (size_t i = 0; i + 1 < G_N_ELEMENTS(words); i++)
+            if (words[i] == at + 8 * i && words[i + 1] != words[i])
+                return MIN(at + 2 * PAGE_BYTES, mapping->end);
+    }
+    return mapping->end;
+}
+
+static uint64_t claim_stacks(Memory *memory)
+{
+    Pages *pages = memory->pages;
     const struct mapping *below = NULL;
     uint64_t bytes = 0;
 
@@ -78,7 +98,10 @@ static uint64_t claim_stacks(Pages *pages)
         bool has_guard = below && below->end == mapping->start && !below->is_readable &&
                          !below->inode && below->end - below->start <= MAX_GUARD_BYTES;
         if (mapping->anonymous && (has_guard || g_str_equal(mapping->name, "[stack]")))
-            bytes += pages_claim(pages, mapping->start, mapping->end - mapping->start, USE_COUNTED);
+            bytes += pages_claim(pages, mapping->start,
+                                 (has_guard ? stack_end(memory, mapping) : mapping->end) -
+                                     mapping->start,
+                                 USE_COUNTED);
         below = mapping;
     }
     return bytes;
@@ -132,7 +155,7 @@ static void read_heaps(struct taking *taking)
         share = taking->reader->report(taking->objects, reading);
     if (reading->glibc)
         glibc_report(reading->glibc, share.resident, share.overhead, census);
-    census_total(census, "stacks", claim_stacks(pages), "thread stacks");
+    census_total(census, "stacks", claim_stacks(reading->memory), "thread stacks");
     census_total(census, "static", static_bytes, "data of the program and its libraries");
     uint64_t code = claim_generated_code(pages);
     if (code)
