@@ -111,7 +111,8 @@ class Interference:
         return names
 
     def listen(self, output):
-        self.said |= set(re.findall(r"stack_(?:\w+_)?(?:unreadable|busy)|mapping_unplaced", output))
+        # JSON also lists the losses of which there were none.
+        self.said |= set(re.findall(r'\b((?:stack|mapping)_\w+)\b(?!": ?0[,}\s])', output))
         return output
 
     def seen(self):
