@@ -11,8 +11,19 @@ from statistics import median
 
 from bench.figures import heading, row
 from bench.loads import SERVER, Flask, Load, Redis
+from bench.peers import start_memleak
 
-from harness import ALLOCATORS, BUILD, HEAPSNOOP, SOURCES, WORKLOADS, Host, children_of, only
+from harness import (
+    ALLOCATORS,
+    BUILD,
+    HEAPSNOOP,
+    LIBRARIES,
+    SOURCES,
+    WORKLOADS,
+    Host,
+    children_of,
+    only,
+)
 
 ROUNDS = 5
 PAIRS = 5_000_000
@@ -94,11 +105,14 @@ def cpu_per_unit(load: Load) -> float:
     return (cpu_ns() - before) / units
 
 
-def server_cost(start: Callable[[Host], Load]) -> tuple[float, float]:
-    """As measured, and as heapsnoop shows it."""
+def server_cost(start: Callable[[Host], Load], allocator: Path) -> tuple[float, float, float]:
+    """As measured, as heapsnoop shows it, and bcc memleak's."""
     ratios, shown = [], []
-    with Host() as host:
+    with tempfile.TemporaryDirectory() as folder, Host() as host:
+        copy = Path(shutil.copy(allocator, folder))
+        host.prefix = ["env", f"LD_LIBRARY_PATH={folder}"]
         load = start(host)
+        host.prefix = []
         load.drive(1)
         alone = cpu_per_unit(load)
         for _ in range(ROUNDS):
@@ -109,7 +123,10 @@ def server_cost(start: Callable[[Host], Load]) -> tuple[float, float]:
             shown.append(sum(p["overhead_pct"] for p in processes) / 100)
             before, alone = alone, cpu_per_unit(load)
             ratios.append(2 * watched / (before + alone))
-    return median(ratios) - 1, median(shown)
+        stop = start_memleak(host, [load.pid, *children_of(load.pid)][-1], copy)
+        theirs = cpu_per_unit(load) / alone - 1
+        stop()
+    return median(ratios) - 1, median(shown), theirs
 
 
 def longest_stop_ms(watch: bool) -> float:
@@ -133,10 +150,12 @@ def run() -> None:
     heading("CPU time of whole runs under `leaks`, with the live heap and full stacks")
     with tempfile.TemporaryDirectory() as folder:
         whole_runs(Path(folder))
-    for name, start in (("redis", Redis), ("Flask", Flask)):
-        cost, shown = server_cost(start)
+    servers = ("redis", Redis, ALLOCATORS["jemalloc"]), ("Flask", Flask, LIBRARIES / "libc.so.6")
+    for name, start, library in servers:
+        cost, shown, theirs = server_cost(start, library)
         text = f"{cost:+7.1%} a request, shown as {shown:.1%}"
         row(f"{name}, with --inject", text, "at most 3%", cost <= 0.03)
+        row("  bcc memleak", f"{theirs:+7.0%}")
 
     heading("The longest stop of a running process: the median of the runs; the worst")
     for name, watch in (("probes alone", False), ("--inject", True)):
