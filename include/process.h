@@ -52,7 +52,6 @@ struct process_state {
     __u32 is_dormant;    // it has no probes, and is to be reported when it next runs
     __u32 touch_shift;   // one page in 2^this is sampled
     __u64 touch_paid_ns; // when those samples will have been paid for
-    __u64 has_stepped;   // for any tracer
     __s64 credit_ns;     // the token bucket
     __s64 alert_below_ns;
     __u64 refilled_ns;

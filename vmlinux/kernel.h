@@ -86,13 +86,17 @@ struct uprobe {
     struct arch_uprobe arch;
 };
 
+struct uprobe___chained {
+    struct uprobe_consumer *consumers;
+};
+
 struct uprobe_consumer {
     int (*ret_handler)(void);
     struct list_head cons_node;
+    struct uprobe_consumer *next; // before Linux 6.12
 };
 
 struct uprobe_task {
-    unsigned long vaddr;
     struct arch_uprobe *auprobe;
     struct return_instance *return_instances;
 };

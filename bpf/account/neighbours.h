@@ -9,29 +9,34 @@
 #define SURVEY_EVERY_NS 100000000
 #define MOST_CONSUMERS 4096
 
-enum foreign_return {
-    RETURN_NONE,
-    RETURN_POSSIBLE,
-    RETURN_CERTAIN,
-};
-
 // Asks user space to measure what a return costs.
 __u32 has_met_returns;
 
 struct survey {
-    struct list_head *head, *node;
+    void *head, *link; // pointers to the first consumer, and to the next
     bool has_return;
 };
 
+// From Linux 6.12 they form a ring of list_heads.
+static __always_inline bool consumers_are_ringed(void)
+{
+    return bpf_core_field_exists(struct uprobe_consumer, cons_node);
+}
+
 static long survey_consumer(__u32 index, struct survey *survey)
 {
-    struct list_head *node = survey->node;
+    void *node = NULL;
 
-    survey->node = node = BPF_CORE_READ(node, next);
+    bpf_probe_read_kernel(&node, sizeof(node), survey->link);
     if (!node || node == survey->head)
         return 1;
-    struct uprobe_consumer *consumer =
-        (void *)node - bpf_core_field_offset(struct uprobe_consumer, cons_node);
+    struct uprobe_consumer *consumer = node;
+    if (consumers_are_ringed()) {
+        consumer = node - bpf_core_field_offset(struct uprobe_consumer, cons_node);
+        survey->link = node;
+    } else {
+        survey->link = node + bpf_core_field_offset(struct uprobe_consumer, next);
+    }
     survey->has_return = BPF_CORE_READ(consumer, ret_handler);
     return survey->has_return;
 }
@@ -41,11 +46,14 @@ __noinline int breakpoint_has_return(void)
 {
     struct task_struct *task = bpf_get_current_task_btf();
 
-    if (!bpf_core_field_exists(struct uprobe_consumer, cons_node))
+    if (!bpf_core_field_exists(struct uprobe_task, auprobe))
         return false;
-    void *uprobe =
+    void *head =
         (void *)BPF_CORE_READ(task, utask, auprobe) - bpf_core_field_offset(struct uprobe, arch);
-    struct list_head *head = uprobe + bpf_core_field_offset(struct uprobe, consumers);
+    if (consumers_are_ringed())
+        head += bpf_core_field_offset(struct uprobe, consumers);
+    else
+        head += bpf_core_field_offset(struct uprobe___chained, consumers);
     struct survey survey = {head, head, false};
 
     bpf_loop(MOST_CONSUMERS, survey_consumer, &survey, 0);
@@ -53,27 +61,19 @@ __noinline int breakpoint_has_return(void)
 }
 
 // For a hit on a function's entry.
-static __always_inline enum foreign_return foreign_return_at(struct site *site,
-                                                             struct process_state *state, __u64 now)
+static __always_inline bool has_foreign_return(struct site *site, __u64 now)
 {
-    struct task_struct *task = bpf_get_current_task_btf();
-
     // A process gets this area with its first return probe, or its first step.
-    if (!task->mm->uprobes_state.xol_area ||
+    if (!bpf_get_current_task_btf()->mm->uprobes_state.xol_area ||
         (settings.follows_returns && site_takes_return_probe(site)))
-        return RETURN_NONE;
-    // Before Linux 6.12 a program cannot find the breakpoint that it runs for.
-    if (!bpf_core_field_exists(struct uprobe_consumer, cons_node)) {
-        if (BPF_CORE_READ(task, utask, vaddr)) // of the thread's last step
-            state->has_stepped = true;
-        return state->has_stepped ? RETURN_NONE : RETURN_POSSIBLE;
-    }
+        return false;
 
     __u32 period = now / SURVEY_EVERY_NS;
     if (site->surveyed_in != period) {
         site->surveyed_in = period;
         site->has_return = breakpoint_has_return();
-        has_met_returns |= site->has_return;
+        if (site->has_return)
+            has_met_returns = true;
     }
-    return site->has_return ? RETURN_CERTAIN : RETURN_NONE;
+    return site->has_return;
 }

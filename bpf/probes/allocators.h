@@ -43,17 +43,16 @@ __noinline int site_charge(struct process_state *state, struct thread *thread, s
 {
     if (!state || !thread || !site)
         return 0;
-    enum foreign_return foreign =
-        is_return ? RETURN_NONE : foreign_return_at(site, state, thread->started_ns);
+    bool is_crowded = !is_return && has_foreign_return(site, thread->started_ns);
     bool is_stepped = (site->flags & SITE_STEPPED) && !is_return;
     bool is_our_sampler = site->flags & SITE_OUR_SAMPLER;
     struct visit visit = {.state = state, thread};
 
     visit_end(&visit,
               (is_stepped ? trap_costs.stepped_ns : trap_costs.emulated_ns) +
-                  (foreign == RETURN_CERTAIN ? trap_costs.return_ns : 0) +
+                  (is_crowded ? trap_costs.return_ns : 0) +
                   (is_our_sampler ? 0 : state->links * trap_costs.link_ns),
-              foreign == RETURN_NONE ? 0 : COST_DOUBTFUL, is_our_sampler);
+              is_crowded ? COST_DOUBTFUL : 0, is_our_sampler);
     return 0;
 }
 

@@ -109,7 +109,7 @@ static void book_cost(struct entry *entry, const struct sample *sample)
         entry->touch_shift = MAX(entry->touch_shift, (int)sample->key.what);
     else if (sample->key.window && (sample->key.what & COST_DOUBTFUL))
         notices_add(entry->process->notices, "other_tracer",
-                    "another tracer has, or had, a return probe on its allocator, which makes "
+                    "another tracer has a return probe on its allocator, which makes "
                     "calls dearer to count and estimates less sure");
 }
 

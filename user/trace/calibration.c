@@ -12,8 +12,9 @@
 #define ROUNDS_AT_ONCE 4
 #define ROUNDS_KEPT 64
 #define LINK_SHARE 0.012 // of a trap, for each further link on its site
-// In traps, what another tracer may add unmetered: a whole return, or only its own program.
-#define HIDDEN_RETURN 2.0
+// In traps, what another tracer may add unmetered: its own program, and our error in a return that
+// we could not measure.
+#define HIDDEN_RETURN 1.0
 #define HIDDEN_PROGRAM 0.3
 
 // Each starts with the instruction to be probed.
