@@ -39,7 +39,7 @@ def saved(host: Host, pid: int) -> None:
     host.run("stacks", "-d", SECONDS, "-p", pid, "-o", path)
     forms = ("json", "text", "csv", "folded", "html")
     reports = [timed(host, "report", path, "--format", form) for form in forms]
-    stacks = [s for p in json.loads(reports[0][0])["processes"] for s in p["stacks"]]
+    stacks = [s for p in json.loads(reports[0][0])["processes"] for s in p.get("stacks", [])]
     whole = sum(s["calls"] for s in stacks if s["complete"]) / sum(s["calls"] for s in stacks)
     row("calls with whole stacks", f"{whole:.1%}", "at least 99%", whole >= 0.99)
     row(

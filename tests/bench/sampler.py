@@ -11,7 +11,7 @@ from statistics import median
 
 from bench.figures import heading, row
 from bench.loads import SERVER, Flask, Load, Redis
-from bench.peers import start_memleak
+from bench.peers import start_bpftrace, start_memleak
 
 from harness import (
     ALLOCATORS,
@@ -106,7 +106,7 @@ def cpu_per_unit(load: Load) -> float:
 
 
 def server_cost(start: Callable[[Host], Load], allocator: Path) -> tuple[float, float, float]:
-    """As measured, as heapsnoop shows it, and bcc memleak's."""
+    """As measured, as heapsnoop shows it, and the peer's."""
     ratios, shown = [], []
     with tempfile.TemporaryDirectory() as folder, Host() as host:
         copy = Path(shutil.copy(allocator, folder))
@@ -123,7 +123,10 @@ def server_cost(start: Callable[[Host], Load], allocator: Path) -> tuple[float, 
             shown.append(sum(p["overhead_pct"] for p in processes) / 100)
             before, alone = alone, cpu_per_unit(load)
             ratios.append(2 * watched / (before + alone))
-        stop = start_memleak(host, [load.pid, *children_of(load.pid)][-1], copy)
+        if start is Redis:  # memleak cannot attach to jemalloc
+            stop = start_bpftrace(host, copy)
+        else:
+            stop = start_memleak(host, children_of(load.pid)[0], copy)
         theirs = cpu_per_unit(load) / alone - 1
         stop()
     return median(ratios) - 1, median(shown), theirs
@@ -155,7 +158,7 @@ def run() -> None:
         cost, shown, theirs = server_cost(start, library)
         text = f"{cost:+7.1%} a request, shown as {shown:.1%}"
         row(f"{name}, with --inject", text, "at most 3%", cost <= 0.03)
-        row("  bcc memleak", f"{theirs:+7.0%}")
+        row("  bpftrace" if start is Redis else "  bcc memleak", f"{theirs:+7.0%}")
 
     heading("The longest stop of a running process: the median of the runs; the worst")
     for name, watch in (("probes alone", False), ("--inject", True)):
