@@ -109,8 +109,7 @@ static bool take_bytes(const Governor *governor, struct ward *ward)
         ward->refused_since = 0;
         return true;
     }
-    ward->refused_since = ward->refused_since ?: clock_now();
-    return clock_now() - ward->refused_since > LONGEST_TURN;
+    return ward->refused_since && clock_now() - ward->refused_since > LONGEST_TURN;
 }
 
 static void set_hot(const Governor *governor, struct ward *ward, bool is_hot)
@@ -177,6 +176,8 @@ static void open_window(Governor *governor, struct ward *ward)
     } else if (ward->is_hot && rival_claims(governor, ward, CLAIM_ARMED)) {
         become_exact(governor, ward, PHASE_WAITING);
     } else if (!take_bytes(governor, ward)) {
+        // Only here do we ask often enough to see the breaks between another's turns.
+        ward->refused_since = ward->refused_since ?: clock_now();
         set_deadline(governor, ward, clock_now() + BUSY_RETRY);
     } else {
         double share = claims_share(governor->claims, governor->hot_claim, ward->identity.tgid);
