@@ -137,6 +137,21 @@ static long search_step(__u32 step, struct python_walker *walker)
            !read_word(interpreter + layout->interpreter_next, &walk->interpreter);
 }
 
+// A state that has been freed can keep its thread's id, but its neighbour no longer points back.
+__noinline int python_take_hint(struct python_walk *walk, const struct python *python)
+{
+    __u64 *hint = state_hint(thread_pointer());
+    if (!walk || !python || !hint)
+        return 0;
+    __u64 state = *hint, next_at = python->layout.thread_next, word;
+
+    walk->has_taken_hint = true;
+    if (state && read_word(state + next_at, &word) &&
+        read_word(word + next_at - sizeof(word), &word) && word == state)
+        walk->known_thread = state;
+    return 0;
+}
+
 // By the thread's own id and not by the GIL, which a caller of malloc need not hold. A thread that
 // has entered a subinterpreter has a further state there, and the newest interpreter comes first.
 __noinline int python_find_thread(struct python_walk *walk, const struct python *python)
@@ -146,13 +161,11 @@ __noinline int python_find_thread(struct python_walk *walk, const struct python 
     struct python_walker walker = {walk, python, NULL};
     bool is_first = !walk->thread;
 
-    __u64 *hint = walk->has_taken_hint ? NULL : state_hint(thread_pointer());
-    walk->has_taken_hint = true;
-    walk->candidate = hint ? *hint : walk->known_thread;
-    if (is_first && walk->candidate && python_try_thread(walk, python)) {
-        walk->known_thread = walk->thread;
+    if (!walk->has_taken_hint)
+        python_take_hint(walk, python);
+    walk->candidate = walk->known_thread;
+    if (is_first && walk->candidate && python_try_thread(walk, python))
         return walk->used_known = true;
-    }
     walk->candidate = walk->frame = 0;
     if (read_word(python->runtime + python->layout.runtime_interpreters, &walk->interpreter))
         bpf_loop(MAX_SEARCH_STEPS, search_step, &walker, 0);

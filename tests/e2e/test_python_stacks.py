@@ -123,6 +123,13 @@ def test_threads_callbacks_and_reused_addresses(host, python):
 
 
 @every_python
+def test_threads_on_the_stacks_of_earlier_ones(host, python):
+    process, _ = play(host, python, "in_waves")
+    (stack,) = stacks_near(process, 57000)
+    assert stack["calls"] == 40 and stack["complete"] and python_names(stack)[0].endswith("work")
+
+
+@every_python
 def test_native_shows_the_interpreters_own_frames(host, python):
     process, _ = play(host, python, "through_sqlite", options=["--native", *LARGE])
     (stack,) = stacks_near(process, 77777)

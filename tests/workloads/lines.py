@@ -154,6 +154,19 @@ def deep():
     descend(400, 61000)
 
 
+def in_waves():
+    def work():
+        barrier.wait()
+        return BYTE * 57000
+
+    barrier = threading.Barrier(8)
+    for _ in range(5):
+        threads = [threading.Thread(target=work) for _ in range(8)]
+        for step in (threading.Thread.start, threading.Thread.join):
+            for thread in threads:
+                step(thread)
+
+
 def in_greenlets():
     def first():
         other.switch()
