@@ -203,7 +203,7 @@ def test_in_the_background_top_leaves_the_terminal_alone(host, target):
     modes = termios.tcgetattr(terminal.slave)
     script = 'set -m; "$@" & read line; echo "the shell got $line"; read line; fg'
     host.prefix = ["bash", "-c", script, "bash"]
-    shell = terminal.start("top", "-i", "50ms", "-p", target.pid)
+    shell = terminal.start("top", "-i", "1h", "-p", target.pid)
     terminal.shows(b"Tracing")
     terminal.master.write(b"q\n")
     terminal.shows(b"the shell got q")

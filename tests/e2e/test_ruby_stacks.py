@@ -244,7 +244,7 @@ def test_a_fork_has_its_frames(host):
     child = puppet.do("forked")
 
     def whole_stacks():
-        found = processes(snoop.next_period(), pid=child)
+        found = [p for p in processes(snoop.next_period(), pid=child) if "stacks" in p]
         return [stack for p in found for stack in stacks_near(p, 66000) if stack["complete"]]
 
     stack = wait_until(whole_stacks, "the child's stack")[0]

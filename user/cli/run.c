@@ -104,7 +104,9 @@ enum happening run_wait(Run *run, int input)
         {run->outlet, 0, 0},       {run->taker ? run->taken : -1, POLLIN, 0}};
     // The last interval ends with the run, not a moment before it.
     bool ticks = !run->taker && run->next_tick < run->end - run->options->interval / 10;
-    struct timespec timeout = clock_until(ticks ? run->next_tick : run->end);
+    int64_t due = ticks ? run->next_tick : run->end;
+    struct timespec timeout =
+        clock_until(run->longest_wait ? MIN(due, clock_now() + run->longest_wait) : due);
     struct signalfd_siginfo signal;
 
     while (ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL) < 0)

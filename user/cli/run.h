@@ -19,8 +19,9 @@ typedef struct run {
     int bell;   // a descriptor that also ends a wait, with RUN_INPUT; or -1
     int outlet; // where the result is to go, or -1; the run ends if that loses its reader
     int64_t next_tick, end;
-    GThread *taker; // of a snapshot
-    int taken;      // readable once it has done
+    int64_t longest_wait; // after which there is a RUN_INPUT; or 0
+    GThread *taker;       // of a snapshot
+    int taken;            // readable once it has done
     Profile *snapshot;
     bool was_interrupted;
     bool has_measured;           // any process at all

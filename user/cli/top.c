@@ -15,6 +15,7 @@
 #include <sys/stat.h>
 
 #define LAST_LINE_BYTES 512
+#define FOREGROUND_POLL (100 * MILLISECOND) // no signal need tell a running job of `fg`
 
 // What a launched command prints would tear the screen. It goes to a file, not a pipe, since the
 // command may outlive us.
@@ -146,6 +147,7 @@ static enum happening interact(Run *run, struct top *top, struct capture *captur
         bool is_shown = terminal_is_ours();
         if (is_shown)
             terminal_draw(top);
+        run->longest_wait = is_shown ? 0 : FOREGROUND_POLL;
 
         enum happening happening = run_wait(run, is_shown ? STDIN_FILENO : -1);
         if (happening == RUN_OVER || (happening == RUN_INPUT && is_shown && !read_keys(top)))

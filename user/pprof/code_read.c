@@ -6,8 +6,6 @@
 
 #include <inttypes.h>
 
-// In all stacks together. A few bytes can stand for many frames.
-
 // The frames of one location.
 struct place {
     size_t count;

@@ -7,7 +7,7 @@
 #include <stdio.h>
 
 #define PPROF_MOST_BYTES (512 << 20) // before compression
-#define PPROF_MOST_FRAMES (1 << 27)
+#define PPROF_MOST_FRAMES (1 << 27)  // in all stacks together, since a few bytes can stand for many
 #define PPROF_MOST_PROCESSES 100000
 #define PPROF_IS_CROWDED                                                                           \
     "it has over " G_STRINGIFY(PPROF_MOST_PROCESSES) " processes, the limit for a profile"

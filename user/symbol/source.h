@@ -8,7 +8,7 @@
 
 #define MAX_INLINED 64
 
-// What is known of one frame. Its strings are interned, or NULL.
+// What is known of one frame. Its strings are NULL, or names that last as long as the source.
 struct origin {
     const char *function, *file;
     unsigned line;
