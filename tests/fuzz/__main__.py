@@ -32,9 +32,11 @@ def fuzz(name: str, seconds: str) -> bool:
         f"-artifact_prefix={BUILD}/{name}-",
     ]
     before = cpu_seconds()
+    # `proc` writes files for each input, and on a disk would spend its time waiting.
+    environment = case.environment | {"TMPDIR": "/dev/shm"}
     with log.open("w") as output:
         status = subprocess.call(
-            [case.program, *options, "-timeout=60", corpus], env=case.environment, stderr=output
+            [case.program, *options, "-timeout=60", corpus], env=environment, stderr=output
         )
     last_line = log.read_text(errors="replace").splitlines()[-1]
     verdict = f"FAILED, see {log}" if status else last_line
