@@ -184,6 +184,7 @@ static GArray *list_mounts(struct finder *finder)
     struct statfs system;
 
     pointers_each(Vantage, vantage, finder->search.vantages) {
+        finder->is_cut |= vantage->is_cut;
         pointers_each(char, point, vantage->points) {
             auto_fd folder = vantage_open_point(vantage, point);
             if (folder < 0 || fstatfs(folder, &system))

@@ -14,7 +14,7 @@
 #include <sys/vfs.h>
 
 #define MOST_MOUNTS 20000
-#define MOST_POINTS 256
+#define MOST_POINTS 4096
 #define POINT_FIELD 4
 
 static void read_points(Vantage *vantage)
@@ -33,6 +33,7 @@ static void read_points(Vantage *vantage)
         if (g_strv_length(fields) > POINT_FIELD)
             g_ptr_array_add(vantage->points, g_strcompress(fields[POINT_FIELD]));
     }
+    vantage->is_cut = file && !feof(file);
     free(line);
     if (file)
         fclose(file);

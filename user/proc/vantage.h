@@ -3,6 +3,7 @@
 #pragma once
 
 #include <glib.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct vantage {
@@ -11,6 +12,7 @@ typedef struct vantage {
     int root, namespace;
     char *root_path;   // in their place
     GPtrArray *points; // paths inside the root
+    bool is_cut;       // there are too many to list
 } Vantage;
 
 // NULL if the process has gone, or may not be looked at.

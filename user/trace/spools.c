@@ -14,7 +14,8 @@
 #include <sys/stat.h>
 
 #define MOST_VANTAGES 8
-#define MOST_WRITERS 8192 // in each of two generations
+#define MOST_WATCHED_POINTS 256 // of one vantage; on a node, the later ones are the pods'
+#define MOST_WRITERS 8192       // in each of two generations
 #define NOTABLE_CHANGE 0.05
 
 struct spools {
@@ -73,8 +74,8 @@ void spools_follow(Spools *spools)
         if (!vantage)
             continue;
         g_ptr_array_add(vantages, vantage);
-        pointers_each(char, point, vantage->points) {
-            auto_fd folder = vantage_open_point(vantage, point);
+        for (unsigned i = 0; i < MIN(vantage->points->len, MOST_WATCHED_POINTS); i++) {
+            auto_fd folder = vantage_open_point(vantage, vantage->points->pdata[i]);
             writers_watch(spools->writers, folder);
         }
     }
@@ -255,7 +256,8 @@ void spools_describe(Spools *spools, Account *account)
     }
     g_array_sort(account->spools, largest_first);
     if (!spools->is_whole)
-        notices_add(account->notices, "tmpfs_search_cut",
-                    "there are too many files or levels of folders to look at them all, so a large "
-                    "one may be missing");
+        notices_add(
+            account->notices, "tmpfs_search_cut",
+            "there are too many mounts, files or levels of folders to look at them all, so a large "
+            "one may be missing");
 }

@@ -14,6 +14,7 @@ from containers import (
 from harness import (
     PATIENCE,
     Namespace,
+    notices,
     only,
     wait_until,
 )
@@ -70,6 +71,28 @@ def test_files_that_outlive_all_processes_and_an_output_that_is_full(host, tenan
     assert account["tmpfs_files"] == [
         {"path": f"{tmpfs}/left", "deleted": False, "bytes": 20 * MIB}
     ]
+
+
+@pytest.mark.builder
+@pytest.mark.parametrize("mounts", [1000, 4100])
+def test_a_file_behind_as_many_mounts_as_a_node_has(host, tmp_path, mounts):
+    script = f"""
+import ctypes, os
+for number in range({mounts}):
+    os.mkdir(folder := b"{tmp_path}/%d" % number)
+    assert not ctypes.CDLL(None).mount(b"none", folder, b"tmpfs", 0, None)
+with open(folder + b"/last", "wb") as file:
+    file.write(bytes(8 << 20))
+print("ready 0", flush=True)
+input()
+"""
+    path = make_cgroup(host)
+    host.puppet(*inside(path), "unshare", "--mount", sys.executable, "-S", "-c", script)
+    account = account_of(host, "--cgroup", path)
+    files = [(file["path"], file["bytes"]) for file in account["tmpfs_files"]]
+    assert (files, "tmpfs_search_cut" in notices(account)) == (
+        ([(f"{tmp_path}/999/last", 8 * MIB)], False) if mounts == 1000 else ([], True)
+    )
 
 
 def test_a_lease_that_heapsnoop_cannot_see_is_not_broken(host, tmpfs):
