@@ -29,6 +29,13 @@ static void free_region(void *data)
     g_free(region);
 }
 
+// Those that cannot be read stay as they were.
+static void read_entries(int pagemap, uint64_t address, uint64_t *entries, size_t count)
+{
+    (void)!pread(pagemap, entries, count * sizeof(*entries),
+                 (off_t)(address / PAGE_BYTES * sizeof(*entries)));
+}
+
 // Memory that has only been read is present, but is all one page that counts in no RSS.
 static uint64_t find_zero_frame(void)
 {
@@ -39,7 +46,7 @@ static uint64_t find_zero_frame(void)
     if (page == MAP_FAILED)
         return 0;
     (void)*page;
-    (void)!pread(pagemap, &entry, sizeof(entry), (off_t)((uintptr_t)page / PAGE_BYTES * 8));
+    read_entries(pagemap, (uintptr_t)page, &entry, 1);
     munmap((void *)page, PAGE_BYTES);
     return entry & FRAME_MASK;
 }
@@ -107,7 +114,7 @@ static struct region *read_region(Pages *pages, uint64_t start)
 {
     uint64_t entries[REGION_PAGES] = {0}, any = 0;
 
-    (void)!pread(pages->pagemap, entries, sizeof(entries), (off_t)(start / PAGE_BYTES * 8));
+    read_entries(pages->pagemap, start, entries, REGION_PAGES);
     for (size_t i = 0; i < REGION_PAGES; i++)
         any |= entries[i];
     if (!(any & (IS_PRESENT | IS_SWAPPED)))
@@ -123,7 +130,7 @@ bool pages_are_still_own(const Pages *pages, uint64_t address, size_t count)
 {
     g_autofree uint64_t *entries = g_new0(uint64_t, count);
 
-    (void)!pread(pages->pagemap, entries, count * 8, (off_t)(address / PAGE_BYTES * 8));
+    read_entries(pages->pagemap, address, entries, count);
     while (count && state_of(pages, entries[count - 1]) == PAGE_OWN)
         count--;
     return !count;

@@ -31,10 +31,10 @@ static const struct {
 static const char *learn_layouts(Pyheap *heap, Image *image, struct python_version version)
 {
     for (int published = 1; published >= 0; published--) {
-        if (!python_layout_of(image, version, published, &heap->frames))
+        if (!python_layout_of(image, version, published, &heap->core))
             return "heapsnoop does not know this version of Python";
-        if (python_layout_fits(image, &heap->frames) &&
-            python_heap_layout_of(image, version, &heap->frames, &heap->at))
+        if (python_layout_fits(image, &heap->core) &&
+            python_heap_layout_of(image, version, &heap->core, &heap->at))
             return NULL;
     }
     return "this Python's structures are not those of its version (a debug or patched build?)";

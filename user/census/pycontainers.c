@@ -30,7 +30,7 @@
 static bool own_vector(Pyheap *heap, const struct pyobject *object, struct shape *shape,
                        uint64_t address, uint64_t room, unsigned width)
 {
-    uint64_t used = word_in(object->head, heap->frames.object_size);
+    uint64_t used = word_in(object->head, heap->core.object_size);
 
     shape->items = address;
     shape->entries = (int64_t)used;
@@ -62,8 +62,8 @@ bool shape_bytearray(Pyheap *heap, const struct pyobject *object, struct shape *
     if (at->bytearray_object == ABSENT)
         return own_vector(heap, object, shape, word_in(object->head, at->bytearray_data), room, 1);
     // Its buffer is a bytes object, and is counted as one.
-    shape->entries = (int64_t)word_in(object->head, heap->frames.object_size);
-    shape->cost.reported += room ? heap->frames.bytes_data + 1 + room : 0;
+    shape->entries = (int64_t)word_in(object->head, heap->core.object_size);
+    shape->cost.reported += room ? heap->core.bytes_data + 1 + room : 0;
     pyheap_refer_to(heap, word_in(object->head, at->bytearray_object));
     return room < MAX_ITEMS;
 }
@@ -119,7 +119,7 @@ bool shape_ndarray(Pyheap *heap, const struct pyobject *object, struct shape *sh
 bool shape_deque(Pyheap *heap, const struct pyobject *object, struct shape *shape)
 {
     const uint8_t *body = object->head + heap->at.object_bytes;
-    uint64_t left = word_in(object->head, heap->frames.object_size);
+    uint64_t left = word_in(object->head, heap->core.object_size);
     uint64_t block = word_in(body, DEQUE_LEFT), first = word_in(body, DEQUE_LEFT_INDEX);
     const uint64_t block_bytes = (DEQUE_BLOCK_ITEMS + 2) * 8;
 

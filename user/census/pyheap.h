@@ -98,10 +98,10 @@ struct builtin {
 typedef struct pyheap {
     Memory *memory;
     Pages *pages;
-    Glibc *glibc;       // or NULL
-    Pymalloc *pymalloc; // or NULL
-    GHashTable *names;  // the census's
-    struct python_layout frames;
+    Glibc *glibc;              // or NULL
+    Pymalloc *pymalloc;        // or NULL
+    GHashTable *names;         // the census's
+    struct python_layout core; // the offsets that BPF needs too
     struct python_heap_layout at;
     bool is_free_threaded;
     bool has_guards; // of PYTHONMALLOC=debug

@@ -72,7 +72,7 @@ static bool measure(struct traversal *traversal, uint64_t address, struct head_c
         pyshape_measure(heap, object, shape);
         if (heap->memory->torn == torn || traversal->refreshes == MAX_REFRESHES ||
             (kind != KIND_LIST && kind != KIND_DICT && kind != KIND_SET) ||
-            word_in(object->head, heap->frames.object_size) < LEAST_WORTH_REFRESHING)
+            word_in(object->head, heap->core.object_size) < LEAST_WORTH_REFRESHING)
             return true;
         traversal->refreshes++;
         heap->memory->torn = torn;
@@ -216,7 +216,7 @@ static void add_imported_modules(struct traversal *traversal, uint64_t sys_globa
 
     for (struct pydict_cursor at = pydict_start(heap, modules); pydict_next(heap, &at);) {
         const struct pytype *type =
-            pytype_at(heap, memory_word(heap->memory, at.value + heap->frames.object_type));
+            pytype_at(heap, memory_word(heap->memory, at.value + heap->core.object_type));
         if (at.value != main && type && type->kind == KIND_MODULE)
             add_scope(traversal, at.value, false);
     }
@@ -257,20 +257,19 @@ static void add_frame(struct traversal *traversal, uint64_t frame)
 {
     Pyheap *heap = traversal->heap;
     Memory *memory = heap->memory;
-    uint64_t code = memory_word(memory, frame + heap->frames.frame_code) & ~BORROWED_BIT;
+    uint64_t code = memory_word(memory, frame + heap->core.frame_code) & ~BORROWED_BIT;
     uint64_t locals = frame + heap->at.frame_locals, count, stack;
 
-    if ((heap->frames.frame_owner != ABSENT &&
-         (uint8_t)memory_word(memory, frame + heap->frames.frame_owner) >=
-             heap->frames.least_evaluator_owner) ||
+    if ((heap->core.frame_owner != ABSENT &&
+         (uint8_t)memory_word(memory, frame + heap->core.frame_owner) >=
+             heap->core.least_evaluator_owner) ||
         !pycode_slots(heap, code, &count, &stack) || !pages_spend(heap->pages, count * GRAIN))
         return;
 
     uint64_t globals = memory_word(memory, frame + heap->at.frame_globals);
     uint64_t names = memory_word(memory, code + heap->at.code_local_names) + heap->at.tuple_items;
     g_autofree char *module = module_name(heap, globals);
-    g_autofree char *function =
-        pytext_read(heap, memory_word(memory, code + heap->frames.code_name));
+    g_autofree char *function = pytext_read(heap, memory_word(memory, code + heap->core.code_name));
     char *scope = g_strdup_printf("%s.%s()", module, function ? function : "?");
     for (uint64_t i = 0; i < count; i++)
         add_variable(traversal, "local", scope, memory_word(memory, names + i * 8),
@@ -279,7 +278,7 @@ static void add_frame(struct traversal *traversal, uint64_t frame)
     start_holder(traversal, "frame", scope, 0);
     pyheap_refer_to_all(heap, run_of_guesses(locals + count * 8, stack));
     pyheap_refer_to_all(heap, run_of_guesses(frame + heap->at.frame_globals, 1));
-    if (heap->frames.code_bytecode == ABSENT)
+    if (heap->core.code_bytecode == ABSENT)
         refer(traversal, frame, true);
 }
 
@@ -287,7 +286,7 @@ typedef void (*state_visitor)(void *data, uint64_t state, bool is_thread);
 
 static void each_state(Pyheap *heap, state_visitor visit, void *data)
 {
-    const struct python_layout *at = &heap->frames;
+    const struct python_layout *at = &heap->core;
     Memory *memory = heap->memory;
     uint64_t interpreter = memory_word(memory, heap->runtime + at->runtime_interpreters);
     unsigned threads = 0;
@@ -306,13 +305,13 @@ static void add_frames(void *data, uint64_t state, bool is_thread)
 {
     struct traversal *traversal = data;
     Pyheap *heap = traversal->heap;
-    uint64_t frame = is_thread ? memory_word(heap->memory, state + heap->frames.thread_frame) : 0;
+    uint64_t frame = is_thread ? memory_word(heap->memory, state + heap->core.thread_frame) : 0;
 
-    if (frame && heap->frames.cframe_frame != ABSENT)
-        frame = memory_word(heap->memory, frame + heap->frames.cframe_frame);
+    if (frame && heap->core.cframe_frame != ABSENT)
+        frame = memory_word(heap->memory, frame + heap->core.cframe_frame);
     for (int i = 0;
          i < MAX_THREAD_FRAMES && may_be_pointer(frame) && pages_spend(heap->pages, PAGE_BYTES);
-         i++, frame = memory_word(heap->memory, frame + heap->frames.frame_previous))
+         i++, frame = memory_word(heap->memory, frame + heap->core.frame_previous))
         add_frame(traversal, frame);
 }
 

@@ -26,13 +26,13 @@ uint64_t pyobject_split_references(const Pyheap *heap, const uint8_t *head)
 static bool is_reference(Pyheap *heap, uint64_t word)
 {
     return word % 8 == 0 && pages_state(heap->pages, word) != PAGE_UNTOUCHED &&
-           pytype_at(heap, memory_word(heap->memory, word + heap->frames.object_type));
+           pytype_at(heap, memory_word(heap->memory, word + heap->core.object_type));
 }
 
 static inline struct pytype *live_type(Pyheap *heap, const uint8_t *head)
 {
     uint64_t references = pyobject_references(heap, head);
-    uint64_t type = word_in(head, heap->frames.object_type);
+    uint64_t type = word_in(head, heap->core.object_type);
 
     if (!references || !may_be_pointer(type) ||
         (references >= LEAST_PROGRAM_ADDRESS && is_reference(heap, references)))

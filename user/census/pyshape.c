@@ -90,7 +90,7 @@ static bool shape_str(Pyheap *heap, const struct pyobject *object, struct shape 
         *size = text.data - object->address + bytes;
     else if (!shape_own(heap, shape, text.data, bytes))
         return false;
-    shape->cost.reported = text.is_compact ? *size : heap->frames.compact_data + 8 + bytes;
+    shape->cost.reported = text.is_compact ? *size : heap->core.compact_data + 8 + bytes;
     return (is_short || own_encoding(heap, shape, word_in(head, at->string_utf8),
                                      word_in(head, at->string_utf8_length), 1)) &&
            (at->string_wide == ABSENT ||
@@ -117,7 +117,7 @@ static bool shape_int(const Pyheap *heap, const struct pyobject *object, struct 
 static bool shape_items(const Pyheap *heap, const struct pyobject *object, struct shape *shape,
                         uint64_t *size)
 {
-    uint64_t count = word_in(object->head, heap->frames.object_size);
+    uint64_t count = word_in(object->head, heap->core.object_size);
 
     shape->entries = (int64_t)count;
     shape->cost.payload = count * object->type->item;
@@ -130,7 +130,7 @@ static void shape_generator(Pyheap *heap, const struct pyobject *object, struct 
 {
     const struct python_heap_layout *at = &heap->at;
     uint64_t code =
-        memory_word(heap->memory, object->address + at->generator_frame + heap->frames.frame_code);
+        memory_word(heap->memory, object->address + at->generator_frame + heap->core.frame_code);
     uint64_t variables, stack;
 
     // One that has finished has no code, but is as large as ever.
@@ -148,7 +148,7 @@ static void shape_other(Pyheap *heap, const struct pyobject *object, struct shap
                         uint64_t *size)
 {
     const struct pytype *type = object->type;
-    uint64_t count = type->item ? word_in(object->head, heap->frames.object_size) : 0;
+    uint64_t count = type->item ? word_in(object->head, heap->core.object_size) : 0;
     uint64_t room = object->block.usable ? object->block.usable - type->before : UINT16_MAX * 8;
 
     if (count < MAX_ITEMS && count * type->item <= room)

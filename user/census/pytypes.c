@@ -139,9 +139,8 @@ static struct pytype *load(Pyheap *heap, uint64_t address, int depth)
         !memory_read(heap->memory, address, copy, MIN(at->type_bytes, sizeof(copy))))
         return known;
 
-    uint64_t basic = word_in(copy, heap->frames.type_size),
-             item = word_in(copy, at->type_item_size);
-    uint64_t metatype = word_in(copy, heap->frames.object_type);
+    uint64_t basic = word_in(copy, heap->core.type_size), item = word_in(copy, at->type_item_size);
+    uint64_t metatype = word_in(copy, heap->core.object_type);
     struct pytype type = {.address = address,
                           .flags = word_in(copy, at->type_flags),
                           .basic = basic,

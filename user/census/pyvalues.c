@@ -8,7 +8,7 @@
 
 bool pytext_of(const Pyheap *heap, uint64_t address, const uint8_t *head, struct pytext *text)
 {
-    const struct python_layout *at = &heap->frames;
+    const struct python_layout *at = &heap->core;
     uint32_t state = half_in(head, at->string_state) >> at->string_kind_bit;
 
     text->length = word_in(head, at->string_length);
@@ -25,7 +25,7 @@ static bool read_text(Pyheap *heap, uint64_t address, struct pytext *text)
     uint8_t head[OBJECT_HEAD_BYTES];
 
     if (!may_be_pointer(address) ||
-        memory_word(heap->memory, address + heap->frames.object_type) != heap->str_type)
+        memory_word(heap->memory, address + heap->core.object_type) != heap->str_type)
         return false;
     memory_read(heap->memory, address, head, sizeof(head));
     return pytext_of(heap, address, head, text);
@@ -112,7 +112,7 @@ bool pydict_next(Pyheap *heap, struct pydict_cursor *cursor)
 uint64_t pydict_get(Pyheap *heap, uint64_t dict, const char *name)
 {
     for (struct pydict_cursor cursor = pydict_start(heap, dict); pydict_next(heap, &cursor);) {
-        if (memory_word(heap->memory, cursor.key + heap->frames.string_length) != strlen(name))
+        if (memory_word(heap->memory, cursor.key + heap->core.string_length) != strlen(name))
             continue;
         g_autofree char *key = pytext_read(heap, cursor.key);
         if (!g_strcmp0(key, name))
@@ -126,10 +126,10 @@ bool pycode_slots(Pyheap *heap, uint64_t code, uint64_t *variables, uint64_t *st
     Memory *memory = heap->memory;
 
     if (!may_be_pointer(code) ||
-        memory_word(memory, code + heap->frames.object_type) != heap->code_type)
+        memory_word(memory, code + heap->core.object_type) != heap->code_type)
         return false;
     *variables = memory_word(memory, memory_word(memory, code + heap->at.code_local_names) +
-                                         heap->frames.object_size);
+                                         heap->core.object_size);
     *stack = (uint32_t)memory_word(memory, code + heap->at.code_stack_size);
     return *variables < MAX_FRAME_SLOTS && *stack < MAX_FRAME_SLOTS;
 }

@@ -162,16 +162,6 @@ static void read_heaps(struct taking *taking)
         census_total(census, "generated_code", code, "code from a JIT compiler");
 }
 
-G_GNUC_PRINTF(3, 4) static void note(Census *census, const char *code, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    g_autofree char *message = g_strdup_vprintf(format, arguments);
-    va_end(arguments);
-    notices_add(census->notices, code, message);
-}
-
 static void close_accounts(const struct census_reading *reading)
 {
     Census *census = reading->census;
@@ -187,24 +177,28 @@ static void close_accounts(const struct census_reading *reading)
     census_sort(census);
 
     if (!reading->glibc && !census->about.runtime)
-        note(census, "not_covered",
-             "it has no Python, no Ruby and no heap of glibc's malloc, which are all that can be "
-             "read; "
-             "`heapsnoop stacks` shows what it allocates from now on");
+        notices_printf(
+            census->notices, "not_covered",
+            "it has no Python, no Ruby and no heap of glibc's malloc, which are all that can be "
+            "read; `heapsnoop stacks` shows what it allocates from now on");
     if (census->swapped)
-        note(census, "swapped",
-             "%s of it is swapped out, and was left there; the objects in that part, and what only "
-             "they lead to, are missing",
-             format_bytes((double)census->swapped).text);
+        notices_printf(
+            census->notices, "swapped",
+            "%s of it is swapped out, and was left there; the objects in that part, and what only "
+            "they lead to, are missing",
+            format_bytes((double)census->swapped).text);
     if (census->torn)
-        note(census, "torn_reads", "%" PRId64 " reads found what made no sense; %s", census->torn,
-             reading->options->pause
-                 ? "a thread was in the middle of a change, or part of the heap is swapped out"
-                 : "--pause keeps the process from changing its heap meanwhile");
+        notices_printf(
+            census->notices, "torn_reads", "%" PRId64 " reads found what made no sense; %s",
+            census->torn,
+            reading->options->pause
+                ? "a thread was in the middle of a change, or part of the heap is swapped out"
+                : "--pause keeps the process from changing its heap meanwhile");
     if (pages->is_spent)
-        note(census, "census_cut",
-             "its structures overlap or loop far more than a sound heap's, so the census was cut "
-             "short and all figures are too low");
+        notices_printf(
+            census->notices, "census_cut",
+            "its structures overlap or loop far more than a sound heap's, so the census was cut "
+            "short and all figures are too low");
 }
 
 Census *census_describe(int pid, GError **error)

@@ -225,15 +225,15 @@ uint64_t decode_target(Decoder *decoder, const struct instruction *instruction)
     return is_fixed && image_got_slot(decoder->image, to->value, &target) ? target : 0;
 }
 
-GArray *decode_mentions(const Image *image, struct range code, uint64_t target)
+bool decode_add_mentions(const Image *image, struct range code, uint64_t target, unsigned most,
+                         GArray *mentions)
 {
-    GArray *mentions = g_array_new(false, false, sizeof(uint64_t));
     uint8_t bytes[65536];
     uint32_t word;
 
     for (uint64_t start = code.start; start < code.end; start += sizeof(bytes) - sizeof(word) + 1) {
         size_t length = image_read(image, start, bytes, sizeof(bytes));
-        if (!length || mentions->len > sizeof(bytes))
+        if (!length || mentions->len > most)
             break;
         for (size_t i = 0; i + sizeof(word) <= length; i++) {
             uint64_t at = start + i;
@@ -242,5 +242,5 @@ GArray *decode_mentions(const Image *image, struct range code, uint64_t target)
                 g_array_append_val(mentions, at);
         }
     }
-    return mentions;
+    return mentions->len <= most;
 }

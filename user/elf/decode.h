@@ -94,6 +94,7 @@ uint64_t decode_target(Decoder *decoder, const struct instruction *instruction);
 // The register of a C function's argument, counted from 0.
 enum reg argument_register(int index);
 
-// The places in `code` whose bytes could encode `target` in an instruction, as uint64_t. It
-// gives up after tens of thousands.
-GArray *decode_mentions(const Image *image, struct range code, uint64_t target);
+// Adds the places in `code` whose bytes could encode `target` in an instruction, as uint64_t. False
+// if that makes more than `most`.
+bool decode_add_mentions(const Image *image, struct range code, uint64_t target, unsigned most,
+                         GArray *mentions);

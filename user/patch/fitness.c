@@ -2,7 +2,6 @@
 
 #include "base/scope.h"
 #include "proc/process.h"
-#include "proc/rows.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -34,13 +33,6 @@ enum rank {
     RANK_UNFIT,
 };
 
-// Whole, since in `status` any number of groups comes before the seccomp mode.
-static char *read_file(int tid, const char *name)
-{
-    g_autofree char *directory = g_strdup_printf("/proc/%d", tid);
-    return rows_read(directory, name);
-}
-
 // Empty if the text has no such line.
 static const char *value_of(const char *text, const char *label)
 {
@@ -55,8 +47,8 @@ static long number_of(const char *text, const char *label)
 
 bool fitness_check(int tid, bool is_ours, GError **error)
 {
-    g_autofree char *status = read_file(tid, "status");
-    g_autofree char *limits = read_file(tid, "limits");
+    g_autofree char *status = proc_read(tid, "status");
+    g_autofree char *limits = proc_read(tid, "limits");
 
     if (!*value_of(status, "\nSeccomp:") && !*value_of(status, "\nTracerPid:"))
         return fail(error, "it has gone");
@@ -81,7 +73,7 @@ bool fitness_check(int tid, bool is_ours, GError **error)
 
 bool fitness_is_held(int pid)
 {
-    g_autofree char *status = read_file(pid, "status");
+    g_autofree char *status = proc_read(pid, "status");
     long tracer = number_of(status, "\nTracerPid:");
     return tracer && proc_process_of((int)tracer) == getpid();
 }
@@ -96,7 +88,7 @@ static bool is_among(const long *calls, size_t count, long number)
 
 static enum rank rank_of(int tid)
 {
-    g_autofree char *text = read_file(tid, "syscall");
+    g_autofree char *text = proc_read(tid, "syscall");
     uint64_t arguments[4];
     char *rest;
     long number = strtol(text, &rest, 10);
@@ -119,7 +111,7 @@ static enum rank rank_of(int tid)
 static bool has_children(int pid, int tid)
 {
     g_autofree char *name = g_strdup_printf("task/%d/children", tid);
-    g_autofree char *children = read_file(pid, name);
+    g_autofree char *children = proc_read(pid, name);
     return *children;
 }
 
@@ -140,7 +132,7 @@ struct candidate fitness_of_thread(int pid, int tid)
 // One that waits for a CPU shows as running too, but its kernel stack can be read.
 static bool is_preempted_in_write(int tid)
 {
-    g_autofree char *stack = read_file(tid, "stack");
+    g_autofree char *stack = proc_read(tid, "stack");
     return strstr(stack, "sys_write") || strstr(stack, "sys_send") || strstr(stack, "_writev") ||
            strstr(stack, "sys_splice");
 }

@@ -3,6 +3,7 @@
 #include "base/scope.h"
 
 #define MAX_DECODED_BYTES (4 << 20)
+#define MAX_SEARCHED_BYTES (1 << 30)
 
 // Runtimes whose own heap passes through no function that we probe.
 static const struct {
@@ -38,6 +39,17 @@ const GArray *planner_function(struct planner *planner, uint64_t address)
 bool planner_is_blind_at(struct planner *planner, uint64_t address)
 {
     return cfi_function_at(planner->cfi, address) && !planner_function(planner, address);
+}
+
+GArray *planner_mentions(struct planner *planner, uint64_t target, unsigned most)
+{
+    g_autoptr(GArray) mentions = g_array_new(false, false, sizeof(uint64_t));
+
+    array_each(struct range, code, image_code_ranges(planner->image))
+        if (code->end - code->start >= MAX_SEARCHED_BYTES ||
+            !decode_add_mentions(planner->image, *code, target, most, mentions))
+            return NULL;
+    return g_steal_pointer(&mentions);
 }
 
 bool planner_add_site(struct planner *planner, uint64_t address, const char *function,

@@ -8,7 +8,6 @@
 
 #define MAX_STRAIGHT_CALL 12
 #define MAX_MENTIONS 8192
-#define MAX_CODE_BYTES (1 << 30)
 #define ARENA_CALL_DEPTH 2
 
 // In the order of the allocator table. Their first argument is a context that they ignore.
@@ -144,18 +143,14 @@ static void hunt_copies(const struct hunt *hunt)
     struct planner *planner = hunt->planner;
     g_autoptr(GArray) guards = g_array_new(false, false, sizeof(struct guard));
     g_autoptr(GArray) calls = g_array_new(false, false, sizeof(struct instruction));
+    g_autoptr(GArray) mentions = planner_mentions(planner, hunt->function, MAX_MENTIONS);
 
-    array_each(struct range, code, image_code_ranges(planner->image)) {
-        g_autoptr(GArray) mentions = code->end - code->start < MAX_CODE_BYTES
-                                         ? decode_mentions(planner->image, *code, hunt->function)
-                                         : NULL;
-        if (!mentions || mentions->len > MAX_MENTIONS) {
-            ++*hunt->unresolved;
-            return;
-        }
-        array_each(uint64_t, mention, mentions)
-            study_mention(hunt, *mention, guards, calls);
+    if (!mentions) {
+        ++*hunt->unresolved;
+        return;
     }
+    array_each(uint64_t, mention, mentions)
+        study_mention(hunt, *mention, guards, calls);
     array_each(struct guard, guard, guards)
         if (!only_calls_function(hunt, guard))
             add_guard_site(hunt, guard);

@@ -80,17 +80,16 @@ static void find_evaluator(struct planner *planner)
 // A compiler that guesses the target of a call compares with its address, and may inline it.
 static bool may_be_inlined(struct planner *planner, uint64_t function)
 {
-    array_each(struct range, range, image_code_ranges(planner->image)) {
-        g_autoptr(GArray) mentions = decode_mentions(planner->image, *range, function);
-        if (mentions->len > MAX_MENTIONS)
+    g_autoptr(GArray) mentions = planner_mentions(planner, function, MAX_MENTIONS);
+
+    if (!mentions)
+        return true;
+    array_each(uint64_t, mention, mentions) {
+        const GArray *code = planner_function(planner, *mention);
+        const struct instruction *instruction = code ? decode_covering(code, *mention) : NULL;
+        if (instruction ? planner_names(instruction, function)
+                        : planner_is_blind_at(planner, *mention))
             return true;
-        array_each(uint64_t, mention, mentions) {
-            const GArray *code = planner_function(planner, *mention);
-            const struct instruction *instruction = code ? decode_covering(code, *mention) : NULL;
-            if (instruction ? planner_names(instruction, function)
-                            : planner_is_blind_at(planner, *mention))
-                return true;
-        }
     }
     return false;
 }

@@ -154,20 +154,18 @@ static bool add_callers(const struct hunt *hunt, uint64_t slow_path)
 {
     struct planner *planner = hunt->planner;
     g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) mentions = planner_mentions(planner, slow_path, MAX_MENTIONS);
     bool is_whole = true;
 
-    array_each(struct range, range, image_code_ranges(planner->image)) {
-        g_autoptr(GArray) mentions = decode_mentions(planner->image, *range, slow_path);
-        if (mentions->len > MAX_MENTIONS)
-            return false;
-        array_each(uint64_t, mention, mentions) {
-            const GArray *code = planner_function(planner, *mention);
-            const struct instruction *call = code ? decode_covering(code, *mention) : NULL;
-            is_whole &= !planner_is_blind_at(planner, *mention);
-            if (call && call->op == OP_CALL && (uint64_t)call->to.value == slow_path &&
-                g_hash_table_add(seen, (void *)code))
-                is_whole &= add_gates(hunt, code);
-        }
+    if (!mentions)
+        return false;
+    array_each(uint64_t, mention, mentions) {
+        const GArray *code = planner_function(planner, *mention);
+        const struct instruction *call = code ? decode_covering(code, *mention) : NULL;
+        is_whole &= !planner_is_blind_at(planner, *mention);
+        if (call && call->op == OP_CALL && (uint64_t)call->to.value == slow_path &&
+            g_hash_table_add(seen, (void *)code))
+            is_whole &= add_gates(hunt, code);
     }
     return is_whole && g_hash_table_size(seen);
 }

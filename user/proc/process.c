@@ -30,6 +30,12 @@ int proc_open(int pid, const char *file)
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
+char *proc_read(int pid, const char *file)
+{
+    g_autofree char *folder = g_strdup_printf("/proc/%d", pid);
+    return rows_read(folder, file);
+}
+
 static ssize_t read_text(int fd, char *text, size_t size)
 {
     ssize_t length = fd < 0 ? -1 : pread(fd, text, size - 1, 0);
@@ -87,11 +93,9 @@ int64_t proc_read_rss(int statm_fd)
 
 bool proc_identity_of(int pid, struct proc_identity *identity)
 {
-    g_autofree char *folder = g_strdup_printf("/proc/%d", pid);
     struct proc_stat stat = {0};
     bool is_there = proc_stat_of(pid, &stat);
-    // All of it, since any number of groups can come before the pids.
-    g_autofree char *status = rows_read(folder, "status");
+    g_autofree char *status = proc_read(pid, "status");
     char *pids = strstr(status, "\nNSpid:\t");
     auto_fd statm = proc_open(pid, "statm");
 
@@ -119,8 +123,7 @@ bool proc_is_runnable(int pid)
 
 int proc_process_of(int tid)
 {
-    g_autofree char *directory = g_strdup_printf("/proc/%d", tid);
-    g_autofree char *status = rows_read(directory, "status");
+    g_autofree char *status = proc_read(tid, "status");
     return (int)MAX(rows_number(status, "Tgid:"), 0);
 }
 

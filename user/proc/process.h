@@ -17,6 +17,9 @@ struct proc_stat {
 
 // -1 if the process has gone.
 int proc_open(int pid, const char *file);
+// All of it, since "status" lists any number of groups. "" if the process has gone. Free with
+// g_free.
+char *proc_read(int pid, const char *file);
 // From an open "statm", which is more precise than "stat". -1 if the process has gone.
 int64_t proc_read_rss(int statm_fd);
 // Shared memory counts among the files.
