@@ -1,5 +1,7 @@
 """The HTML report, in headless Chromium."""
 
+import shutil
+
 import pytest
 from browser import ESCAPE, Browser
 from serving import Server
@@ -159,6 +161,18 @@ def test_difference(browser, host, tmp_path):
         ["30 MiB", "108 MiB", "+78 MiB"],
         ["18 MiB", "0 B", "-18 MiB"],
     ]
+
+
+def test_a_release_in_another_folder_is_the_same_code(browser, host, tmp_path):
+    for release in ("1", "2"):
+        (folder := tmp_path / release).mkdir()
+        program = shutil.copy(WORKLOADS / "puppet", folder)
+        host.run("stacks", "--exact", "-o", f"{folder}.pb.gz", "--", program, "leak 5 100")
+    page = tmp_path / "difference.html"
+    host.run("report", tmp_path / "2.pb.gz", "--base", tmp_path / "1.pb.gz", "-o", page)
+    browser.open(page.as_uri())
+    kinds = browser.each("button.box", "[node.firstChild?.data, node.classList[1]]")
+    assert [kind for name, kind in kinds if name == "leak"] == ["same"]
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
-// Live figures through groups, top's history, the forecast and --fail-over.
+// Live figures through groups, sums of periods and files, top's history, the forecast and
+// --fail-over.
+#include "base/scope.h"
 #include "base/text.h"
 #include "profile/arrange.h"
 #include "profile/gate.h"
 #include "profile/history.h"
+#include "profile/merge.h"
 #include "profile/outlook.h"
 #include "trace/heap.h"
 
@@ -73,6 +76,102 @@ static void test_an_ended_member_holds_nothing_beside_a_running_one(void **state
         assert_near(group->heap->total.bytes.value, expected);
         assert_near(rows_get(group->sizes, LAYER_GLIBC, 64)->holding->bytes.value, expected);
     }
+}
+
+static void test_a_group_with_workers_that_were_not_followed(void **state)
+{
+    for (int has_ended = 0; has_ended <= 1; has_ended++) {
+        g_autoptr(Profile) profile = new_profile();
+        add_leaker(profile, 1, MB, 60)->about.ended = has_ended;
+        for (int pid = 2; pid <= 50; pid++) {
+            struct process *worker = add_leaker(profile, pid, MB, 60);
+            process_forget_levels(worker);
+            worker->about.rss_growth = MB;
+            notices_printf(worker->notices, "live_over_budget", "at %d calls/s", pid);
+        }
+        g_autoptr(Profile) grouped = profile_arranged(profile, GROUP_COMM, SORT_GROWTH);
+        const struct process *group = grouped->processes->pdata[0];
+
+        assert_int_equal(!group->heap, has_ended);
+        assert_int_equal(!rows_get(group->stacks, LAYER_GLIBC, 1)->holding, has_ended);
+        assert_false(process_growth(group, grouped, &(struct growth){0}));
+        assert_false(process_residence(group, grouped, &(struct residence){0}));
+        assert_near(group->about.rss_growth, 49 * MB);
+        assert_int_equal(group->notices->len, 3);
+    }
+}
+
+static void test_a_sum_of_periods_ends_as_its_process_did(void **state)
+{
+    g_autoptr(Profile) sum = new_profile();
+    g_autoptr(Merger) merger = merger_new(sum, true);
+
+    for (int i = 1; i <= 50; i++) {
+        g_autoptr(Profile) period = new_profile();
+        struct process *process = add_leaker(period, 1, i * MB, 60);
+        process->about.ended = i >= 49;
+        process->about.rss_growth = i >= 49 ? NAN : MB;
+        process->total.calls = amount_exact(1);
+        notices_printf(process->notices, "live_small_objects", "at %d calls/s", i);
+        if (i == 50)
+            process_forget_levels(process);
+        merger_add(merger, period);
+    }
+    const struct process *process = sum->processes->pdata[0];
+    assert_int_equal(process->total.calls.value, 50);
+    assert_near(process->heap->total.bytes.value, 49 * MB);
+    assert_true(isnan(process->about.rss_growth));
+    assert_int_equal(process->notices->len, 1);
+    assert_string_equal(g_array_index(process->notices, struct notice, 0).message, "at 50 calls/s");
+}
+
+static void test_what_a_later_file_of_the_run_lacks_has_ended(void **state)
+{
+    for (int is_older = 0; is_older <= 1; is_older++) {
+        g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        g_autoptr(Profile) latest = new_profile();
+        g_autoptr(Profile) other = new_profile();
+
+        latest->timestamp_us = 2;
+        other->timestamp_us = 2 - is_older;
+        add_leaker(latest, 1, MB, 60)->about.run = text_name("run");
+        for (int pid = 1; pid <= 2; pid++)
+            add_leaker(other, pid, MB, 60)->about.run = text_name("run");
+        profile_drop_superseded(latest, seen);
+        profile_drop_superseded(other, seen);
+        const struct process *left = other->processes->pdata[0];
+
+        assert_int_equal(other->processes->len, 1);
+        assert_int_equal(left->about.ended, is_older);
+        assert_int_equal(!left->heap, is_older);
+    }
+}
+
+static void test_a_history_keeps_the_calls_of_workers_that_have_gone(void **state)
+{
+    g_autoptr(History) history = history_new();
+    g_autoptr(Profile) period = NULL;
+
+    for (int pid = 1; pid <= 100; pid++) {
+        profile_free(period);
+        period = new_profile();
+        period->seconds = 1;
+        period->lost[LOSS_PROCESS_EVENT] = amount_exact(1);
+        add_leaker(period, pid, MB, 1)->total.calls = amount_exact(10);
+        history_add(history, period, 0);
+    }
+    struct process *group = history_total(history, GROUP_COMM, (uintptr_t)text_name("shop"));
+    assert_int_equal(group->total.calls.value, 1000);
+    process_free(group);
+
+    g_autoptr(Profile) saved = history_profile(history, period);
+    double calls = 0;
+    pointers_each(struct process, process, saved->processes)
+        calls += process->total.calls.value;
+    assert_int_equal(calls, 1000);
+    assert_in_range(saved->processes->len, 2, 10);
+    assert_int_equal(saved->seconds, 100);
+    assert_int_equal(saved->lost[LOSS_PROCESS_EVENT].value, 100);
 }
 
 static void test_levels_replace_each_other_in_a_history(void **state)
@@ -178,6 +277,10 @@ static void test_a_stray_miss_is_told_from_a_copy_of_free(void **state)
 
 UNIT_MAIN(cmocka_unit_test(test_a_group_adds_rates_over_unlike_times),
           cmocka_unit_test(test_an_ended_member_holds_nothing_beside_a_running_one),
+          cmocka_unit_test(test_a_group_with_workers_that_were_not_followed),
+          cmocka_unit_test(test_a_sum_of_periods_ends_as_its_process_did),
+          cmocka_unit_test(test_what_a_later_file_of_the_run_lacks_has_ended),
+          cmocka_unit_test(test_a_history_keeps_the_calls_of_workers_that_have_gone),
           cmocka_unit_test(test_levels_replace_each_other_in_a_history),
           cmocka_unit_test(test_workers_use_up_one_limit_together),
           cmocka_unit_test(test_the_gate_passes_only_what_is_sure),

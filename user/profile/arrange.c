@@ -131,6 +131,15 @@ static int compare_processes(const void *left, const void *right, void *data)
     return order ? order : COMPARE(a->about.id, b->about.id);
 }
 
+// What the ended members of a group never freed says nothing about those that run.
+static void allow_for_unfollowed(struct process *group)
+{
+    if (group->heap && group->heap->has_ended)
+        process_forget_levels(group);
+    else if (group->heap)
+        group->heap->lacks_members = true;
+}
+
 Profile *profile_arranged(const Profile *profile, enum group group, enum sort sort)
 {
     Profile *arranged = profile_new_like(profile);
@@ -153,6 +162,10 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
         sum->seconds += process->seconds;
         process_add(sum, process);
     }
+    pointers_each(struct process, process, profile->processes)
+        if (!process->heap && !process->about.ended)
+            allow_for_unfollowed(
+                g_hash_table_lookup(groups, GSIZE_TO_POINTER(group_key(process, group))));
     pointers_each(struct process, sum, arranged->processes)
         if (sum->members && profile->measures.live)
             process_judge(sum);

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "profile/arrange.h"
+#include "profile/totals.h"
 
 #include <math.h>
 #include <string.h>
@@ -16,6 +17,9 @@ struct record {
 
 struct history {
     GHashTable *records;
+    Totals *departed;
+    double seconds;
+    struct amount lost[LOSS_COUNT];
 };
 
 static void free_record(void *data)
@@ -29,6 +33,7 @@ History *history_new(void)
 {
     History *history = g_new0(History, 1);
     history->records = g_hash_table_new_full(NULL, NULL, NULL, free_record);
+    history->departed = totals_new((struct measures){0});
     return history;
 }
 
@@ -37,6 +42,7 @@ void history_free(History *history)
     if (!history)
         return;
     g_hash_table_unref(history->records);
+    totals_free(history->departed);
     g_free(history);
 }
 
@@ -55,14 +61,30 @@ static void carry_rss(struct about *now, const struct process *before, double se
     }
 }
 
+static void age_records(History *history, double seconds, uint32_t kept)
+{
+    // It takes no time, so the totals forget nothing.
+    g_autoptr(Profile) leaving = profile_new((struct measures){0});
+
+    table_each(struct record, record, history->records) {
+        if (record->absent_s <= ENDED_LIFE_S || record->total->about.id == kept) {
+            record->absent_s += seconds;
+            continue;
+        }
+        record->total->about.ended = true;
+        if (record->total->total.calls.value > 0)
+            g_ptr_array_add(leaving->processes, g_steal_pointer(&record->total));
+        g_hash_table_iter_remove(&record_at);
+    }
+    if (leaving->processes->len)
+        totals_add(history->departed, leaving);
+}
+
 void history_add(History *history, Profile *period, uint32_t kept)
 {
-    table_each(struct record, record, history->records) {
-        if (record->absent_s > ENDED_LIFE_S && record->total->about.id != kept)
-            g_hash_table_iter_remove(&record_at);
-        else
-            record->absent_s += period->seconds;
-    }
+    age_records(history, period->seconds, kept);
+    history->seconds += period->seconds;
+    losses_add(history->lost, period->lost);
     pointers_each(struct process, process, period->processes) {
         void *id = GUINT_TO_POINTER(process->about.id);
         struct record *record = g_hash_table_lookup(history->records, id);
@@ -103,19 +125,34 @@ struct process *history_total(const History *history, enum group group, uint64_t
         sum->seconds = fmax(sum->seconds, record->total->seconds);
         process_add(sum, record->total);
     }
+    pointers_each(struct process, departed, history->departed->profile->processes)
+        if (sum && group != GROUP_PROCESS && group_key(departed, group) == key)
+            process_add(sum, departed);
     return sum;
+}
+
+static struct process *add_copy(Profile *profile, const struct process *process)
+{
+    struct process *copy = process_new(&process->about);
+
+    process_add(copy, process);
+    copy->seconds = process->seconds;
+    g_ptr_array_add(profile->processes, copy);
+    return copy;
 }
 
 Profile *history_profile(const History *history, const Profile *last)
 {
     Profile *profile = profile_new_like(last);
+    uint32_t last_id = 0;
 
+    profile->seconds = history->seconds;
+    memcpy(profile->lost, history->lost, sizeof(profile->lost));
     table_each(struct record, record, history->records) {
-        struct process *total = process_new(&record->total->about);
-        process_add(total, record->total);
-        total->seconds = record->total->seconds;
-        profile->seconds = fmax(profile->seconds, total->seconds);
-        g_ptr_array_add(profile->processes, total);
+        add_copy(profile, record->total);
+        last_id = MAX(last_id, record->total->about.id);
     }
+    pointers_each(struct process, departed, history->departed->profile->processes)
+        add_copy(profile, departed)->about.id = ++last_id;
     return profile;
 }

@@ -10,11 +10,11 @@ void history_free(History *history);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(History, history_free)
 
 // Adds a period to the totals, and gives its processes their recent RSS and its smoothed growth.
-// A process that has ended is forgotten after a few seconds, unless its id is `kept`.
+// A process that has ended departs after a few seconds, unless its id is `kept`.
 void history_add(History *history, Profile *period, uint32_t kept);
-// Adds to the period the processes that have ended and are not forgotten yet, with no calls.
+// Adds to the period the processes that have ended and not yet departed, with no calls.
 void history_recall_ended(const History *history, Profile *period);
 // One group's totals since the start, or NULL.
 struct process *history_total(const History *history, enum group group, uint64_t key);
-// Those of each process that is not forgotten, up to the end of `last`.
+// Those of each process up to the end of `last`. The departed are summed by name and container.
 Profile *history_profile(const History *history, const Profile *last);

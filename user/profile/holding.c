@@ -53,6 +53,7 @@ void heap_add(struct heap *sum, const struct heap *part)
     holding_add(&sum->total, &part->total);
     sum->has_history |= part->has_history;
     sum->has_temporaries &= part->has_temporaries;
+    sum->lacks_members |= part->lacks_members;
     sum->file_rss += part->file_rss;
     sum->followed += part->followed;
     sum->growing += part->growing;

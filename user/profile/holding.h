@@ -56,6 +56,7 @@ struct heap {
     int64_t file_rss;                       // at the last step
     bool has_ended;                         // so these are the blocks that it never freed
     unsigned followed, growing;             // processes, once they have been judged
+    bool lacks_members; // of a group: some that run were not followed, so the RSS here is short
 };
 
 // Both for the same time.

@@ -55,19 +55,36 @@ static char *identity_in_run(const struct about *about)
     return g_strconcat(about->run, " ", identity, NULL);
 }
 
+// Its run had forgotten it by the time of a later file. Its calls were made all the same.
+static void outlive(struct process *process)
+{
+    process->about.ended = true;
+    process->about.rss = -1;
+    process->about.rss_growth = NAN;
+    process->about.seconds_to_limit = (struct amount){0};
+    process_forget_levels(process);
+}
+
 void profile_drop_superseded(Profile *profile, GHashTable *seen)
 {
     g_autoptr(GPtrArray) own = g_ptr_array_new();
 
     for (unsigned i = profile->processes->len; i--;) {
-        const struct about *about = &((struct process *)profile->processes->pdata[i])->about;
+        struct process *process = profile->processes->pdata[i];
+        const struct about *about = &process->about;
         if (!about->run || !*about->run)
             continue;
         char *identity = identity_in_run(about);
+        int64_t latest = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(seen, about->run));
         g_ptr_array_add(own, identity);
+        if (!latest)
+            g_hash_table_insert(seen, g_strdup(about->run),
+                                GSIZE_TO_POINTER(profile->timestamp_us));
         if (g_hash_table_contains(seen, identity)) {
             g_ptr_array_remove_index(profile->processes, i);
             memset(profile->lost, 0, sizeof(profile->lost));
+        } else if (latest > profile->timestamp_us && !about->ended) {
+            outlive(process);
         }
     }
     pointers_each(char, identity, own)
@@ -96,14 +113,21 @@ static double mean_growth(const struct process *a, const struct process *b)
 static void move_on(struct process *sum, const struct process *later, bool lists_idle_stacks)
 {
     struct about about = later->about;
+    // Its last calls can come a period after its last heap.
+    bool is_final = sum->about.ended && !later->heap;
 
     about.id = sum->about.id;
     about.run = about.run == sum->about.run ? about.run : "";
     about.layers |= sum->about.layers;
     about.unmeasured |= sum->about.unmeasured;
-    about.rss_growth = mean_growth(sum, later);
+    about.rss_growth = about.ended ? NAN : mean_growth(sum, later);
     sum->about = about;
     process_hold_names(sum);
+    // Their figures differ from period to period.
+    array_each(struct notice, notice, later->notices)
+        notices_remove(sum->notices, notice->code);
+    if (is_final)
+        return;
     // Other tools do not say which process it was, and their profiles are summed whole.
     if (!about.imported)
         process_drop_levels(sum);
@@ -122,13 +146,12 @@ static void merge_period(Profile *sum, const Profile *later, bool is_same_run)
     sum->seconds += later->seconds - overlap;
     sum->timestamp_us = later->timestamp_us;
     sum->budget_pct = fmax(sum->budget_pct, later->budget_pct);
-    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-        amount_add(&sum->lost[loss], later->lost[loss]);
+    losses_add(sum->lost, later->lost);
     // These two hold only until there is something to show.
-    for (unsigned i = sum->notices->len; is_same_run && i--;)
-        if (g_strv_contains((const char *[]){"no_match", "no_process", NULL},
-                            g_array_index(sum->notices, struct notice, i).code))
-            g_array_remove_index(sum->notices, i);
+    if (is_same_run) {
+        notices_remove(sum->notices, "no_match");
+        notices_remove(sum->notices, "no_process");
+    }
     notices_add_all(sum->notices, later->notices);
 }
 

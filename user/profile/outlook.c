@@ -63,7 +63,7 @@ static struct amount resident_growth(const struct process *process)
 
     if (process->about.ended)
         return amount_exact(0);
-    if (heap && heap->has_history)
+    if (heap && heap->has_history && !heap->lacks_members)
         return trend_slope(heap->anonymous_rss, heap->seconds);
     return amount_exact(isnan(process->about.rss_growth) ? 0 : process->about.rss_growth);
 }
@@ -106,7 +106,8 @@ bool process_growth(const struct process *process, const Profile *profile, struc
 {
     const struct heap *heap = process->heap;
 
-    if (!heap || !heap->has_history || heap->has_ended || profile->measures.filtered)
+    if (!heap || !heap->has_history || heap->has_ended || heap->lacks_members ||
+        profile->measures.filtered)
         return false;
     struct amount live = trend_rate(&heap->total, heap->seconds);
     growth->rss = trend_slope(heap->anonymous_rss, heap->seconds);
@@ -121,8 +122,8 @@ bool process_residence(const struct process *process, const Profile *profile,
 {
     const struct heap *heap = process->heap;
 
-    if (!heap || heap->has_ended || !profile->measures.live || profile->measures.filtered ||
-        profile->measures.older_ns)
+    if (!heap || heap->has_ended || heap->lacks_members || !profile->measures.live ||
+        profile->measures.filtered || profile->measures.older_ns)
         return false;
     const struct holding *total = &heap->total;
     double rss = heap->anonymous_rss[LAST], gap = fmax(rss - total->bytes.value, 0);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MAX_NOTICES 32
+#define MOST_ALIKE_IN_GROUP 3 // notices with one code, whose figures differ from member to member
 #define MOST_READINGS 1024
 
 #define LOSS_WORDS(constant, name, meaning) [LOSS_##constant] = {name, meaning},
@@ -71,6 +72,21 @@ void notices_add_all(GArray *notices, const GArray *more)
 {
     array_each(struct notice, notice, more)
         notices_add(notices, notice->code, notice->message);
+}
+
+void notices_remove(GArray *notices, const char *code)
+{
+    for (unsigned i = notices->len; i--;)
+        if (g_str_equal(g_array_index(notices, struct notice, i).code, code))
+            g_array_remove_index(notices, i);
+}
+
+static unsigned notices_with(const GArray *notices, const char *code)
+{
+    unsigned count = 0;
+    array_each(struct notice, notice, notices)
+        count += notice->code == code;
+    return count;
 }
 
 static unsigned hash_row(const void *key)
@@ -183,7 +199,7 @@ void process_add_reading(struct process *process, struct rss_reading reading)
         g_array_remove_index(all, i);
 }
 
-static void losses_add(struct amount sum[LOSS_COUNT], const struct amount part[LOSS_COUNT])
+void losses_add(struct amount sum[LOSS_COUNT], const struct amount part[LOSS_COUNT])
 {
     for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
         amount_add(&sum[loss], part[loss]);
@@ -201,6 +217,15 @@ void process_drop_levels(struct process *process)
     g_clear_pointer(&process->heap, g_free);
     empty_rows(process->sizes);
     empty_rows(process->stacks);
+}
+
+void process_forget_levels(struct process *process)
+{
+    g_clear_pointer(&process->heap, g_free);
+    table_each(struct row, row, process->sizes)
+        g_clear_pointer(&row->holding, g_free);
+    table_each(struct row, row, process->stacks)
+        g_clear_pointer(&row->holding, g_free);
 }
 
 static void add_holdings(GHashTable *sum, GHashTable *rows, double share)
@@ -260,7 +285,9 @@ void process_add(struct process *sum, const struct process *part)
     rows_add(sum->stacks, part->stacks);
     add_levels(sum, part);
     holders_merge(&sum->holders, part->holders);
-    notices_add_all(sum->notices, part->notices);
+    array_each(struct notice, notice, part->notices)
+        if (!sum->members || notices_with(sum->notices, notice->code) < MOST_ALIKE_IN_GROUP)
+            notices_add(sum->notices, notice->code, notice->message);
 }
 
 bool process_is_measured(const struct process *process)

@@ -136,6 +136,7 @@ Profile *profile_new(struct measures measures);
 Profile *profile_new_like(const Profile *other);
 void profile_free(Profile *profile);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Profile, profile_free)
+void losses_add(struct amount sum[LOSS_COUNT], const struct amount part[LOSS_COUNT]);
 // All losses, the processes' too.
 void profile_losses(const Profile *profile, struct amount lost[LOSS_COUNT]);
 bool profile_is_imported(const Profile *profile);
@@ -154,6 +155,8 @@ void process_add(struct process *sum, const struct process *part);
 void process_add_reading(struct process *process, struct rss_reading reading);
 // Leaves it no heap and no live blocks, so that later levels can take their place.
 void process_drop_levels(struct process *process);
+// Likewise where none will, and so its rows' blocks read as not followed.
+void process_forget_levels(struct process *process);
 // Whether any call was counted, or could have been.
 bool process_is_measured(const struct process *process);
 // Whether its totals are of page faults and the memory that they brought in, and not of requests.
@@ -178,6 +181,7 @@ void notices_add(GArray *notices, const char *code, const char *message);
 G_GNUC_PRINTF(3, 4)
 void notices_printf(GArray *notices, const char *code, const char *format, ...);
 void notices_add_all(GArray *notices, const GArray *more);
+void notices_remove(GArray *notices, const char *code);
 
 // NULL for the one after the last.
 const char *frame_kind_name(enum frame_kind kind);

@@ -193,8 +193,7 @@ void totals_add(Totals *totals, Profile *period)
     profile->budget_pct = period->budget_pct;
     profile->seconds += period->seconds;
     profile->timestamp_us = period->timestamp_us;
-    for (enum loss loss = 0; loss < LOSS_COUNT; loss++)
-        amount_add(&profile->lost[loss], period->lost[loss]);
+    losses_add(profile->lost, period->lost);
     g_array_set_size(profile->notices, 0);
     notices_add_all(profile->notices, period->notices);
 }

@@ -40,7 +40,8 @@ static double notable_rss_growth(const struct process *process, const Profile *p
         return amount_low(growth.rss) * process->heap->seconds / 120 >= NOTABLE_BYTES
                    ? growth.rss.value
                    : 0;
-    return process->about.rss_growth * profile->seconds / 60 >= NOTABLE_BYTES && !process->heap
+    return process->about.rss_growth * profile->seconds / 60 >= NOTABLE_BYTES &&
+                   (!process->heap || process->heap->lacks_members)
                ? process->about.rss_growth
                : 0;
 }

@@ -204,8 +204,9 @@ static json_t *memory_over_time(const struct process *process)
     const struct heap *heap = process->heap;
 
     if (heap && heap->has_history)
-        return json_pack("{soso}", "live heap", steps_of(heap->total.history, heap->seconds),
-                         "anonymous RSS", steps_of(heap->anonymous_rss, heap->seconds));
+        return json_pack("{soso*}", "live heap", steps_of(heap->total.history, heap->seconds),
+                         "anonymous RSS",
+                         heap->lacks_members ? NULL : steps_of(heap->anonymous_rss, heap->seconds));
     if (process->readings && process->readings->len > 1)
         return json_pack("{so}", "RSS", points_of(process->readings));
     if (process->members || about->rss < 0 || isnan(about->rss_growth))

@@ -21,7 +21,8 @@ class Places {
 function placeOfFrame(places, texts, frame, withLines) {
   const [name, brief, file, , module, kind] = frame.map((index) => texts[index]);
   const line = withLines && frame[3] ? `:${frame[3]}` : "";
-  return places.indexOf(`${frame[0]} ${frame[2]} ${line} ${frame[4]}`, () => ({
+  // A new release may be in another folder.
+  return places.indexOf(`${frame[0]} ${frame[2]} ${line} ${baseName(module ?? "")}`, () => ({
     name,
     brief,
     kind,
