@@ -98,6 +98,19 @@ def test_a_prepared_file_keeps_its_readers(host, tmp_path, options):
     assert path.read_text().startswith("{")
 
 
+@pytest.mark.guest
+def test_a_second_run_under_sudo_where_files_in_tmp_are_protected(host, tmp_path):
+    setting = Path("/proc/sys/fs/protected_regular")
+    host.callback(setting.write_text, setting.read_text())
+    setting.write_text("2")
+    tmp_path.chmod(0o1777)
+    run = ("hist", "-o", path := tmp_path / "a.json", "--", PUPPET, "alloc 1 1")
+    for _ in range(2):
+        host.run(*run, env={"SUDO_UID": NOBODY})
+        assert path.stat().st_uid == NOBODY
+    assert "another user's" in host.run(*run, env={"SUDO_UID": 1000}, status=1)[1]
+
+
 @builder
 def test_root_follows_anothers_link_only_to_their_own_file(host, tmp_path):
     (link := tmp_path / "link").symlink_to(target := tmp_path / "target")

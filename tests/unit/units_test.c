@@ -39,7 +39,8 @@ static void times_and_percentages(void **state)
         assert_int_equal(time, good[i].milliseconds * MILLISECOND);
     }
     assert_false(parse_duration("", &time, NULL) || parse_duration("0", &time, NULL) ||
-                 parse_duration("5x", &time, NULL) || parse_duration("-5s", &time, NULL));
+                 parse_duration("5x", &time, NULL) || parse_duration("-5s", &time, NULL) ||
+                 parse_duration("1h30", &time, NULL));
     assert_true(parse_percent("2%", &percent, NULL) && percent == 2);
     assert_true(parse_percent("0.5", &percent, NULL) && percent == 0.5);
     assert_false(parse_percent("%", &percent, NULL));

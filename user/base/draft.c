@@ -98,19 +98,29 @@ static void set_access(const Draft *draft, int fd)
 static bool open_path(Draft *draft, struct stat *file, GError **error)
 {
     struct stat link;
-    bool is_lent = !geteuid() && !lstat(draft->path, &link) && S_ISLNK(link.st_mode) && link.st_uid;
+    bool is_anothers = !geteuid() && !lstat(draft->path, &link) && link.st_uid;
+    bool is_lent = is_anothers && S_ISLNK(link.st_mode);
+    // As an earlier run under sudo has left it.
+    bool is_callers = is_anothers && S_ISREG(link.st_mode) && link.st_uid == id_from("SUDO_UID");
 
     draft->is_new = access(draft->path, F_OK);
     // With O_CREAT, so that the kernel's rules for others' files in /tmp apply.
-    draft->fd =
-        open(draft->path, O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC | (is_lent ? 0 : O_CREAT),
-             OWNER_ONLY);
+    draft->fd = open(draft->path,
+                     O_WRONLY | O_APPEND | O_NOCTTY | O_CLOEXEC |
+                         (is_lent      ? 0
+                          : is_callers ? O_NOFOLLOW | O_NONBLOCK
+                                       : O_CREAT),
+                     OWNER_ONLY);
     bool is_open = draft->fd >= 0 && !fstat(draft->fd, file);
 
     if (is_lent && (is_open ? file->st_uid != link.st_uid : errno == ENOENT))
         return fail(error,
                     "cannot write to %s: it is another user's link to a file that is not theirs; "
                     "name the file itself",
+                    draft->path);
+    if (!is_open && is_anothers && errno == EACCES)
+        return fail(error,
+                    "cannot write to %s: it is another user's; remove it, or choose another name",
                     draft->path);
     return is_open || fail(error, "cannot write to %s: %s; choose a path that can be written",
                            draft->path, g_strerror(errno));

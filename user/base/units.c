@@ -67,8 +67,11 @@ bool parse_duration(const char *text, int64_t *nanoseconds, GError **error)
     double total = 0;
     do {
         double part;
-        if (!read_quantity(&rest, time_units, &part))
-            return fail(error, "'%s' is not a time; write one like 500ms, 10s or 1.5m", text);
+        // 1h30 is not meant as an hour and 30 seconds.
+        bool lacks_unit = rest != text && !rest[strspn(rest, "0123456789. ")];
+        if (lacks_unit || !read_quantity(&rest, time_units, &part))
+            return fail(error, "'%s' is not a time; write one like 500ms, 10s, 1.5m or 1h30m",
+                        text);
         total += part;
     } while (*rest);
     if (total < MILLISECOND || total > 3650 * 86400.0 * SECOND)
