@@ -111,6 +111,11 @@ def test_missing_privileges(host, keep, tmp_path):
     assert "MISSING: not root" in host.run("doctor", status=1)[0]
 
 
+def test_only_root_can_tell_that_no_container_has_a_name(host):
+    host.prefix = ["unshare", "--user"]
+    assert "use sudo" in host.run("objects", "--container", "no-such-one", status=1)[1]
+
+
 def test_no_btf(host):
     host.prefix = [
         "unshare",

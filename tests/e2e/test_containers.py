@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 import pytest
-from containers import join, set_limit, unique, usage_of
+from containers import inside, join, set_limit, unique, usage_of
 
 from harness import (
     LIBRARIES,
@@ -118,10 +118,24 @@ def test_a_cgroup_and_a_process_that_joins_it_later(host, cgroup):
     for puppet in (first, later, outsider):
         puppet.do("alloc 100 3000")
     assert breakpoints(outsider.pid) == 0
-    assert {p["pid"]: p["calls"] for p in snoop.report()["processes"]} == {
-        first.pid: 100,
-        later.pid: 100,
+    assert {p["pid"]: (p["calls"], notices(p)) for p in snoop.report()["processes"]} == {
+        first.pid: (100, []),
+        later.pid: (100, ["unwatched_gap"]),
     }
+
+
+@pytest.mark.builder
+def test_a_short_job_that_joins_a_cgroup_as_it_starts(host, cgroup):
+    chosen = cgroup()
+    join(chosen, host.puppet())
+    snoop = host.snoop("hist", "--cgroup", chosen)
+    # Together they end sooner than a search of all processes would come twice.
+    jobs = []
+    for _ in range(4):
+        jobs.append(host.start(*inside(chosen), WORKLOADS / "puppet", "rest 200", "quit"))
+        jobs[-1].wait()
+    found = {p["pid"] for p in snoop.report()["processes"] if "unwatched_gap" in notices(p)}
+    assert len(found & {job.pid for job in jobs}) >= 3
 
 
 @pytest.mark.parametrize("everything", [False, pytest.param(True, marks=pytest.mark.guest)])

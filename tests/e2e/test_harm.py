@@ -171,6 +171,8 @@ def test_repair_takes_out_breakpoints_that_nobody_wants(host):
     freeze(snoop.pid)
     child = puppet.do("fork")
     assert "have a breakpoint now" in host.run("doctor", "-p", child)[0]
+    assert f"pid {child}\n" in host.run("doctor", "-p", puppet.pid)[0]
+    assert "no process matches" in host.run("doctor", "--comm", "no-such-name", status=1)[1]
     assert "are now out" in host.run("doctor", "--repair", "-p", child)[0]
     assert breakpoints(child) == 0 and breakpoints(puppet.pid) > 0
     assert puppet.do("alloc 10 10") == 10

@@ -4,10 +4,13 @@ import collections
 import csv
 import http.client
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 import threading
+import time
 
 import pytest
 from bench.loads import free_port, wait_for_port
@@ -413,3 +416,18 @@ def test_live_columns_only_where_they_are_known(host):
 )
 def test_bad_usage(world, arguments, words):
     assert words in world.run(*arguments.split(), status=2)[1]
+
+
+@builder
+@pytest.mark.parametrize("delay_ms", [0, 2, 5, 10, 20, 40])
+def test_a_program_that_exits_while_the_report_is_made(host, delay_ms):
+    """Ctrl-C at a terminal reaches both."""
+    puppet = host.puppet()
+    snoop = leaks(host, puppet, "--older", "1ms")
+    puppet.do("leak 100 10000")
+    puppet.do("rest 100")
+    os.kill(snoop.pid, signal.SIGINT)
+    time.sleep(delay_ms / 1000)
+    puppet.send("quit")
+    process = only(json.loads(snoop.wait()))
+    assert process["live_bytes"] == 1000000 and process["followed_s"] >= 0.1

@@ -242,3 +242,14 @@ def test_the_allocator_that_malloc_is_bound_to(host, program, allocator):
     process = launch(host, allocator, "stacks", WORKLOADS / program, "a", options=EVERY_BLOCK)
     assert process["method"] == "sampler" and process["live_bytes"] >= 1000000
     assert under(process, "main", allocator) == (100, 1000000)
+
+
+@builder
+def test_probes_from_before_an_exec_give_way_to_the_sampler(host):
+    # The first program is refused the sampler.
+    script = "import os, sys; os.execv(sys.argv[1], sys.argv[1:])"
+    command = [PYTHONS["debian"], "-X", "dev", "-S", "-c", script, WORKLOADS / "puppet"]
+    library = f"LD_PRELOAD={ALLOCATORS['jemalloc']}"
+    report = host.profile("hist", "env", library, *command, "alloc 100 3000", options=EVERY_BLOCK)
+    process = only(report, comm="puppet")
+    assert (process["method"], calls_of_size(process, 3000)) == ("sampler", 100)

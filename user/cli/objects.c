@@ -102,29 +102,6 @@ static Census *take(int pid, const struct census_options *options, GError **erro
     return census;
 }
 
-// With their descendants, as in every command. Returns pids, as ints.
-static GArray *with_children(const GArray *matches)
-{
-    g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
-    g_autoptr(GArray) all = proc_list();
-    GArray *pids = g_array_new(false, false, sizeof(int));
-    struct proc_stat stat;
-
-    array_each(int, pid, matches)
-        if (*pid != getpid() && proc_stat_of(*pid, &stat) && !stat.is_kernel_thread &&
-            !stat.is_zombie && g_hash_table_add(chosen, GINT_TO_POINTER(*pid)))
-            g_array_append_val(pids, *pid);
-    for (unsigned before = 0; before < pids->len;) {
-        before = pids->len;
-        array_each(int, pid, all)
-            if (*pid != getpid() && proc_stat_of(*pid, &stat) && !stat.is_zombie &&
-                g_hash_table_contains(chosen, GINT_TO_POINTER(stat.parent)) &&
-                g_hash_table_add(chosen, GINT_TO_POINTER(*pid)))
-                g_array_append_val(pids, *pid);
-    }
-    return pids;
-}
-
 static bool is_still_there(const Census *census)
 {
     struct proc_identity identity;
@@ -215,8 +192,7 @@ static GPtrArray *take_target(const struct objects_options *options, GError **er
     struct cgroups *cgroups = cgroups_open("");
     struct containers *containers = containers_open("");
     Selector *selector = selector_new(&options->shared.session.target, cgroups, containers, error);
-    g_autoptr(GArray) matches = selector ? selector_list(selector) : NULL;
-    g_autoptr(GArray) pids = matches ? with_children(matches) : NULL;
+    g_autoptr(GArray) pids = selector ? selector_list_families(selector) : NULL;
     GPtrArray *censuses = pids ? take_all(pids, &options->census, error) : NULL;
 
     for (unsigned i = 0; censuses && i < censuses->len; i++) {

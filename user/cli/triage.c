@@ -145,7 +145,10 @@ int command_triage(int argc, char **argv)
                                        "was killed. With no target, rank all containers and "
                                        "services by how soon they reach their limits."},
                   WITH_TARGET | WITH_PLAIN_OUTPUT, argc, argv);
-    bool ranks = !options.watches && target_is_everything(&options.shared.session.target);
+    struct target *target = &options.shared.session.target;
+    // One that keeps being killed spends most of its time between restarts.
+    target->may_be_absent = options.watches && target->container && !target->cgroup;
+    bool ranks = !options.watches && target_is_everything(target);
     if (!ranks && !options.watches && !options.shared.duration)
         options.shared.duration = ACCOUNT_TIME;
     bool is_done = ranks ? rank(&options.shared, &error) : triage_watch(&options, &error);

@@ -22,6 +22,8 @@ bool reports_open(Reports *reports, const struct options *options, GError **erro
     const char *path = options->output;
 
     *reports = (Reports){options, .is_folder = path && g_file_test(path, G_FILE_TEST_IS_DIR)};
+    if (path && !reports->is_folder && g_str_has_suffix(path, "/"))
+        return fail(error, "there is no folder %s; make it first", path);
     if (!path || !reports->is_folder)
         return output_open(&reports->output, path, error);
     return !access(path, W_OK | X_OK) ||

@@ -211,6 +211,9 @@ bool triage_watch(struct triage_options *options, GError **error)
     struct triage triage = {options, recorder, &run, .reports = &reports};
     if (!start_tracing(&triage, &traced, &directory, error))
         return false;
+    if (target->may_be_absent && !recorder_reels(recorder)->len)
+        complain("no running container or service is called '%s'; waiting for one",
+                 target->container);
     for (bool goes_on = true;
          goes_on && !reports.is_cut_off && has_target(&triage, target->pids);) {
         goes_on = wait_for_step(&triage);
@@ -234,5 +237,5 @@ bool triage_watch(struct triage_options *options, GError **error)
         return false;
     return reports.count || options->watches ||
            fail(error, "the cgroup was removed while it was watched, with no OOM kill; --watch "
-                       "waits for it to come back");
+                       "follows it across restarts");
 }

@@ -39,13 +39,6 @@ static int on_code(void *context, void *data, size_t size)
     return 0;
 }
 
-static int on_mapping(void *context, void *data, G_GNUC_UNUSED size_t size)
-{
-    Collector *collector = context;
-    heaps_add_mapping(ledger_heaps(collector->ledger), data);
-    return 0;
-}
-
 static void take_counts(Collector *collector)
 {
     ledger_add_counts(collector->ledger, kernel_take_counts(collector->kernel));
@@ -67,6 +60,7 @@ static int64_t take_turn(void *context)
     LOCK(&collector->mutex);
 
     ring_buffer__consume(collector->stacks);
+    heaps_take_mappings(ledger_heaps(collector->ledger));
     if (clock_now() >= collector->next_settle)
         settle(collector);
     else if (collector->table_is_filling)
@@ -92,8 +86,8 @@ Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError 
                              .next_settle = clock_now() + SETTLE_EVERY};
     collector->stacks = kernel_ring(kernel, RING_STACKS, on_stack, collector);
     kernel_add_ring(kernel, collector->stacks, RING_CODES, on_code, collector);
-    kernel_add_ring(kernel, collector->stacks, RING_MAPPINGS, on_mapping, collector);
-    collector->worker = worker_start("collector", collector->stacks, -1, take_turn, collector);
+    collector->worker = worker_start("collector", collector->stacks,
+                                     heaps_mappings_fd(ledger_heaps(ledger)), take_turn, collector);
     return collector;
 }
 
@@ -103,6 +97,7 @@ void collector_stop(Collector *collector)
         return;
     worker_stop(collector->worker);
     settle(collector);
+    heaps_take_mappings(ledger_heaps(collector->ledger));
     heaps_freeze(ledger_heaps(collector->ledger));
     calibration_stop(collector->calibration);
     ring_buffer__free(collector->stacks);

@@ -17,28 +17,45 @@ struct heaps {
     struct measures measures;
 
     GMutex mutex;
+    struct ring_buffer *mappings;
     GHashTable *all; // struct live_heap, by the process's id
     int64_t frozen;  // when the counting stopped, or NEVER
     int64_t next_point, next_count;
 };
+
+static struct live_heap *find(const Heaps *heaps, uint32_t process)
+{
+    return g_hash_table_lookup(heaps->all, GUINT_TO_POINTER(process));
+}
+
+static int on_mapping(void *context, void *data, G_GNUC_UNUSED size_t size)
+{
+    const struct mapping_event *event = data;
+    Heaps *heaps = context;
+    struct live_heap *heap = find(heaps, event->process);
+
+    if (!heap || heap->has_too_many_mappings)
+        return 0;
+    heap_add_mapping(heap, event);
+    if (heap->has_too_many_mappings)
+        kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
+    return 0;
+}
 
 Heaps *heaps_new(Kernel *kernel, Namer *namer, struct measures measures)
 {
     Heaps *heaps = g_new(Heaps, 1);
     *heaps = (Heaps){kernel, namer, measures, .frozen = NEVER,
                      .all = g_hash_table_new_full(NULL, NULL, NULL, heap_free)};
+    heaps->mappings = kernel_ring(kernel, RING_MAPPINGS, on_mapping, heaps);
     return heaps;
 }
 
 void heaps_free(Heaps *heaps)
 {
+    ring_buffer__free(heaps->mappings);
     g_hash_table_unref(heaps->all);
     g_free(heaps);
-}
-
-static struct live_heap *find(const Heaps *heaps, uint32_t process)
-{
-    return g_hash_table_lookup(heaps->all, GUINT_TO_POINTER(process));
 }
 
 void heaps_follow(Heaps *heaps, const struct process_identity *identity, enum following following)
@@ -86,15 +103,15 @@ void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *las
     close_fd(&heap->statm);
 }
 
-void heaps_add_mapping(Heaps *heaps, const struct mapping_event *event)
+int heaps_mappings_fd(const Heaps *heaps)
+{
+    return ring_buffer__epoll_fd(heaps->mappings);
+}
+
+void heaps_take_mappings(Heaps *heaps)
 {
     LOCK(&heaps->mutex);
-    struct live_heap *heap = find(heaps, event->process);
-    if (!heap || heap->has_too_many_mappings)
-        return;
-    heap_add_mapping(heap, event);
-    if (heap->has_too_many_mappings)
-        kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
+    ring_buffer__consume(heaps->mappings);
 }
 
 void heaps_add_lifetimes(Heaps *heaps, uint32_t process, unsigned row, struct amount calls)
@@ -114,6 +131,12 @@ static void catch_up(Heaps *heaps)
             heap->until = MIN(clock_now(), heaps->frozen);
         }
     }
+}
+
+void heaps_catch_up(Heaps *heaps)
+{
+    LOCK(&heaps->mutex);
+    catch_up(heaps);
 }
 
 // A process can have blocks a moment before it is known here.
@@ -148,6 +171,8 @@ static void count_blocks(Heaps *heaps)
 {
     int64_t start = clock_now();
 
+    // An ended process is counted only once, and may have unmapped much just before.
+    ring_buffer__consume(heaps->mappings);
     table_each(struct live_heap, heap, heaps->all)
         if (!heap->is_final)
             heap_start_count(heap, &heaps->measures);

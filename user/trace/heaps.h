@@ -22,8 +22,12 @@ void heaps_note_sampling(Heaps *heaps, uint32_t process, double interval);
 void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *last);
 // What is alive stays as it is, since the counting has stopped.
 void heaps_freeze(Heaps *heaps);
+// Reads what the kernel knows of each process, while they are still there.
+void heaps_catch_up(Heaps *heaps);
 
-void heaps_add_mapping(Heaps *heaps, const struct mapping_event *event);
+// Readable when many mappings wait to be taken.
+int heaps_mappings_fd(const Heaps *heaps);
+void heaps_take_mappings(Heaps *heaps);
 void heaps_add_lifetimes(Heaps *heaps, uint32_t process, unsigned row, struct amount calls);
 // Adds a point to each history, and takes the blocks of ended processes out of the kernel.
 void heaps_step(Heaps *heaps);

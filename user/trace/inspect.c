@@ -109,7 +109,7 @@ static GArray *inspect_processes(const GArray *pids, bool repair, GError **error
     g_array_set_clear_func(processes, clear_process);
     array_each(int, pid, pids) {
         struct proc_stat stat;
-        if (*pid == getpid() || !proc_stat_of(*pid, &stat) || stat.is_kernel_thread)
+        if (!proc_stat_of(*pid, &stat))
             continue;
         struct inspected_process process = {*pid, text_name(stat.comm),
                                             inspect_files(kernel, files, *pid, swept)};
@@ -128,10 +128,14 @@ GArray *inspect_target(const struct target *target, bool repair, GError **error)
     struct cgroups *cgroups = cgroups_open("");
     struct containers *containers = containers_open("");
     Selector *selector = selector_new(target, cgroups, containers, error);
-    g_autoptr(GArray) pids = selector ? selector_list(selector) : NULL;
+    g_autoptr(GArray) pids = selector ? selector_list_families(selector) : NULL;
 
     selector_free(selector);
     containers_free(containers);
     cgroups_free(cgroups);
+    if (pids && !pids->len && !target_is_everything(target)) {
+        (void)fail(error, "no process matches the target; `heapsnoop top` lists them");
+        return NULL;
+    }
     return pids ? inspect_processes(pids, repair, error) : NULL;
 }

@@ -82,13 +82,17 @@ static void refresh(struct entry *entry, int64_t now)
 
 void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_t now)
 {
-    int statm = proc_open((int)identity->pid, "statm");
+    auto_fd statm = proc_open((int)identity->pid, "statm");
     LOCK(&ledger->mutex);
     struct entry *entry = ledger_entry(ledger, identity->id);
     struct about *about = &entry->process->about;
 
+    // Two threads that exit at once can both tell of its end.
+    if (entry->identity.id)
+        return;
     entry->identity = *identity;
     entry->statm = statm;
+    statm = -1;
     entry->since = now;
     about->pid = (int)identity->pid;
     about->ns_pid = (int)identity->ns_pid;
@@ -122,6 +126,27 @@ void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *
         entry->replaced = last->type == EVENT_REPLACED;
         book_drops(entry, last->dropped);
         set_comm(entry, last->identity.comm);
+    }
+}
+
+static void read_drops(const Ledger *ledger, struct entry *entry)
+{
+    struct process_state state;
+
+    if (!entry->process->about.ended &&
+        kernel_read_process(ledger->kernel, &entry->identity, &state))
+        book_drops(entry, state.dropped);
+}
+
+void ledger_take_last_look(Ledger *ledger)
+{
+    heaps_catch_up(ledger->heaps);
+    LOCK(&ledger->mutex);
+    table_each(struct entry, entry, ledger->entries) {
+        refresh(entry, clock_now());
+        close_fd(&entry->statm);
+        if (entry->identity.id)
+            read_drops(ledger, entry);
     }
 }
 
@@ -194,10 +219,7 @@ void ledger_notice(Ledger *ledger, uint32_t process, const char *code, const cha
 void ledger_retract(Ledger *ledger, uint32_t process, const char *code)
 {
     LOCK(&ledger->mutex);
-    GArray *notices = notices_of(ledger, process);
-    for (unsigned i = notices->len; i--;)
-        if (g_str_equal(g_array_index(notices, struct notice, i).code, code))
-            g_array_remove_index(notices, i);
+    notices_remove(notices_of(ledger, process), code);
 }
 
 static struct process *copy_description(const struct process *process)
@@ -227,12 +249,10 @@ static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t
                                     bool has_drops)
 {
     struct process *process = entry->process;
-    struct process_state state;
 
     refresh(entry, now);
-    if (has_drops && !process->about.ended &&
-        kernel_read_process(ledger->kernel, &entry->identity, &state))
-        book_drops(entry, state.dropped);
+    if (has_drops)
+        read_drops(ledger, entry);
     process->seconds = (double)MAX(MIN(entry->until, now) - entry->since, 0) / SECOND;
     entry->since = now;
     table_each(struct row, row, process->stacks)

@@ -195,12 +195,16 @@ static bool is_due(struct watch *watch, struct watched *watched, const struct us
     return false;
 }
 
-bool watched_probe(struct watch *watch, struct watched *watched, struct use *use, bool may_link)
+void watched_drop_stale_link(struct watch *watch, const struct watched *watched, struct use *use)
 {
     if (use->link && ((use->skipped_layers ^ watched->hooked_layers) & use->file->plan->layers)) {
         watched_unlink(watch, watched, use);
         uprobes_wait(kernel_uprobes(watch->kernel));
     }
+}
+
+bool watched_probe(struct watch *watch, struct watched *watched, struct use *use, bool may_link)
+{
     bool needs_link = !use_is_linked(use) && !use->refused && !watch->suspended &&
                       watched->identity.id != kernel_self(watch->kernel)->id;
 

@@ -110,8 +110,11 @@ Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **er
         notices_printf(recorder->notices, "no_bpf",
                        "stacks, kills and who pays for a tmpfs file are not seen: %s",
                        failure->message);
-    return (recorder->memcg || failure) && search(recorder, error) ? g_steal_pointer(&recorder)
-                                                                   : NULL;
+    if (!recorder->memcg && !failure)
+        return NULL;
+    return search(recorder, target->may_be_absent ? NULL : error) || target->may_be_absent
+               ? g_steal_pointer(&recorder)
+               : NULL;
 }
 
 void recorder_free(Recorder *recorder)

@@ -7,6 +7,12 @@
 
 #define PLACES_PER_SWEEP 32 // processes whose name, container and limit are looked up again
 
+// A process that has forked or run a program, and may match the target now.
+struct outsider {
+    int pid;
+    int64_t since;
+};
+
 struct watched *roster_find(const struct roster *roster, uint32_t id)
 {
     return g_hash_table_lookup(roster->watch->processes, GUINT_TO_POINTER(id));
@@ -80,7 +86,9 @@ struct watched *roster_enrol(struct roster *roster, int pid)
     if (roster_find_pid(roster, pid) || !kernel_enrol(roster->watch->kernel, pid, &identity) ||
         roster_find(roster, identity.id))
         return NULL;
-    return add(roster, &identity, NULL, EVENT_OUTSIDER, clock_now());
+    struct watched *watched = add(roster, &identity, NULL, EVENT_OUTSIDER, clock_now());
+    watched->blind_since = roster->last_look;
+    return watched;
 }
 
 // Parents go first, so that a child is either in the next list or reported by BPF.
@@ -112,6 +120,24 @@ void roster_enrol_matches(struct roster *roster)
     }
     if (found && !target_is_everything(roster->target))
         enrol_descendants(roster);
+    roster->last_look = clock_now();
+}
+
+int64_t roster_match_outsiders(struct roster *roster)
+{
+    int64_t due = roster->outsiders->len ? selector_next_look(roster->selector) : NEVER;
+
+    if (clock_now() < due)
+        return due;
+    array_each(struct outsider, outsider, roster->outsiders) {
+        struct watched *watched = selector_matches(roster->selector, outsider->pid)
+                                      ? roster_enrol(roster, outsider->pid)
+                                      : NULL;
+        if (watched)
+            watched->blind_since = outsider->since;
+    }
+    g_array_set_size(roster->outsiders, 0);
+    return NEVER;
 }
 
 static void note_unseen(struct roster *roster, const struct watched *watched)
@@ -154,9 +180,9 @@ int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
 
     switch (event->type) {
     case EVENT_OUTSIDER:
-        if (roster->selector && selector_matches(roster->selector, (int)event->identity.pid) &&
-            (watched = roster_enrol(roster, (int)event->identity.pid)))
-            watched->blind_since = (int64_t)event->time_ns;
+        g_array_append_vals(roster->outsiders,
+                            &(struct outsider){(int)event->identity.pid, (int64_t)event->time_ns},
+                            1);
         break;
     case EVENT_CODE_CHANGED:
         if (watched && !watched->needs_scan) {
@@ -243,6 +269,7 @@ void roster_sweep(struct roster *roster)
         (target_is_everything(target) && events_lost != roster->events_lost))
         roster_enrol_matches(roster);
     roster->events_lost = events_lost;
+    roster->last_look = clock_now();
 
     g_autoptr(GPtrArray) all = roster_oldest_first(roster);
     pointers_each(struct watched, watched, all) {
@@ -263,6 +290,7 @@ bool roster_open(struct roster *roster, struct watch *watch, const struct target
                               .target = target,
                               .wants_stacks = wants_stacks,
                               .containers = containers_open(""),
+                              .outsiders = g_array_new(false, false, sizeof(struct outsider)),
                               .by_pid = g_hash_table_new(NULL, NULL)};
     roster->selector = selector_new(target, watch->cgroups, roster->containers, error);
     return roster->selector;
@@ -277,6 +305,7 @@ void roster_close(struct roster *roster)
     }
     selector_free(roster->selector);
     containers_free(roster->containers);
+    g_array_unref(roster->outsiders);
     g_hash_table_unref(roster->by_pid);
 }
 
@@ -284,6 +313,7 @@ bool roster_has_finished(const struct roster *roster)
 {
     // Another program of that name may yet start. heapsnoop itself is always on the roster.
     return !target_is_everything(roster->target) && !roster->target->comm &&
+           !roster->outsiders->len &&
            (roster->has_had_targets || !target_is_open(roster->target)) &&
            g_hash_table_size(roster->watch->processes) == 1;
 }

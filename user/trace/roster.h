@@ -13,6 +13,8 @@ struct roster {
     struct containers *containers;
     Selector *selector;
     GHashTable *by_pid;
+    GArray *outsiders; // that are still to be matched
+    int64_t last_look; // for processes that no event tells of
     bool has_had_targets;
     uint32_t last_placed; // the id at which the last sweep stopped
     uint64_t events_lost;
@@ -34,5 +36,7 @@ struct watched *roster_enrol(struct roster *roster, int pid);
 void roster_enrol_matches(struct roster *roster);
 // For the ring of process events, with the roster as its context.
 int roster_on_event(void *context, void *data, size_t size);
+// Enrols the matches among those that events have told of. Returns when to call it again.
+int64_t roster_match_outsiders(struct roster *roster);
 // Catches up with what no event tells of.
 void roster_sweep(struct roster *roster);

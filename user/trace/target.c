@@ -51,9 +51,14 @@ static bool check_pids(const GArray *pids, GError **error)
     return true;
 }
 
+int64_t selector_next_look(const Selector *selector)
+{
+    return selector->target->cgroup ? selector->members_time + MEMBERS_LIFE : 0;
+}
+
 static bool is_member(Selector *selector, int pid)
 {
-    if (clock_now() - selector->members_time > MEMBERS_LIFE) {
+    if (clock_now() >= selector_next_look(selector)) {
         g_array_set_size(selector->members, 0);
         cgroup_members(selector->directory, selector->members);
         selector->members_time = clock_now();
@@ -84,17 +89,16 @@ Selector *selector_new(const struct target *target, const struct cgroups *cgroup
         return NULL;
     if (target->cgroup && !(selector->directory = cgroup_find(cgroups, target->cgroup, error)))
         return NULL;
-    if (!target->container)
+    if (!target->container || target->may_be_absent)
         return g_steal_pointer(&selector);
 
     g_autoptr(GArray) pids = proc_list();
     array_each(int, pid, pids)
         if (is_in_container(selector, *pid))
             return g_steal_pointer(&selector);
-    (void)fail(error,
-               "no running container or service is called '%s'; `heapsnoop top --group "
-               "container` lists them",
-               target->container);
+    (void)fail(error, "no running container or service is called '%s'; %s", target->container,
+               geteuid() ? "only root can read the names of containers, so use sudo, or give the id"
+                         : "`heapsnoop top --group container` lists them");
     return NULL;
 }
 
@@ -135,6 +139,29 @@ GArray *selector_list(Selector *selector)
         g_autoptr(GArray) all = proc_list();
         array_each(int, pid, all)
             if (selector_matches(selector, *pid))
+                g_array_append_val(pids, *pid);
+    }
+    return pids;
+}
+
+GArray *selector_list_families(Selector *selector)
+{
+    g_autoptr(GArray) matches = selector_list(selector);
+    g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GArray) all = proc_list();
+    GArray *pids = g_array_new(false, false, sizeof(int));
+    struct proc_stat stat;
+
+    array_each(int, pid, matches)
+        if (*pid != getpid() && proc_stat_of(*pid, &stat) && !stat.is_kernel_thread &&
+            !stat.is_zombie && g_hash_table_add(chosen, GINT_TO_POINTER(*pid)))
+            g_array_append_val(pids, *pid);
+    for (unsigned before = 0; before < pids->len;) {
+        before = pids->len;
+        array_each(int, pid, all)
+            if (*pid != getpid() && proc_stat_of(*pid, &stat) && !stat.is_zombie &&
+                g_hash_table_contains(chosen, GINT_TO_POINTER(stat.parent)) &&
+                g_hash_table_add(chosen, GINT_TO_POINTER(*pid)))
                 g_array_append_val(pids, *pid);
     }
     return pids;

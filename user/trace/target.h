@@ -10,6 +10,7 @@ struct target {
     const char *comm;
     const char *cgroup;
     const char *container;
+    bool may_be_absent; // the container, which is then waited for
     char **command;
     const char *user; // to run the command as
 };
@@ -28,5 +29,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Selector, selector_free)
 
 // The pids that match now, as ints.
 GArray *selector_list(Selector *selector);
-// For an open target.
+// The same with their descendants, and without zombies, kernel threads or heapsnoop.
+GArray *selector_list_families(Selector *selector);
+// For an open target. Until selector_next_look(), it may not know of a cgroup's newest members.
 bool selector_matches(Selector *selector, int pid);
+int64_t selector_next_look(const Selector *selector);

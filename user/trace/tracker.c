@@ -117,6 +117,7 @@ static int64_t take_turn(void *context)
     LOCK(&tracker->mutex);
 
     ring_buffer__consume(tracker->events);
+    int64_t next_match = roster_match_outsiders(&tracker->roster);
     if (files_take_changes(tracker->watch.files))
         forget_rewritten_files(tracker);
     for (void *id; (id = g_async_queue_try_pop(tracker->complaints));)
@@ -131,7 +132,8 @@ static int64_t take_turn(void *context)
     bool is_starved = !nofile_suffices(NULL);
     if (is_starved || roster_has_finished(&tracker->roster))
         eventfd_write(tracker->finished, 1);
-    return is_starved ? NEVER : MIN(tracker->next_sweep, MIN(next_scan, next_step));
+    return is_starved ? NEVER
+                      : MIN(MIN(tracker->next_sweep, next_match), MIN(next_scan, next_step));
 }
 
 static void on_complaint(uint32_t process, enum complaint complaint, void *context)
@@ -242,11 +244,15 @@ void tracker_stop(Tracker *tracker)
         return;
     Worker *worker = tracker->worker;
     governor_mute_all(tracker->watch.governor, true); // so that it has no more complaints
+    g_mutex_lock(&tracker->mutex);
     g_atomic_pointer_set(&tracker->worker, NULL);
+    g_mutex_unlock(&tracker->mutex);
     worker_stop(worker);
 
     LOCK(&tracker->mutex);
     tracker->stopped = true;
+    // First, so that any process that it misses has its exit in the ring.
+    ledger_take_last_look(tracker->watch.ledger);
     ring_buffer__consume(tracker->events);
     nofile_use_reserve();
     detach_all(tracker);
@@ -323,6 +329,9 @@ void tracker_suspend(Tracker *tracker, bool suspended)
     LOCK(&tracker->mutex);
     if (suspended) {
         detach_all(tracker);
+        // Their new probes must not seem to end a gap that began at their birth.
+        table_each(struct watched, watched, tracker->watch.processes)
+            watched->blind_since = watched->awaits_links ? watched->blind_since : 0;
         // The threads that close them are about to be stopped too.
         uprobes_wait(kernel_uprobes(tracker->watch.kernel));
         ledger_notice(tracker->watch.ledger, 0, "suspended",

@@ -161,7 +161,10 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
 
     watched->awaits_links = false;
     pointers_each(struct use, use, watched->uses) {
-        if (use->mappings->len && wants_sites(watched, use->file)) {
+        if (!use->mappings->len)
+            continue;
+        watched_drop_stale_link(watch, watched, use);
+        if (wants_sites(watched, use->file)) {
             linked |= watched_probe(watch, watched, use, may_link);
             can_trap |= use_is_linked(use);
         }

@@ -94,6 +94,8 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link);
 void watched_detach(struct watch *watch, struct watched *watched);
 
 // probing.c
+// Closes a link whose sites were chosen for another sampler or none, as before an exec.
+void watched_drop_stale_link(struct watch *watch, const struct watched *watched, struct use *use);
 // Gives it probes on the file, if they are due. Returns whether it made a link.
 bool watched_probe(struct watch *watch, struct watched *watched, struct use *use, bool may_link);
 // It gets none on the file from now on, and a notice that says why.

@@ -33,6 +33,7 @@ from harness import (
     names,
     notices,
     only,
+    read_line,
     wait_until,
 )
 
@@ -84,6 +85,19 @@ def test_a_spike_in_each_life_of_a_container(host, container, tmp_path, moves):
     assert "first touched in take_at_once filler.c:" in kills[0]["cause"]["message"]
     assert kills[0]["cause"]["code"] == "spike"
     assert paths[0].stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.builder
+def test_a_container_that_is_between_restarts_is_waited_for(host, container):
+    box = container(24)
+    box.send("quit")
+    box.process.wait(PATIENCE)
+    snoop = host.snoop("triage", "--watch", "--threshold", "100%", "--container", box.name)
+    assert "waiting for one" in read_line(snoop.process.stderr)
+    box = run_container(host, box.bundle)
+    wait_until(lambda: holds(snoop, namespace_of(box)), "the container to be watched")
+    box.send("spike 100")
+    assert awaited(snoop, "oom_kill")["victims"][0]["pid"] == box.pid
 
 
 @pytest.mark.builder

@@ -131,6 +131,7 @@ def test_without_bpf_no_file_is_blamed_for_sure(tenant, tmpfs):
         (["--container", "no-such-box"], 1, "no running container"),
         (["--cgroup", "/no/such"], 1, "there is no cgroup"),
         (["--cgroup", "/no/such", "-o", "/no/such/file"], 1, "cannot write"),
+        (["--cgroup", "/no/such", "-o", "/no/such/"], 1, "there is no folder"),
     ],
 )
 def test_bad_input(arguments, status, words):
