@@ -5,8 +5,8 @@ groups:
       - alert: HeapsnoopMemoryLimitAhead
         # Not by RSS against the limit: that counts shared pages in each worker, and misses tmpfs.
         expr: |
-          min without (comm) (predict_linear(heapsnoop_memory_room_bytes[30m], 3600)) < 0
-            and min without (comm) (deriv(heapsnoop_memory_room_bytes[10m])) < 0
+          predict_linear((min without (comm) (heapsnoop_memory_room_bytes))[30m:1m], 3600) < 0
+            and deriv((min without (comm) (heapsnoop_memory_room_bytes))[10m:1m]) < 0
         for: 15m
         labels:
           severity: warning

@@ -6,6 +6,9 @@ tests:
       - {series: 'heapsnoop_memory_room_bytes{container="web",comm="leaky"}', values: 2600-10x240}
       - {series: 'heapsnoop_memory_room_bytes{container="web",comm="sh"}', values: 2600-10x240}
       - {series: 'heapsnoop_memory_room_bytes{container="cache",comm="full"}', values: 10+0x240}
+      # A short job, whose own two readings point steeply down.
+      - {series: 'heapsnoop_memory_room_bytes{container="cron",comm="main"}', values: 5000-0.1x240}
+      - {series: 'heapsnoop_memory_room_bytes{container="cron",comm="gzip"}', values: _x215 4978 4850 stale}
       # Workers that share their pages: their RSS adds up to more than the limit.
       - {series: 'heapsnoop_rss_bytes{container="db",comm="many"}', values: 2800+10x240}
       - {series: 'heapsnoop_memory_limit_bytes{container="db",comm="many"}', values: 2700+0x240}

@@ -52,7 +52,7 @@ TEST(reads_v2_where_sockets_are_beside_the_kernel)
 // In MiB
 struct scene {
     double age;
-    int anonymous, tmpfs, cache, sockets;
+    int anonymous, tmpfs, cache, sockets, swap;
 };
 
 static void expect_blame(enum occasion occasion, int limit, const struct scene *scenes,
@@ -69,7 +69,8 @@ static void expect_blame(enum occasion occasion, int limit, const struct scene *
               [CHARGE_FILE] = (s->tmpfs + s->cache) * M,
               [CHARGE_SHMEM] = s->tmpfs * M,
               [CHARGE_INACTIVE_FILE] = s->cache * M,
-              [CHARGE_SOCKETS] = s->sockets * M}}};
+              [CHARGE_SOCKETS] = s->sockets * M,
+              [CHARGE_SWAP] = s->swap * M}}};
         g_array_append_val(account->history, moment);
     }
     account->standing = (struct standing){
@@ -90,6 +91,14 @@ TEST(blames_what_grew_before_what_is_large)
     EXPECT(KILL, 200, TMPFS, {60, 10, 180}, {0, 20, 180});
     EXPECT(END, 200, HEAP, {2, 120, 60}, {0, 120, 60});
     EXPECT(END, 200, SOCKETS, {2, 10, 0, 0, 90}, {0, 10, 0, 0, 90});
+}
+
+TEST(blames_what_grows_into_swap)
+{
+    EXPECT(KILL, 200, HEAP_GROWTH, {60, 200}, {1, 200, 0, 0, 0, 198}, {0, 200, 0, 0, 0, 200});
+    EXPECT(KILL, 200, TMPFS, {60, 20, 180}, {0, 20, 180, 0, 0, 200});
+    // As with zswap, whose pool is the kernel's.
+    EXPECT(KILL, 200, HEAP_GROWTH, {60, 200}, {1, 41, 0, 0, 159, 495}, {0, 40, 0, 0, 160, 500});
 }
 
 TEST(tells_a_spike_from_a_leak)
@@ -114,6 +123,7 @@ int main(void)
         tree_test(reads_v1_with_the_cgroups_below),
         tree_test(reads_v2_where_sockets_are_beside_the_kernel),
         cmocka_unit_test(blames_what_grew_before_what_is_large),
+        cmocka_unit_test(blames_what_grows_into_swap),
         cmocka_unit_test(tells_a_spike_from_a_leak),
         cmocka_unit_test(blames_neither_free_cache_nor_a_limit_that_was_not_reached),
     };

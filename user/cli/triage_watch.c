@@ -15,6 +15,7 @@
 #define MOST_SURVEYED 4 // processes of a cgroup
 #define SMALLEST_SURVEYED (1 << 20)
 #define MOST_OBJECTS 10000000
+#define LEAST_SHARE 0.1 // of what fills an ancestor
 #define LAST_KILLS_TIME (2 * SECOND)
 #define SURVEY_TIME (10 * SECOND)
 #define HURRIED_SURVEY_TIME SECOND
@@ -33,6 +34,13 @@ struct triage {
     uint64_t surveyed; // its reel
     int64_t survey_start;
 };
+
+// A node that fills up says little of each of its many containers.
+static double fill_of(const struct triage *triage, const Reel *reel)
+{
+    bool has_target = !target_is_everything(&triage->options->shared.session.target);
+    return gauge_fill(reel->gauge, has_target ? 0 : LEAST_SHARE);
+}
 
 static Survey *start_survey(Reel *reel, int64_t time)
 {
@@ -71,7 +79,7 @@ static void survey_ahead(struct triage *triage, Reel *reel)
         (double)ABS(change) > SURVEY_AFTER_CHANGE * (double)reel->surveyed_bytes + CHARGE_NOISE;
 
     if (triage->survey || clock_now() < reel->next_survey ||
-        gauge_fill(reel->gauge) < SURVEY_FROM_FILL || !is_due)
+        fill_of(triage, reel) < SURVEY_FROM_FILL || !is_due)
         return;
     residents_poll(reel->residents, false);
     triage->surveyed = reel->tenant->inode;
@@ -116,7 +124,7 @@ static bool give_account(struct triage *triage, Reel *reel, enum occasion occasi
     g_autoptr(Account) account = recorder_account(triage->recorder, reel, occasion);
     bool is_hurried = occasion == OCCASION_THRESHOLD;
 
-    if (!account || (is_hurried && gauge_fill(reel->gauge) * 100 < triage->options->threshold_pct))
+    if (!account || (is_hurried && fill_of(triage, reel) * 100 < triage->options->threshold_pct))
         return false;
     g_autoptr(Survey) survey = take_survey(triage, reel, is_hurried);
     array_each(struct finding, finding, survey_end(survey)) {
@@ -138,7 +146,7 @@ static void step(struct triage *triage)
     if (!triage->options->watches)
         return;
     pointers_each(Reel, reel, recorder_reels(triage->recorder)) {
-        if (!reel->has_crossed_threshold && gauge_fill(reel->gauge) >= threshold)
+        if (!reel->has_crossed_threshold && fill_of(triage, reel) >= threshold)
             reel->has_crossed_threshold = give_account(triage, reel, OCCASION_THRESHOLD);
         survey_ahead(triage, reel);
     }

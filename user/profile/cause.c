@@ -14,6 +14,7 @@
 // Of a limit
 #define FILLED 0.5
 #define AT_LIMIT 0.9
+#define SHARED_GROWTH 0.1
 
 const char *const blame_names[BLAME_COUNT] = {
     "none",    "heap",   "heap_growth", "spike",        "fragmentation", "tmpfs", "kernel_caches",
@@ -24,6 +25,30 @@ static const enum kind suspects[] = {KIND_ANONYMOUS, KIND_TMPFS, KIND_KERNEL, KI
 static int64_t size_of(const Account *account, enum kind kind)
 {
     return charge_of_kind(&account->standing.charge, kind);
+}
+
+// At its limit, what grows does so only in swap. The kernel does not say whose pages those are.
+static int64_t swap_of(const Account *account, const struct charge *charge, enum kind kind)
+{
+    bool is_of_tmpfs = size_of(account, KIND_TMPFS) > size_of(account, KIND_ANONYMOUS);
+    return kind == (is_of_tmpfs ? KIND_TMPFS : KIND_ANONYMOUS) ? MAX(charge->of[CHARGE_SWAP], 0)
+                                                               : 0;
+}
+
+static int64_t whole_of(const Account *account, const struct charge *charge, enum kind kind)
+{
+    return charge_of_kind(charge, kind) + swap_of(account, charge, kind);
+}
+
+static int64_t whole_size(const Account *account, enum kind kind)
+{
+    return whole_of(account, &account->standing.charge, kind);
+}
+
+static int64_t whole_growth(const Account *account, enum kind kind)
+{
+    const struct moment *first = account->history->len ? (void *)account->history->data : NULL;
+    return first ? whole_size(account, kind) - whole_of(account, &first->charge, kind) : 0;
 }
 
 static enum kind most(const Account *account, int64_t (*measure)(const Account *, enum kind),
@@ -47,10 +72,10 @@ static bool exceeds(const Account *account, int64_t bytes, double share)
 // The growth since `age` seconds ago, and how long it took if the quiet time before it is left out.
 static void measure_growth(const Account *account, double age, struct cause *cause)
 {
-    int64_t now = size_of(account, cause->kind), base = 0;
+    int64_t now = whole_size(account, cause->kind), base = 0;
 
     array_each(struct moment, moment, account->history) {
-        int64_t bytes = charge_of_kind(&moment->charge, cause->kind);
+        int64_t bytes = whole_of(account, &moment->charge, cause->kind);
         if (moment->age >= age || (void *)moment == account->history->data)
             base = bytes;
         if (bytes <= base + MAX(now - base, 0) / 50) {
@@ -122,7 +147,8 @@ static enum blame blame_elsewhere(const Account *account, const struct cause *ca
         return BLAME_EMPTY;
     if (is_killed && !account->was_at_limit)
         return BLAME_HOST;
-    if (standing->limit_cgroup && (is_killed || standing_fill(standing) >= AT_LIMIT) && !grows &&
+    if (standing->limit_cgroup && (is_killed || standing_fill(standing) >= AT_LIMIT) &&
+        !(grows && (double)cause->growth >= SHARED_GROWTH * (double)standing->limit_held) &&
         held < standing->limit_held / 4)
         return BLAME_NEIGHBOURS;
     // The kernel drops all that it can before it kills.
@@ -136,11 +162,12 @@ static enum blame blame_elsewhere(const Account *account, const struct cause *ca
 
 struct cause account_cause(const Account *account)
 {
-    enum kind grower = most(account, account_growth, KIND_COUNT);
-    struct cause cause = {.kind = exceeds(account, account_growth(account, grower), DECISIVE_GROWTH)
+    enum kind grower = most(account, whole_growth, KIND_COUNT);
+    struct cause cause = {.kind = exceeds(account, whole_growth(account, grower), DECISIVE_GROWTH)
                                       ? grower
-                                      : most(account, size_of, KIND_COUNT)};
+                                      : most(account, whole_size, KIND_COUNT)};
 
+    cause.swapped = swap_of(account, &account->standing.charge, cause.kind);
     cause.second = most(account, size_of, cause.kind);
     if (!exceeds(account, size_of(account, cause.second), SECOND_SHARE))
         cause.second = KIND_COUNT;

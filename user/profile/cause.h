@@ -27,6 +27,7 @@ struct cause {
     enum blame blame;
     enum kind kind;
     enum kind second; // another that holds much, or KIND_COUNT
+    int64_t swapped;  // of the kind, beside its charge
     int64_t growth;   // of the kind, in so many seconds; 0 if it is steady
     double seconds;
     const struct occupant *occupant; // that answers most for the anonymous memory, or NULL

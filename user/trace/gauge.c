@@ -14,6 +14,7 @@
 #define AT_LIMIT_WITHIN(limit) ((4 << 20) + (limit) / 10)
 #define NO_LIMIT (1LL << 62)
 #define MOST_UNEXPLAINED 0.1
+#define DISTANT_S 600
 
 struct level {
     int64_t limit, held;
@@ -221,13 +222,14 @@ const struct charge *gauge_charge(const Gauge *gauge)
     return &last(gauge)->charge;
 }
 
-double gauge_fill(const Gauge *gauge)
+double gauge_fill(const Gauge *gauge, double least_share)
 {
     const struct reading *now = last(gauge);
     double fill = 0;
 
     for (unsigned i = 0; i < now->limits; i++)
-        fill = fmax(fill, (double)now->levels[i].held / (double)now->levels[i].limit);
+        if ((double)charge_held(&now->charge) >= least_share * (double)now->levels[i].held)
+            fill = fmax(fill, (double)now->levels[i].held / (double)now->levels[i].limit);
     return fill;
 }
 
@@ -264,6 +266,11 @@ struct standing gauge_standing(const Gauge *gauge)
         under.limit_held = level->held;
         under.limit_cgroup = gauge->ancestors->pdata[level->height];
         under.seconds_to_limit = seconds_left(then, level, seconds);
+        // On a node the pods' sum is always on the move, which must not hide a container that is
+        // full.
+        if (isnan(best.seconds_to_limit) && under.seconds_to_limit > DISTANT_S &&
+            standing_fill(&under) < standing_fill(&best))
+            continue;
         if (!best.limit || standing_order(&under, &best) < 0)
             best = under;
     }

@@ -20,8 +20,9 @@ void gauge_add_slab(Gauge *gauge, const struct charge *charge);
 
 // These need a reading.
 const struct charge *gauge_charge(const Gauge *gauge);
-// How full the fullest of its limits is, from 0 to 1.
-double gauge_fill(const Gauge *gauge);
+// How full the fullest of its limits is, from 0 to 1. One counts only if the cgroup has at least
+// that share of what is held under it.
+double gauge_fill(const Gauge *gauge, double least_share);
 struct standing gauge_standing(const Gauge *gauge);
 // The standing, the times, the peaks and the history.
 void gauge_describe(const Gauge *gauge, Account *account);

@@ -103,8 +103,13 @@ static void poll_process(Residents *residents, int pid, bool is_new_generation)
     if ((resident && resident->was_killed) || !footprint_read(pid, &footprint) ||
         !proc_stat_of(pid, &stat) || (!proc_identity_of(pid, &identity) && !identity.start_time))
         return;
-    if (!resident || (resident->start_time && resident->start_time != identity.start_time))
+    if (!resident || (resident->start_time && resident->start_time != identity.start_time)) {
+        // No exec has been seen, so it is a fork, and what it was born with is no growth.
+        const struct resident *parent = find(residents, stat.parent);
+        int64_t inherited = parent ? MIN(parent->now.anonymous, footprint.anonymous) : 0;
         resident = add(residents, pid);
+        resident->earlier[0] = resident->earlier[1] = inherited;
+    }
     // Reading it takes the process's lock on its mappings.
     if (!resident->start_time || is_new_generation)
         read_command(resident);

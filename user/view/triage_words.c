@@ -124,6 +124,8 @@ static void add_kind(GString *text, const Account *account, const struct cause *
     int64_t bytes = charge_of_kind(&account->standing.charge, kind);
 
     g_string_append_printf(text, "%s of %s", BYTES(bytes), nouns[kind]);
+    if (kind == cause->kind && cause->swapped > 4 * CHARGE_NOISE)
+        g_string_append_printf(text, " and %s in swap", BYTES(cause->swapped));
     if (kind == cause->kind && cause->growth)
         g_string_append_printf(text, " (+%s in %s)", BYTES(cause->growth),
                                words_time(cause->seconds).text);

@@ -133,6 +133,7 @@ def test_a_kill_under_an_ancestors_limit(host, tenant):
     do(other, "leak 20")
     Path(f"/proc/{small.pid}/oom_score_adj").write_text("1000")
     snoop = host.snoop("triage", "--watch", "--threshold", "100", "--cgroup", small.cgroup)
+    do(small, "leak 2")
     stranger.send("leak 20")
     stranger.process.wait(PATIENCE)
     large.send("leak 20")

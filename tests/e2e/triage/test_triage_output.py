@@ -64,6 +64,28 @@ def test_the_ranking(host, tenant, container):
 
 
 @pytest.mark.builder
+def test_a_node_that_fills_slowly_hides_no_full_container(host, tenant):
+    node = make_cgroup(host, 1 << 40)
+    full, grower = tenant(32, parent=node), tenant(parent=node)
+    do(full, "leak 24")
+    grower.send("drip 100")
+    with Namespace() as alone:
+        report = json.loads(alone.run("triage", "--format", "json", "-d", "1s")[0])
+    (row,) = (row for row in report["cgroups"] if row["cgroup"].endswith(full.cgroup.name))
+    assert row["memory_limit_bytes"] == 32 * MIB
+
+
+@pytest.mark.builder
+def test_what_a_new_worker_inherits_is_no_growth(host, tenant):
+    puppet = tenant()
+    do(puppet, "leak 24")
+    snoop = host.snoop("triage", "--watch", "--cgroup", puppet.cgroup)
+    do(puppet, "fork 2")
+    growths = [p["anonymous_rss_bytes_growth"] for p in snoop.report()["processes"]]
+    assert len(growths) == 3 and max(growths) < MIB
+
+
+@pytest.mark.builder
 def test_text_and_csv(host, tenant, tmpfs):
     puppet = tenant(64)
     snoops = [
