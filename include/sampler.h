@@ -18,3 +18,4 @@
 //   claim(slot)    a thread has taken these counters; user space gets EVENT_SAMPLER_SLOT
 // The sampler counts calls and sizes itself, so its samples count for stacks and live blocks alone.
 #define SAMPLER_PROVIDER "heapsnoop"
+#define SAMPLER_CODE_NAME "heapsnoop-sampler" // of its memfd

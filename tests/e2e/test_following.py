@@ -7,6 +7,7 @@ import shutil
 import signal
 
 import pytest
+from containers import unique
 
 from harness import (
     ALLOCATORS,
@@ -17,6 +18,7 @@ from harness import (
     Namespace,
     breakpoints,
     calls_of_size,
+    freeze,
     notices,
     only,
     processes,
@@ -176,6 +178,16 @@ def test_comm_takes_later_starts_and_no_others(world, tmp_path):
     assert breakpoints(other.outer_pid) == 0
     snoop.stop()
     assert total(snoop, 3000) == 30
+
+
+@pytest.mark.builder
+def test_comm_takes_a_child_that_came_before_its_parent_was_seen(host, tmp_path):
+    shell = shutil.copy("/bin/sh", tmp_path / unique("sh"))
+    snoop = host.snoop("hist", "-i", "50ms", "--comm", shell.name)
+    freeze(snoop.pid)
+    child = host.puppet(shell, "-c", f"{WORKLOADS / 'puppet'}; true")
+    os.kill(snoop.pid, signal.SIGCONT)
+    wait_until_counted(snoop, child, child.pid)
 
 
 def test_mappings_are_listed_while_they_change(host):

@@ -431,3 +431,30 @@ def test_a_program_that_exits_while_the_report_is_made(host, delay_ms):
     puppet.send("quit")
     process = only(json.loads(snoop.wait()))
     assert process["live_bytes"] == 1000000 and process["followed_s"] >= 0.1
+
+
+@builder
+def test_a_saved_sum_has_no_heap_from_before_an_exec(host, tmp_path):
+    puppet = host.puppet()
+    snoop = leaks(host, puppet, "-i", "50ms", "-o", path := tmp_path / "sum.pb.gz")
+
+    def levels():
+        report = json.loads(host.run("report", "--format", "json", path)[0])
+        return [process.get("live_bytes") for process in report["processes"]]
+
+    puppet.do("leak 10 1000")
+    wait_until(lambda: path.exists() and levels() == [10000])
+    puppet.ask("exec")
+    snoop.stop()
+    assert not any(levels())
+
+
+@builder
+def test_mappings_are_aged_by_the_report_in_hand(host):
+    puppet = host.puppet(WORKLOADS / "live")
+    snoop = leaks(host, puppet, "--older", "10ms", "-i", "1s")
+    puppet.do("mappings")
+    first = next(
+        p for p in map(only, wait_until(snoop.periods) + [snoop.next_period()]) if p["calls"]
+    )
+    assert first["live_bytes"] == 55 * 4096

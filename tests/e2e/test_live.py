@@ -102,6 +102,8 @@ def test_mappings_are_followed_in_parts(host, method, allocator):
     process = play(host, method, "mappings", allocator=allocator)
     assert held(process, "map", layer="mmap") == (4, (3 + 4 + 2 + 6) * PAGE)
     assert held(process, "mappings", layer="mmap") == (1, 40 * PAGE)
+    # The 20 and the 7 pages had gone by then.
+    assert process["peak_bytes"] == (3 + 4 + 2 + 40 + 7) * PAGE
 
 
 def test_mappings_whose_results_cannot_be_seen_are_reported(host):
@@ -144,6 +146,7 @@ def test_another_runs_sampler_is_not_counted_twice(host):
     for process in (only(second.report()), only(first.report())):
         assert (process["calls"], process["live_bytes"]) == (7, 112)
         assert sum(stack["calls"] for stack in process["stacks"]) == 7
+        assert not any("sampler" in stack["frames"][0]["module"] for stack in process["stacks"])
 
 
 @pytest.mark.builder
@@ -195,6 +198,20 @@ def test_frees_during_ctrl_z_are_not_leaks(host, method):
     os.kill(snoop.pid, signal.SIGCONT)
     wait_until(lambda: breakpoints(puppet.pid))
     process = only(snoop.report())
+    assert "live_unknown" in notices(process) and "live_bytes" not in process
+
+
+@pytest.mark.builder
+@every_method
+def test_an_exit_during_ctrl_z_leaves_no_leak(host, method):
+    puppet = start(host)
+    snoop = host.snoop("leaks", *METHODS[method], "-p", puppet.pid)
+    puppet.do("many 5")
+    os.kill(snoop.pid, signal.SIGTSTP)
+    wait_until_stopped(snoop.pid)
+    puppet.process.communicate()
+    os.kill(snoop.pid, signal.SIGCONT)
+    process = only(json.loads(snoop.wait()))
     assert "live_unknown" in notices(process) and "live_bytes" not in process
 
 

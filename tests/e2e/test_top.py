@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 from screen import Screen
@@ -78,6 +79,18 @@ def test_a_commands_output_is_not_lost(open_top, tmp_path):
     screen.shows("output: second", without="first")
     (tmp_path / "go").touch()
     screen.shows("first\nsecond", "status 5")
+
+
+def test_the_output_of_a_child_that_outlives_the_command_is_kept(open_top, tmp_path):
+    child = f"until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo late"
+    screen = open_top("--", "sh", "-c", f"({child}) & echo early")
+    screen.shows("output: early")
+    screen.press("q")
+    text = screen.shows("still running", "status 0").replace("\n", "")
+    path = Path(re.search(r"/\S*heapsnoop-output-\w{6}", text)[0])
+    (tmp_path / "go").touch()
+    wait_until(lambda: path.read_text() == "early\nlate\n")
+    path.unlink()
 
 
 def test_objects_of_the_selected_process(host, open_top):

@@ -1,5 +1,6 @@
 // Live figures through groups, sums of periods and files, top's history, the forecast and
 // --fail-over.
+#include "base/clock.h"
 #include "base/scope.h"
 #include "base/text.h"
 #include "profile/arrange.h"
@@ -13,6 +14,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #define MB 1e6
 
@@ -125,7 +127,7 @@ static void test_a_sum_of_periods_ends_as_its_process_did(void **state)
     assert_string_equal(g_array_index(process->notices, struct notice, 0).message, "at 50 calls/s");
 }
 
-static void test_what_a_later_file_of_the_run_lacks_has_ended(void **state)
+static void test_only_the_latest_files_of_a_run_count(void **state)
 {
     for (int is_older = 0; is_older <= 1; is_older++) {
         g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -139,11 +141,7 @@ static void test_what_a_later_file_of_the_run_lacks_has_ended(void **state)
             add_leaker(other, pid, MB, 60)->about.run = text_name("run");
         profile_drop_superseded(latest, seen);
         profile_drop_superseded(other, seen);
-        const struct process *left = other->processes->pdata[0];
-
-        assert_int_equal(other->processes->len, 1);
-        assert_int_equal(left->about.ended, is_older);
-        assert_int_equal(!left->heap, is_older);
+        assert_int_equal(other->processes->len, is_older ? 0 : 1);
     }
 }
 
@@ -232,6 +230,8 @@ static void test_the_gate_passes_only_what_is_sure(void **state)
 
     first->heap->total.bytes = (struct amount){MB, 1e10, .estimated = true};
     assert_gate(profile, 2.1 * MB, GATE_IN_DOUBT, "--exact");
+    assert_gate(profile, 1.9 * MB, GATE_IN_DOUBT, "--exact");
+    assert_gate(profile, 1.8 * MB, GATE_EXCEEDED, "about 2000000");
     assert_gate(profile, 2.2 * MB, GATE_PASSED, NULL);
 
     first->lost[LOSS_LIVE_TABLE_FULL] = amount_exact(1);
@@ -265,6 +265,23 @@ static bool seems_freed_unseen(struct holder holder)
     return seems_so;
 }
 
+static void test_the_last_rss_counts_however_long_the_history(void **state)
+{
+    struct live_heap *heap = heap_new(&(struct process_identity){.pid = getpid()});
+    struct process *process = process_new(&(struct about){0});
+    const size_t size = 64 << 20;
+
+    for (int step = 1; step < 1003; step++)
+        heap_add_point(heap, heap->since + step * SECOND);
+    char *touched = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    heap_add_point(heap, heap->until = heap->since + 1003 * SECOND);
+    heap_fill(heap, NULL, process);
+    assert_true(process->heap->anonymous_rss[HOLDING_STEPS - 1] >= size);
+    munmap(touched, size);
+    process_free(process);
+    heap_free(heap);
+}
+
 static void test_a_stray_miss_is_told_from_a_copy_of_free(void **state)
 {
     assert_false(seems_freed_unseen((struct holder){.allocated = 9000, .bytes = 2, .missed = 1}));
@@ -279,10 +296,11 @@ UNIT_MAIN(cmocka_unit_test(test_a_group_adds_rates_over_unlike_times),
           cmocka_unit_test(test_an_ended_member_holds_nothing_beside_a_running_one),
           cmocka_unit_test(test_a_group_with_workers_that_were_not_followed),
           cmocka_unit_test(test_a_sum_of_periods_ends_as_its_process_did),
-          cmocka_unit_test(test_what_a_later_file_of_the_run_lacks_has_ended),
+          cmocka_unit_test(test_only_the_latest_files_of_a_run_count),
           cmocka_unit_test(test_a_history_keeps_the_calls_of_workers_that_have_gone),
           cmocka_unit_test(test_levels_replace_each_other_in_a_history),
           cmocka_unit_test(test_workers_use_up_one_limit_together),
           cmocka_unit_test(test_the_gate_passes_only_what_is_sure),
           cmocka_unit_test(test_the_gate_doubts_a_process_out_of_reach),
+          cmocka_unit_test(test_the_last_rss_counts_however_long_the_history),
           cmocka_unit_test(test_a_stray_miss_is_told_from_a_copy_of_free))

@@ -57,6 +57,7 @@ static void fill_holding(struct holding *holding, GRand *random)
     holding->peak_bytes = any_amount(random);
     holding->temporary_calls = any_amount(random);
     holding->allocated_bytes = any_amount(random);
+    holding->young_blocks = any_figure(random);
     for (unsigned step = below(random, HOLDING_STEPS + 1); step--;) {
         holding->born[step] = (float)any_figure(random);
         holding->history[step] = (float)any_figure(random);

@@ -53,6 +53,7 @@ static void same_holding(const struct holding *a, const struct holding *b)
         return;
     SAME_AMOUNT(blocks), SAME_AMOUNT(bytes), SAME_AMOUNT(peak_bytes), SAME_AMOUNT(temporary_calls);
     SAME_AMOUNT(allocated_bytes), SAME_BYTES(born), SAME_BYTES(history), SAME(verdict.trend);
+    SAME(young_blocks);
     SAME(verdict.has_surviving), SAME_AMOUNT(verdict.surviving), SAME_AMOUNT(verdict.rate);
 }
 

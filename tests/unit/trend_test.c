@@ -197,6 +197,22 @@ static void test_sites_exact_and_sampled(void **state)
     assert_int_equal(failures, 0);
 }
 
+static void test_older_changes_no_trend(void **state)
+{
+    void (*sites[])(struct trial *) = {turning_cache, cache_with_random_eviction, filled_cache,
+                                       doubling_buffer};
+
+    for (size_t i = 0; i < G_N_ELEMENTS(sites); i++) {
+        for (int seed = 0; seed < SEEDS / 10; seed++) {
+            struct holding holding = judge(sites[i], seed, 0, true);
+            holding.young_blocks = holding.blocks.value;
+            holding.blocks = holding.bytes = amount_exact(0);
+            struct heap heap = {.seconds = SECONDS, .has_history = true};
+            assert_int_equal(trend_judge(&holding, &heap).trend, holding.verdict.trend);
+        }
+    }
+}
+
 static void test_ages_alone(void **state)
 {
     assert_int_equal(percent_judged(leak, TREND_GROWING, 0, false), 100);
@@ -245,6 +261,7 @@ static void test_survivors(void **state)
 }
 
 UNIT_MAIN(cmocka_unit_test(test_sites_exact_and_sampled), cmocka_unit_test(test_ages_alone),
+          cmocka_unit_test(test_older_changes_no_trend),
           cmocka_unit_test(test_the_interval_of_a_rate_holds_the_truth),
           cmocka_unit_test(test_a_leak_with_few_samples_does_not_pass_for_a_plateau),
           cmocka_unit_test(test_survivors))

@@ -206,7 +206,7 @@ static int run_full_screen(struct options *options)
     }
     show(&run, &capture);
     int status = run_exit_status(&run);
-    capture_end(&capture, session_command_status(run.session) < 0);
+    capture_end(&capture, !session_is_deserted(run.session));
     return status;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/scope.h"
 #include "elf/image.h"
+#include "include/sampler.h"
 #include "patch/claims.h"
 #include "proc/descriptor.h"
 #include "proc/mappings.h"
@@ -14,7 +15,6 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#define CODE_NAME "heapsnoop-sampler"
 #define COUNTS_NAME "heapsnoop-counts"
 #define MEMFD_PATH(name) "/memfd:" name " (deleted)"
 #define CODE_SEALS (F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL)
@@ -58,7 +58,7 @@ static void *find_hooks(void *result)
         unsigned first, count;
     } shapes[] = {HOOK_SHAPES(SHAPE_ROW)};
     uint64_t *offsets = result;
-    auto_fd fd = memfd_create(CODE_NAME, MFD_CLOEXEC);
+    auto_fd fd = memfd_create(SAMPLER_CODE_NAME, MFD_CLOEXEC);
     g_autoptr(Image) image = write_code(fd) ? image_open(fd, NULL) : NULL;
 
     for (size_t shape = 0; image && shape < SHAPE_COUNT; shape++) {
@@ -148,7 +148,7 @@ static bool map_code(const struct job *job)
 {
     struct implant *implant = job->implant;
     auto_fd ours = -1;
-    int64_t theirs = create_file(job, CODE_NAME, MEMFD_PATH(CODE_NAME), &ours);
+    int64_t theirs = create_file(job, SAMPLER_CODE_NAME, MEMFD_PATH(SAMPLER_CODE_NAME), &ours);
     struct stat status = {0};
 
     if (theirs < 0)
@@ -243,7 +243,7 @@ static bool create(struct implant *implant, struct borrow_request request, int c
     request.context = &(struct job){.implant = implant, .claims = claims};
     array_each(struct mapping, mapping, mappings)
         if (mapping->is_code && !mapping->offset && !implant->base &&
-            g_str_equal(mapping->name, MEMFD_PATH(CODE_NAME)) &&
+            g_str_equal(mapping->name, MEMFD_PATH(SAMPLER_CODE_NAME)) &&
             !take_over(implant, &request, mapping, claims, error))
             return false;
     if (!implant_hook_offset(0))

@@ -115,6 +115,7 @@ static struct holding holding_from(const Pb__Holding *message)
         .peak_bytes = AMOUNT(message, peak_bytes),
         .temporary_calls = AMOUNT(message, temporary_calls),
         .allocated_bytes = AMOUNT(message, allocated_bytes),
+        .young_blocks = message->young_blocks,
         .verdict = {.has_surviving = message->has_surviving,
                     .surviving = AMOUNT(message, surviving),
                     .rate = AMOUNT(message, rate)},

@@ -81,6 +81,7 @@ static Pb__Holding *holding_of(Arena *arena, const struct holding *holding)
     PUT_AMOUNT(message, peak_bytes, holding->peak_bytes);
     PUT_AMOUNT(message, temporary_calls, holding->temporary_calls);
     PUT_AMOUNT(message, allocated_bytes, holding->allocated_bytes);
+    message->young_blocks = holding->young_blocks;
     PUT_SERIES(message, born, holding->born);
     PUT_SERIES(message, history, holding->history);
     message->trend = (char *)trend_name(holding->verdict.trend);

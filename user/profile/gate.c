@@ -121,7 +121,7 @@ enum passage gate_decide(const Gate *gate, uint64_t limit, GError **error)
 
     table_each(struct level, level, gate->levels)
         amount_add(&bytes, level->bytes);
-    if (bytes.value <= (double)limit)
+    if (amount_low(bytes) <= (double)limit)
         return is_certain(gate, bytes, limit, error) ? GATE_PASSED : GATE_IN_DOUBT;
     (void)fail(error, "%s%.0f bytes are live at the end, and --fail-over allows %.0f",
                bytes.estimated ? "about " : "", bytes.value, (double)limit);

@@ -30,6 +30,7 @@ struct holding {
     struct amount peak_bytes;      // at the moment when the process's heap was largest
     struct amount temporary_calls; // whose block its thread freed before it allocated another
     struct amount allocated_bytes; // in all that time
+    double young_blocks;           // that --older leaves out of `blocks`
     float born[HOLDING_STEPS];     // the live bytes, by the step in which they were allocated
     float history[HOLDING_STEPS];  // the bytes that were live at the end of each step
     struct verdict verdict;        // a sum needs one of its own

@@ -55,23 +55,12 @@ static char *identity_in_run(const struct about *about)
     return g_strconcat(about->run, " ", identity, NULL);
 }
 
-// Its run had forgotten it by the time of a later file. Its calls were made all the same.
-static void outlive(struct process *process)
-{
-    process->about.ended = true;
-    process->about.rss = -1;
-    process->about.rss_growth = NAN;
-    process->about.seconds_to_limit = (struct amount){0};
-    process_forget_levels(process);
-}
-
 void profile_drop_superseded(Profile *profile, GHashTable *seen)
 {
     g_autoptr(GPtrArray) own = g_ptr_array_new();
 
     for (unsigned i = profile->processes->len; i--;) {
-        struct process *process = profile->processes->pdata[i];
-        const struct about *about = &process->about;
+        const struct about *about = &((struct process *)profile->processes->pdata[i])->about;
         if (!about->run || !*about->run)
             continue;
         char *identity = identity_in_run(about);
@@ -80,11 +69,10 @@ void profile_drop_superseded(Profile *profile, GHashTable *seen)
         if (!latest)
             g_hash_table_insert(seen, g_strdup(about->run),
                                 GSIZE_TO_POINTER(profile->timestamp_us));
-        if (g_hash_table_contains(seen, identity)) {
+        // Files of one moment may be different parts of it.
+        if (latest > profile->timestamp_us || g_hash_table_contains(seen, identity)) {
             g_ptr_array_remove_index(profile->processes, i);
             memset(profile->lost, 0, sizeof(profile->lost));
-        } else if (latest > profile->timestamp_us && !about->ended) {
-            outlive(process);
         }
     }
     pointers_each(char, identity, own)

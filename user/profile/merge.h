@@ -9,8 +9,8 @@ const char *profile_mismatch(const Profile *a, const Profile *b);
 const char *profile_other_scope(const Profile *a, const Profile *b);
 
 // A run's later file holds all that its earlier ones did. For profiles from the latest back, this
-// removes the processes that have been seen, and ends the rest of a run that has been. `seen`
-// starts empty, and frees the strings that it gains.
+// removes the processes of runs that have been seen. `seen` starts empty, and frees the strings
+// that it gains.
 void profile_drop_superseded(Profile *profile, GHashTable *seen);
 
 typedef struct merger Merger;

@@ -42,6 +42,11 @@ static double level_of(const struct holding *holding)
     return sum_of(holding->born, 0, HOLDING_STEPS);
 }
 
+static double blocks_of(const struct holding *holding)
+{
+    return holding->blocks.value + holding->young_blocks;
+}
+
 static double variance_per_byte(struct amount bytes)
 {
     return bytes.value > 0 ? bytes.variance / bytes.value : 0;
@@ -55,8 +60,8 @@ static double sampling_noise(const struct holding *holding)
 // The variance for each byte that comes or goes. Even exact levels wander, a block at a time.
 static double noise_of(const struct holding *holding)
 {
-    double blocks = holding->blocks.value;
-    return sampling_noise(holding) + (blocks > 0 ? holding->bytes.value / blocks : 0);
+    double blocks = blocks_of(holding);
+    return sampling_noise(holding) + (blocks > 0 ? level_of(holding) / blocks : 0);
 }
 
 // The bytes that came or went, for the level to change by `rise` from the end of step `since`.
@@ -126,7 +131,7 @@ static bool is_resized_upward(const struct holding *holding)
     double level = level_of(holding);
     int rises = 0, first = 0, last = 0;
 
-    if (holding->blocks.value > MOST_RESIZED_BLOCKS || level < history[LAST] / 2 ||
+    if (blocks_of(holding) > MOST_RESIZED_BLOCKS || level < history[LAST] / 2 ||
         holding->allocated_bytes.value < 1.5 * level || sum_of(holding->born, 0, HALF) > level / 2)
         return false;
     for (int step = 1; step < HOLDING_STEPS; step++) {

@@ -1,6 +1,7 @@
 #include "symbol/namer.h"
 
 #include "base/scope.h"
+#include "include/sampler.h"
 #include "symbol/codes.h"
 #include "symbol/frames.h"
 
@@ -115,6 +116,14 @@ static void fold_embedded_interpreter(GPtrArray *frames)
     }
 }
 
+// The hooks of another run, or of one that has ended, stand between an allocator and its caller.
+static void drop_hooks(GPtrArray *frames)
+{
+    while (frames->len &&
+           strstr(((struct frame *)frames->pdata[0])->module ?: "", SAMPLER_CODE_NAME))
+        g_ptr_array_remove_index(frames, 0);
+}
+
 struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack)
 {
     struct stack_record record;
@@ -128,6 +137,7 @@ struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack
         else
             native_name(namer->native, process, record.frames[i], frames);
     }
+    drop_hooks(frames);
     codes_place_builtins(namer->codes, frames);
     if (!namer->keeps_interpreter)
         fold_embedded_interpreter(frames);

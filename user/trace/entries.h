@@ -13,7 +13,8 @@ struct entry {
     int touch_shift;                    // the most in this period
     int statm;
     bool omitted;
-    bool replaced; // by an exec
+    bool replaced;  // by an exec
+    bool is_listed; // in a snapshot
     bool end_reported;
     int64_t since, until; // the part of this period in which it was watched
     int64_t rss_time;
@@ -30,6 +31,7 @@ struct ledger {
     GHashTable *entries;
     GArray *notices;
     int64_t since;
+    int64_t last_look; // NEVER while the run goes on
     size_t stack_rows;
     uint64_t host_losses[LOSS_COUNT]; // as reported so far
 };

@@ -130,13 +130,23 @@ void heap_set_holder(struct live_heap *heap, const struct holder_key *key,
     site_of(heap->sites, key->stack, key->layer)->holder = *holder;
 }
 
+static void change_mapped(struct process_heap *mapped, struct holder *holder, int64_t bytes)
+{
+    if (holder->peaks != mapped->peaks) {
+        holder->at_peak = holder->bytes;
+        holder->peaks = mapped->peaks;
+    }
+    holder->bytes += bytes;
+    mapped->bytes += bytes;
+    mapped->peaks += mapped->bytes > mapped->peak;
+    mapped->peak = MAX(mapped->peak, mapped->bytes);
+}
+
 static void put_mapping(struct live_heap *heap, struct mapping mapping)
 {
     if (mapping.start >= mapping.end)
         return;
-    struct holder *holder = &mapping.site->holder;
-    holder->bytes += (int64_t)(mapping.end - mapping.start);
-    holder->at_peak = MAX(holder->at_peak, holder->bytes);
+    change_mapped(&heap->mapped, &mapping.site->holder, (int64_t)(mapping.end - mapping.start));
     g_tree_insert(heap->mappings, g_memdup2(&mapping, sizeof(mapping)), NULL);
 }
 
@@ -157,7 +167,7 @@ static struct mapping unmap(struct live_heap *heap, uint64_t start, uint64_t end
         if (old.start >= end)
             break;
         first = first.site ? first : old;
-        old.site->holder.bytes -= (int64_t)(old.end - old.start);
+        change_mapped(&heap->mapped, &old.site->holder, -(int64_t)(old.end - old.start));
         g_tree_remove(heap->mappings, &old);
         put_mapping(heap, (struct mapping){old.start, start, old.born, old.site});
         put_mapping(heap, (struct mapping){end, old.end, old.born, old.site});
@@ -195,11 +205,14 @@ void heap_add_point(struct live_heap *heap, int64_t now)
 {
     int64_t file_rss, rss = proc_read_rss_parts(heap->statm, &file_rss);
 
-    if (rss < 0 || heap->steps++ % heap->stride)
+    if (rss < 0)
         return;
+    heap->anonymous_rss = rss - file_rss;
     heap->file_rss = file_rss;
+    if (heap->steps++ % heap->stride)
+        return;
     g_array_append_val(heap->times, (float){(float)(now - heap->since)});
-    g_array_append_val(heap->rss, (float){(float)(rss - file_rss)});
+    g_array_append_val(heap->rss, (float){(float)heap->anonymous_rss});
     table_each(struct site_level, site, heap->sites) {
         if (!site->history && site->holder.bytes > 0)
             site->history = g_array_new(false, true, sizeof(float));
@@ -223,17 +236,19 @@ void heap_count_block(struct live_heap *heap, const struct measures *measures,
     int64_t born = (int64_t)block->born_ns, span = MAX(heap->until - heap->since, 1);
     struct site_level *site = site_of(heap->sites, block->stack, block->layer);
     struct holding *held = &site->counted;
+    struct tally sample = sample_tally((double)block->size, (double)block->weight);
     uint32_t layer = block->layer & ~FROM_SAMPLER;
 
     if (is_freed_unseen(site))
         return;
     held->born[CLAMP((born - heap->since) * HOLDING_STEPS / span, 0, HOLDING_STEPS - 1)] +=
         (float)block->weight;
-    if (measures->older_ns && heap->until - born < measures->older_ns)
+    if (measures->older_ns && heap->until - born < measures->older_ns) {
+        held->young_blocks += sample.calls.value;
         return;
+    }
     struct size_class class = size_row_of(measures->by_class, layer, block->size);
     struct site_level *size = site_of(heap->sizes, class.min, block->layer);
-    struct tally sample = sample_tally((double)block->size, (double)block->weight);
     size->max = class.max;
     amount_add(&size->counted.blocks, sample.calls);
     amount_add(&size->counted.bytes, sample.bytes);
@@ -287,7 +302,8 @@ static struct holding holding_of(const struct live_heap *heap, const struct site
 {
     const struct holder *holder = &site->holder;
     struct holding holding = site->counted;
-    bool is_current = holder->peaks == heap->kernels.peaks || site->layer == LAYER_MMAP;
+    bool is_current =
+        holder->peaks == (site->layer == LAYER_MMAP ? heap->mapped : heap->kernels).peaks;
 
     holding.peak_bytes =
         part_of_allocated(holder, (double)MAX(is_current ? holder->at_peak : holder->bytes, 0));
@@ -309,14 +325,12 @@ static void add_holding(const struct live_heap *heap, struct holding **sum, stru
 static struct heap *describe(const struct live_heap *heap)
 {
     struct heap *result = g_new0(struct heap, 1);
-    const GArray *rss = heap->rss;
 
     result->seconds = (double)(heap->until - heap->since) / SECOND;
     result->has_history = heap->times->len >= LEAST_POINTS;
     result->has_temporaries = !heap->interval;
     result->file_rss = heap->file_rss;
-    resample(heap, rss, rss->len ? g_array_index(rss, float, rss->len - 1) : 0,
-             result->anonymous_rss);
+    resample(heap, heap->rss, (float)heap->anonymous_rss, result->anonymous_rss);
     for (int row = 0; row < LIFETIME_ROWS; row++) {
         result->lifetimes[row] = heap->lifetimes[row];
         result->lifetimes[row].estimated |= heap->interval && heap->lifetimes[row].value;

@@ -15,11 +15,12 @@ struct live_heap {
     bool is_final; // it has been counted since it ended
     bool is_reported;
     int statm;
-    int64_t file_rss;
+    int64_t anonymous_rss, file_rss; // as last read
     struct amount lifetimes[LIFETIME_ROWS];
 
     GHashTable *sites, *sizes;
     GTree *mappings;
+    struct process_heap mapped; // as the kernel has it for blocks
     bool has_too_many_mappings;
     // A history has a point for every `stride` steps, and is thinned out when it is full.
     GArray *times, *rss;

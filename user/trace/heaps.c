@@ -173,6 +173,7 @@ static void count_blocks(Heaps *heaps)
 
     // An ended process is counted only once, and may have unmapped much just before.
     ring_buffer__consume(heaps->mappings);
+    catch_up(heaps); // for the ages of the mappings
     table_each(struct live_heap, heap, heaps->all)
         if (!heap->is_final)
             heap_start_count(heap, &heaps->measures);

@@ -28,6 +28,7 @@ Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures)
     ledger->entries = g_hash_table_new_full(NULL, NULL, NULL, free_entry);
     ledger->notices = notices_new();
     ledger->since = clock_now();
+    ledger->last_look = NEVER;
     return ledger;
 }
 
@@ -118,9 +119,12 @@ void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *
     struct about *about = &entry->process->about;
 
     entry->until = last ? (int64_t)last->time_ns : clock_now();
-    about->ended = true;
-    about->rss = -1;
-    about->rss_growth = NAN;
+    // Its last frees came after the counting had stopped, so it stays as it was then.
+    if (entry->until < ledger->last_look) {
+        about->ended = true;
+        about->rss = -1;
+        about->rss_growth = NAN;
+    }
     close_fd(&entry->statm);
     if (last) {
         entry->replaced = last->type == EVENT_REPLACED;
@@ -142,6 +146,7 @@ void ledger_take_last_look(Ledger *ledger)
 {
     heaps_catch_up(ledger->heaps);
     LOCK(&ledger->mutex);
+    ledger->last_look = clock_now();
     table_each(struct entry, entry, ledger->entries) {
         refresh(entry, clock_now());
         close_fd(&entry->statm);
@@ -261,6 +266,7 @@ static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t
     entry->coarsest_interval = entry->interval;
     thin_touches(entry);
     entry->process = copy_description(process);
+    entry->is_listed = true;
     if (process->about.ended && entry->unspoken_ns > NOTABLE_UNSPOKEN_NS)
         notices_add(
             process->notices, "unsampled",
@@ -299,7 +305,8 @@ static Profile *take_all(Ledger *ledger)
         // end.
         bool has_calls =
             entry->process->total.calls.value > 0 || g_hash_table_size(entry->process->stacks);
-        if (!entry->omitted && (has_calls || !(entry->replaced || entry->end_reported)))
+        bool is_news = !entry->end_reported && (!entry->replaced || entry->is_listed);
+        if (!entry->omitted && (has_calls || is_news))
             g_ptr_array_add(profile->processes, take_results(ledger, entry, now, has_drops));
         if (entry->end_reported)
             g_hash_table_iter_remove(&entry_at);

@@ -18,8 +18,7 @@ void ledger_begin(Ledger *ledger);
 void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_t now);
 // `last` is the kernel's last word on it, or NULL if that was lost.
 void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *last);
-// For the end of a run. A process may exit before the last snapshot, with nobody left to hear of
-// it.
+// For just before the counting stops. A process that exits later is reported as it stood.
 void ledger_take_last_look(Ledger *ledger);
 // Leaves a process out of every snapshot.
 void ledger_omit(Ledger *ledger, uint32_t process);

@@ -91,18 +91,22 @@ struct watched *roster_enrol(struct roster *roster, int pid)
     return watched;
 }
 
+static bool has_watched_parent(const struct roster *roster, int pid)
+{
+    struct proc_stat stat;
+    return proc_stat_of(pid, &stat) && stat.parent != getpid() &&
+           roster_find_pid(roster, stat.parent);
+}
+
 // Parents go first, so that a child is either in the next list or reported by BPF.
 static void enrol_descendants(struct roster *roster)
 {
     for (bool found = true; found;) {
         g_autoptr(GArray) pids = proc_list();
         found = false;
-        array_each(int, pid, pids) {
-            struct proc_stat stat;
-            found |= !roster_find_pid(roster, *pid) && proc_stat_of(*pid, &stat) &&
-                     stat.parent != getpid() && roster_find_pid(roster, stat.parent) &&
+        array_each(int, pid, pids)
+            found |= !roster_find_pid(roster, *pid) && has_watched_parent(roster, *pid) &&
                      roster_enrol(roster, *pid);
-        }
     }
 }
 
@@ -130,9 +134,10 @@ int64_t roster_match_outsiders(struct roster *roster)
     if (clock_now() < due)
         return due;
     array_each(struct outsider, outsider, roster->outsiders) {
-        struct watched *watched = selector_matches(roster->selector, outsider->pid)
-                                      ? roster_enrol(roster, outsider->pid)
-                                      : NULL;
+        // A child that came before its parent was enrolled may have another name by now.
+        bool is_wanted = selector_matches(roster->selector, outsider->pid) ||
+                         (roster->target->comm && has_watched_parent(roster, outsider->pid));
+        struct watched *watched = is_wanted ? roster_enrol(roster, outsider->pid) : NULL;
         if (watched)
             watched->blind_since = outsider->since;
     }
@@ -272,8 +277,12 @@ void roster_sweep(struct roster *roster)
     roster->last_look = clock_now();
 
     g_autoptr(GPtrArray) all = roster_oldest_first(roster);
+    // Or newcomers could keep a lap from ever ending.
+    if (!roster->last_placed && all->len)
+        roster->lap_end = ((struct watched *)all->pdata[all->len - 1])->identity.id;
     pointers_each(struct watched, watched, all) {
-        if (watched->identity.id > roster->last_placed && places-- > 0) {
+        if (watched->identity.id > roster->last_placed && watched->identity.id <= roster->lap_end &&
+            places-- > 0) {
             look_up_place(roster, watched);
             show_to_names(roster, watched, NULL);
             roster->last_placed = watched->identity.id;

@@ -17,6 +17,7 @@ struct roster {
     int64_t last_look; // for processes that no event tells of
     bool has_had_targets;
     uint32_t last_placed; // the id at which the last sweep stopped
+    uint32_t lap_end;     // and at which they start again
     uint64_t events_lost;
 };
 

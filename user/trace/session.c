@@ -215,11 +215,17 @@ void session_suspend(Session *session, bool suspended)
     tracker_suspend(session->tracker, suspended);
 }
 
+bool session_is_deserted(const Session *session)
+{
+    return poll(&(struct pollfd){session_finished_fd(session), POLLIN, 0}, 1, 0) > 0 &&
+           nofile_suffices(NULL);
+}
+
 int session_command_status(Session *session)
 {
     int status = session->command_status;
     // The kernel tells of an exit a moment before the process can be waited for.
-    bool has_gone = poll(&(struct pollfd){session_finished_fd(session), POLLIN, 0}, 1, 0) > 0;
+    bool has_gone = session_is_deserted(session);
 
     if (!session->launch.pid ||
         (status < 0 && waitpid(session->launch.pid, &status, has_gone ? 0 : WNOHANG) <= 0))

@@ -39,6 +39,8 @@ Profile *session_peek(Session *session);
 
 // Becomes readable when the named targets have all gone.
 int session_finished_fd(const Session *session);
+// Whether the named targets and all their descendants have gone.
+bool session_is_deserted(const Session *session);
 // Walks stacks for these pids (ints) alone, in a run that does not measure them for all.
 void session_focus(Session *session, const GArray *pids);
 // Starts or stops counting first touches in the processes whose stacks are walked.

@@ -243,6 +243,8 @@ void tracker_stop(Tracker *tracker)
     if (!tracker || tracker->stopped)
         return;
     Worker *worker = tracker->worker;
+    // First, so that any process that it misses has its exit in the ring.
+    ledger_take_last_look(tracker->watch.ledger);
     governor_mute_all(tracker->watch.governor, true); // so that it has no more complaints
     g_mutex_lock(&tracker->mutex);
     g_atomic_pointer_set(&tracker->worker, NULL);
@@ -251,11 +253,11 @@ void tracker_stop(Tracker *tracker)
 
     LOCK(&tracker->mutex);
     tracker->stopped = true;
-    // First, so that any process that it misses has its exit in the ring.
-    ledger_take_last_look(tracker->watch.ledger);
     ring_buffer__consume(tracker->events);
     nofile_use_reserve();
     detach_all(tracker);
+    if (roster_has_finished(&tracker->roster))
+        eventfd_write(tracker->finished, 1);
 }
 
 void tracker_free(Tracker *tracker)
@@ -328,10 +330,13 @@ void tracker_suspend(Tracker *tracker, bool suspended)
 {
     LOCK(&tracker->mutex);
     if (suspended) {
-        detach_all(tracker);
-        // Their new probes must not seem to end a gap that began at their birth.
-        table_each(struct watched, watched, tracker->watch.processes)
+        table_each(struct watched, watched, tracker->watch.processes) {
+            // It may free its blocks and exit meanwhile.
+            kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_DOUBT, DOUBT_ALL, NULL);
+            // Its new probes must not seem to end a gap that began at its birth.
             watched->blind_since = watched->awaits_links ? watched->blind_since : 0;
+        }
+        detach_all(tracker);
         // The threads that close them are about to be stopped too.
         uprobes_wait(kernel_uprobes(tracker->watch.kernel));
         ledger_notice(tracker->watch.ledger, 0, "suspended",
