@@ -198,6 +198,7 @@ def test_censuses(host, tmp_path):
     assert "Order" in saved and saved.split("\n\n")[:4] == text.split("\n\n")[:4]
     assert go_totals(new)[2:] == [sum(row[f] for row in live["types"]) for f in ("count", "bytes")]
 
+    assert "leave out --group" in host.run("report", new, "--group", "comm", status=1)[1]
     types = only(report(host, new, "--base", old))["types"]
     assert [(t["name"].split(".")[-1], t["count_change"]) for t in types[:2]] == [
         ("Note", -9000),

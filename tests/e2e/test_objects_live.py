@@ -14,7 +14,7 @@ import pytest
 from censuses import Heap, between_censuses, census, row, scramble
 from known import altered_python
 
-from harness import HEAPSNOOP, PYTHONS, SOURCES, notices, only, read_line, wait_until
+from harness import HEAPSNOOP, PATIENCE, PYTHONS, SOURCES, notices, only, read_line, wait_until
 
 builder = pytest.mark.builder
 
@@ -64,6 +64,43 @@ def test_a_process_that_exits_meanwhile_keeps_its_first_census(host):
     process = only(json.loads(finish(interrupts=False)))
     assert process["exited"] and notices(process) == ["no_growth"]
     assert process["types"] and "growth_s" not in process
+
+
+@builder
+def test_no_growth_is_taken_across_an_exec(host):
+    heap = Heap(host)
+    finish = between_censuses(host, heap, "--format", "json")
+    heap.puppet.send("__import__('os').execv('/bin/cat', ['cat'])")
+    wait_until(lambda: Path(f"/proc/{heap.pid}/comm").read_text() == "cat\n")
+    process = only(json.loads(finish()))
+    assert notices(process) == ["no_growth"] and process["types"] and "growth_s" not in process
+
+
+@builder
+def test_ctrl_c_keeps_the_censuses_that_are_done(host):
+    small, large = Heap(host), Heap(host)
+    large.run("ROWS = [float(i) for i in range(5_000_000)]")
+    pids = f"{small.pid},{large.pid}"
+    snoop = host.start(HEAPSNOOP, "objects", "--format", "json", "-d", "1h", "-p", pids)
+
+    def reads_the_second():
+        with contextlib.suppress(FileNotFoundError):
+            links = map(os.readlink, Path(f"/proc/{snoop.pid}/fd").iterdir())
+            return any(link.startswith(f"/proc/{large.pid}/mem") for link in links)
+
+    wait_until(reads_the_second)
+    snoop.send_signal(signal.SIGINT)
+    report = json.loads(snoop.communicate(timeout=PATIENCE)[0])
+    assert snoop.returncode == 0 and only(report, pid=small.pid)["types"]
+
+
+@builder
+def test_values_are_shown_wherever_they_rank(host):
+    heap = Heap(host)
+    heap.run("COPIES = [str(n) * 40 for n in range(10) for _ in range(500)]")
+    for options in (("-n", "1"), ("-d", "1ms")):
+        text = host.run("objects", "--show-values", "-p", heap.pid, *options)[0]
+        assert all(str(n) * 20 in text for n in range(10))
 
 
 @builder

@@ -162,7 +162,16 @@ static void a_comparison_ranks_what_grew(void **state)
     hold(after, "app.STEADY", 9000, 1);
     hold(after, "app.NEW", 100, 1);
     hold(after, "app._CACHE", 3048, 291000);
+    hold(before, "app.handle().rows", 50, UNMEASURED);
+    hold(after, "app.handle().rows", 40, 7);
+    notices_add(before->notices, "swapped", "some is swapped out");
     census_compare(after, before);
+    assert_true(
+        census_row(after, TABLE_HOLDERS, "global", "app.handle().rows")->of[OF_ENTRIES_GROWTH] ==
+        UNMEASURED);
+    assert_string_equal(g_array_index(after->notices, struct notice, 0).message,
+                        "in the first census, some is swapped out");
+    g_array_set_size(after->notices, 0);
 
     g_autoptr(GPtrArray) grown = census_grown(after, TABLE_HOLDERS);
     g_autofree char *first = words_holder(after, grown->pdata[0]);

@@ -39,13 +39,6 @@ void memory_free(Memory *memory)
     g_free(memory);
 }
 
-bool memory_is_alive(Memory *memory)
-{
-    char byte;
-    // An address that no process has is an error, but only while there is an address space.
-    return pread(memory->fd, &byte, 1, (off_t)(1ULL << 62)) != 0;
-}
-
 // Opening a file can break a lease, which kills its holder. Nobody takes one on a library.
 static bool is_of_library(const GArray *mappings, const struct mapping *mapping)
 {

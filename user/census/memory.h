@@ -22,8 +22,6 @@ typedef struct memory {
 Memory *memory_open(int pid, GError **error);
 void memory_free(Memory *memory);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Memory, memory_free)
-// False once the process has exited, or has become another program.
-bool memory_is_alive(Memory *memory);
 
 bool memory_read_slowly(Memory *memory, uint64_t address, void *buffer, size_t size);
 // Fetches a range that is about to be read in no order, in as few calls as it can.

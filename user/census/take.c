@@ -240,7 +240,7 @@ Census *census_take(int pid, const struct census_options *options, GError **erro
 
     if (memory->pages->is_cancelled)
         (void)fail(error, "the census of process %d was interrupted", pid);
-    else if (!memory_is_alive(memory))
+    else if (!proc_memory_is_alive(memory->fd))
         (void)fail(error, "process %d exited, or became another program, while it was read", pid);
     else
         return g_steal_pointer(&census);

@@ -11,6 +11,8 @@
 #include "proc/mappings.h"
 #include "proc/process.h"
 
+#include <poll.h>
+
 #define EXIT_POLL (100 * MILLISECOND)
 
 enum {
@@ -75,27 +77,43 @@ struct progress {
     bool is_on_screen;
 };
 
+// The signals stay blocked, and so pending.
+static bool is_interrupted(void)
+{
+    sigset_t stops = signals_that_end(), pending;
+
+    sigpending(&pending);
+    sigandset(&pending, &pending, &stops);
+    return !sigisemptyset(&pending);
+}
+
 static bool show_progress(void *data, const char *stage, uint64_t objects)
 {
     struct progress *progress = data;
 
-    if (clock_now() < progress->next)
-        return true;
+    // A terminal that is stopped must not hold up a process that we have paused.
+    if (clock_now() < progress->next || !poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0))
+        return !is_interrupted();
     progress->is_on_screen = isatty(STDERR_FILENO);
     progress->next = clock_now() + (progress->is_on_screen ? SECOND / 4 : SECOND);
     fprintf(stderr, "%spid %d: %s", progress->is_on_screen ? "\r\033[K" : "", progress->pid, stage);
     if (objects)
         fprintf(stderr, ", %s objects", format_count((double)objects).text);
     fputs(progress->is_on_screen ? "" : "\n", stderr);
-    return true;
+    return !is_interrupted();
 }
 
-static Census *take(int pid, const struct census_options *options, GError **error)
+// Another census of the same process.
+static Census *take(const Census *known, const struct census_options *options, GError **error)
 {
     struct progress *progress = options->progress_data;
 
-    progress->pid = pid;
-    Census *census = census_take(pid, options, error);
+    progress->pid = known->about.pid;
+    if (is_interrupted())
+        return (void)fail(error, "the census of process %d was interrupted", progress->pid), NULL;
+    Census *census = census_take(progress->pid, options, error);
+    if (census)
+        census->about.container = text_keep(census->names, known->about.container);
     if (progress->is_on_screen)
         fputs("\r\033[K", stderr);
     progress->is_on_screen = false;
@@ -110,71 +128,79 @@ static bool is_still_there(const Census *census)
 }
 
 // Ends early at Ctrl-C, or when all the processes have gone.
-static void wait_for_growth(const GPtrArray *censuses, int64_t duration, int64_t start)
+static void wait_for_growth(const GPtrArray *censuses, int64_t end)
 {
-    sigset_t stops = signals_that_end(), old;
+    sigset_t stops = signals_that_end();
 
-    sigprocmask(SIG_BLOCK, &stops, &old);
-    fprintf(stderr, "Waiting %g s for a second census; Ctrl-C takes it now.\n",
-            (double)duration / SECOND);
-    for (bool any_left = true; any_left && clock_now() - start < duration;) {
-        struct timespec timeout =
-            clock_until(clock_now() + MIN(duration - (clock_now() - start), EXIT_POLL));
+    if (clock_now() < end)
+        fprintf(stderr, "Waiting %.1f s for a second census; Ctrl-C takes it now.\n",
+                (double)(end - clock_now()) / SECOND);
+    for (bool any_left = true; any_left && clock_now() < end;) {
+        struct timespec timeout = clock_until(MIN(end, clock_now() + EXIT_POLL));
         if (sigtimedwait(&stops, NULL, &timeout) > 0)
             break;
         any_left = false;
         pointers_each(Census, census, censuses)
             any_left = any_left || is_still_there(census);
     }
-    sigprocmask(SIG_SETMASK, &old, NULL);
 }
 
-static void take_again(GPtrArray *censuses, const struct census_options *options)
+static void note_no_growth(Census *census, const char *reason)
+{
+    notices_printf(census->notices, "no_growth", "this is its only census, with no growth: %s",
+                   reason);
+}
+
+static void take_again(GPtrArray *censuses, const GArray *memories,
+                       const struct census_options *options)
 {
     for (unsigned i = 0; i < censuses->len; i++) {
         g_autoptr(GError) error = NULL;
         Census *first = censuses->pdata[i];
-        Census *second = is_still_there(first) ? take(first->about.pid, options, &error) : NULL;
+        bool is_same =
+            is_still_there(first) && proc_memory_is_alive(g_array_index(memories, int, i));
+        Census *second = is_same ? take(first, options, &error) : NULL;
 
-        if (second && first->anonymous != UNMEASURED)
-            census_compare(second, first);
-        if (second) {
-            second->about.container = text_keep(second->names, first->about.container);
-            censuses->pdata[i] = second;
-            census_free(first);
+        if (!second) {
+            first->about.ended = !is_same || !is_still_there(first);
+            note_no_growth(first, error ? error->message
+                                        : "the process has exited, or become another program");
             continue;
         }
-        first->about.ended = !is_still_there(first);
-        notices_printf(first->notices, "no_growth", "this is the first census, with no growth: %s",
-                       error ? error->message : "the process has exited");
+        if (first->anonymous == UNMEASURED)
+            note_no_growth(second, "the first one failed");
+        else
+            census_compare(second, first);
+        censuses->pdata[i] = second;
+        census_free(first);
     }
 }
 
-// One that fails among several is listed with the reason, unless it has simply gone.
-static GPtrArray *take_all(const GArray *pids, const struct census_options *options, GError **error)
+// One that fails among several is listed with the reason, unless it has simply gone. `memories`, if
+// it is given, gains the "mem" file of each.
+static GPtrArray *take_all(const GPtrArray *listed, GArray *memories,
+                           const struct census_options *options, GError **error)
 {
     g_autoptr(GPtrArray) censuses = g_ptr_array_new_with_free_func((GDestroyNotify)census_free);
     g_autoptr(GError) first_error = NULL;
-    g_autoptr(GPtrArray) listed = g_ptr_array_new_with_free_func((GDestroyNotify)census_free);
     bool any_read = false;
 
-    // By a process's turn, its pid may be another's.
-    array_each(int, pid, pids) {
-        Census *census = census_describe(*pid, NULL);
-        if (census)
-            g_ptr_array_add(listed, census);
-    }
     pointers_each(Census, known, listed) {
+        // By a process's turn, its pid may be another's.
         if (!is_still_there(known))
             continue;
         g_autoptr(GError) failure = NULL;
-        Census *census = take(known->about.pid, options, &failure);
+        Census *census = take(known, options, &failure);
 
         any_read |= census != NULL;
-        if (!census && (census = census_describe(known->about.pid, NULL)))
+        if (!census && is_still_there(known)) {
+            census = census_new(&known->about);
             notices_add(census->notices, "census_failed", failure->message);
+        }
         if (census)
             g_ptr_array_add(censuses, census);
+        if (census && memories)
+            g_array_append_val(memories, (int){proc_open(known->about.pid, "mem")});
         if (!first_error)
             first_error = g_steal_pointer(&failure);
     }
@@ -187,23 +213,27 @@ static GPtrArray *take_all(const GArray *pids, const struct census_options *opti
     return NULL;
 }
 
-static GPtrArray *take_target(const struct objects_options *options, GError **error)
+// Censuses that say only which processes they are.
+static GPtrArray *list_target(const struct target *target, GError **error)
 {
     struct cgroups *cgroups = cgroups_open("");
     struct containers *containers = containers_open("");
-    Selector *selector = selector_new(&options->shared.session.target, cgroups, containers, error);
+    Selector *selector = selector_new(target, cgroups, containers, error);
     g_autoptr(GArray) pids = selector ? selector_list_families(selector) : NULL;
-    GPtrArray *censuses = pids ? take_all(pids, &options->census, error) : NULL;
+    GPtrArray *listed = pids ? g_ptr_array_new_with_free_func((GDestroyNotify)census_free) : NULL;
 
-    for (unsigned i = 0; censuses && i < censuses->len; i++) {
-        Census *census = censuses->pdata[i];
+    for (unsigned i = 0; pids && i < pids->len; i++) {
+        Census *census = census_describe(g_array_index(pids, int, i), NULL);
+        if (!census)
+            continue;
         g_autofree char *cgroup = cgroup_of(cgroups, census->about.pid);
         census->about.container = text_keep(census->names, container_of(containers, cgroup).name);
+        g_ptr_array_add(listed, census);
     }
     selector_free(selector);
     containers_free(containers);
     cgroups_free(cgroups);
-    return censuses;
+    return listed;
 }
 
 static int largest_first(gconstpointer left, gconstpointer right)
@@ -215,17 +245,25 @@ static bool report(const struct objects_options *options, GError **error)
 {
     const struct options *shared = &options->shared;
     g_auto(Output) output = {0};
+    g_autoptr(GPtrArray) listed = NULL;
     g_autoptr(GPtrArray) censuses = NULL;
+    g_autoptr(GArray) memories = g_array_new(false, false, sizeof(int));
+    sigset_t stops = signals_that_end();
     int64_t start = clock_now();
     uint32_t namespace;
 
     if (!proc_own_namespace(&namespace, error) || !output_open(&output, shared->output, error) ||
-        !(censuses = take_target(options, error)))
+        !(listed = list_target(&shared->session.target, error)))
+        return false;
+    g_array_set_clear_func(memories, (GDestroyNotify)close_fd);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    if (!(censuses = take_all(listed, shared->duration ? memories : NULL, &options->census, error)))
         return false;
     if (shared->duration) {
-        wait_for_growth(censuses, shared->duration, start);
+        if (!is_interrupted())
+            wait_for_growth(censuses, start + shared->duration);
         ((struct progress *)options->census.progress_data)->next = clock_now() + SECOND;
-        take_again(censuses, &options->census);
+        take_again(censuses, memories, &options->census);
     }
     g_ptr_array_sort(censuses, largest_first);
 

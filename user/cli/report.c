@@ -247,6 +247,9 @@ static bool write_report(struct report *report, GError **error)
                                     !check_file(report, base, report->base_paths, error) ||
                                     !check_base(report, now, base, error)))
         return false;
+    if (now->censuses && !base && options->group && options->format <= FORMAT_CSV)
+        return fail(error, "a census is shown for each process; leave out --group, or use it with "
+                           "--base, html or folded");
     if (!choose_weight(report, now, base, error))
         return false;
     set_view(report, now, base);

@@ -109,6 +109,13 @@ bool proc_identity_of(int pid, struct proc_identity *identity)
     return is_there && identity->rss >= 0;
 }
 
+bool proc_memory_is_alive(int mem_fd)
+{
+    char byte;
+    // An address that no process has is an error, but only while there is an address space.
+    return pread(mem_fd, &byte, 1, (off_t)(1ULL << 62)) != 0;
+}
+
 bool proc_is_runnable(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);

@@ -36,6 +36,9 @@ struct proc_identity {
 // False if the process has gone, or has no memory left.
 bool proc_identity_of(int pid, struct proc_identity *identity);
 
+// From an open "mem". False after an exit or an exec.
+bool proc_memory_is_alive(int mem_fd);
+
 // Whether any of its threads is runnable.
 bool proc_is_runnable(int pid);
 

@@ -174,10 +174,9 @@ static void compare_table(Census *after, const Census *before, enum census_table
         const struct entry *old = g_hash_table_lookup(before->index, now);
         for (size_t i = 0; i < G_N_ELEMENTS(compared); i++) {
             enum census_figure level = compared[i].level;
-            if (now->row.of[level] != UNMEASURED)
+            if (now->row.of[level] != UNMEASURED && (!old || old->row.of[level] != UNMEASURED))
                 now->row.of[compared[i].growth] =
-                    (int64_t)((uint64_t)now->row.of[level] -
-                              (old ? or_zero(old->row.of[level]) : 0));
+                    (int64_t)((uint64_t)now->row.of[level] - (old ? old->row.of[level] : 0));
         }
     }
 }
@@ -187,6 +186,13 @@ void census_compare(Census *after, const Census *before)
     for (enum census_table table = TABLE_TOTALS; table <= TABLE_HOLDERS; table++)
         if (after->tables[table] && before->tables[table])
             compare_table(after, before, table);
+    // What it missed passes for growth.
+    after->torn += before->torn;
+    array_each(struct notice, notice, before->notices)
+        if (g_strv_contains((const char *[]){"swapped", "torn_reads", "census_cut", NULL},
+                            notice->code))
+            notices_printf(after->notices, notice->code, "in the first census, %s",
+                           notice->message);
     after->growth_seconds = (double)MAX(after->time - before->time, 1) / SECOND;
     census_sort(after);
 }

@@ -214,6 +214,15 @@ static int most_pools_first(gconstpointer left, gconstpointer right)
     return COMPARE(pools_of(*(void *const *)right), pools_of(*(void *const *)left));
 }
 
+// They were asked for, so they are shown wherever they rank. Returns how many rows then are.
+static unsigned bring_up_values(GPtrArray *rows, unsigned shown)
+{
+    for (unsigned i = shown; i < rows->len; i++)
+        if (((struct census_row *)rows->pdata[i])->value)
+            g_ptr_array_insert(rows, (int)shown++, g_ptr_array_steal_index(rows, i));
+    return shown;
+}
+
 static void add_table(GPtrArray *lines, const Census *census, enum census_table table, int width,
                       unsigned top)
 {
@@ -225,7 +234,9 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
     bool shows_growth = is_ranked && census->growth_seconds;
     g_autoptr(GPtrArray) rows =
         shows_growth ? census_grown(census, table) : g_ptr_array_copy((GPtrArray *)all, NULL, NULL);
-    unsigned shown = table == TABLE_TOTALS ? rows->len : MIN(top, rows->len);
+    unsigned shown = table == TABLE_TOTALS ? rows->len : bring_up_values(rows, MIN(top, rows->len));
+    if (!top && !shown)
+        return;
     g_autoptr(GPtrArray) columns =
         choose_columns(all, &layouts[table], width - name_width(table, rows, shown));
     double rest = 0;
@@ -239,7 +250,7 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
         g_autofree char *name = i < shown ? label(census, table, row) : NULL;
         if (name)
             add_line(lines, census, columns, row, name, width);
-        else if (!row->value)
+        else
             rest += (double)row->of[shows_growth ? OF_BYTES_GROWTH : OF_BYTES];
     }
     if (!rows->len)
@@ -282,9 +293,9 @@ void lines_census(GPtrArray *lines, const Census *census, int width, unsigned to
     lines_wrap(lines, heading, width, 4, G_MAXINT);
     lines_notices(lines, census->notices, "note: ", width);
     // After a comparison the question is what grew, and only the first tables answer it.
-    for (enum census_table table = 0; table < (census->growth_seconds ? TABLE_WASTE : TABLE_COUNT);
-         table++)
-        add_table(lines, census, table, width, top);
+    for (enum census_table table = 0; table < TABLE_COUNT; table++)
+        add_table(lines, census, table, width,
+                  census->growth_seconds && table >= TABLE_WASTE ? 0 : top);
 }
 
 void view_census_text(FILE *out, const struct census_report *report)
