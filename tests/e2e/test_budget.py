@@ -101,6 +101,20 @@ def test_shares_hold_in_windows(host, allocator):
     check_share_of_small_blocks(snoop, 0.03)
 
 
+@pytest.mark.builder
+def test_what_no_window_saw_is_not_exact(host):
+    puppet = host.puppet()
+    for options in ((), ("--min-size", "1M")):
+        snoop = host.snoop("hist", "-d", "2s", *options, "-p", puppet.pid)
+        puppet.do("alloc 1 5000")
+        puppet.do("churn 1000")
+        process = only(json.loads(snoop.wait()))
+        puppet.do("stop")
+        for estimate in (process, *process["sizes"]):
+            assert estimate["calls_interval"][1] > estimate["calls"]
+        assert bool(process["calls"]) != bool(options)
+
+
 def test_estimates_are_marked_in_every_view(host):
     puppet = host.puppet()
     puppet.do("churn 0")

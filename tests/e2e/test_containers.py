@@ -1,9 +1,11 @@
 """Real runc containers, overlays, namespaces and cgroups."""
 
+import csv
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -15,6 +17,7 @@ from harness import (
     Namespace,
     breakpoints,
     calls_of_size,
+    freeze,
     notices,
     only,
     processes,
@@ -195,3 +198,27 @@ def test_top_shows_a_containers_limit_and_the_time_left(host, cgroup):
         lambda: puppet.do("small 16") and re.search(r"1\.0G +\+\S+ +[\d.]+ (s|min|h) ", text.text())
     )
     assert "FULL IN" in text.stop()
+
+
+@pytest.mark.builder
+def test_a_job_that_has_gone_before_it_is_seen_stays_in_its_container(host, container):
+    box = container(unique("job"))
+    snoop = host.snoop("top", "-p", box.pid)
+    freeze(snoop.pid)
+    box.ask("exec")
+    box.process.communicate()
+    os.kill(snoop.pid, signal.SIGCONT)
+    assert only(json.loads(snoop.wait()))["container"] == box.name
+
+
+@pytest.mark.builder
+@pytest.mark.parametrize("options", [("hist",), ("stacks", "--by", "line"), ("leaks",)])
+def test_csv_keeps_the_notices_of_a_process_with_no_rows(host, cgroup, options):
+    tight = cgroup()
+    puppet = host.puppet()
+    join(tight, puppet)
+    puppet.do("leak 80 100000")
+    set_limit(tight, usage_of(tight) + 16384)
+    output, _ = host.run(*options, "--format", "csv", "-d", "100ms", "--cgroup", tight)
+    (row,) = csv.DictReader(output.splitlines())
+    assert "memory_limit" in row["notices"] and None not in (*row, *row.values())

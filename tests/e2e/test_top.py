@@ -93,6 +93,20 @@ def test_the_output_of_a_child_that_outlives_the_command_is_kept(open_top, tmp_p
     path.unlink()
 
 
+def test_a_filter_counts_in_rows_that_are_closed(host, open_top):
+    puppet = host.puppet()
+    screen = open_top("--include", "allocate_blocks", "-p", puppet.pid)
+    screen.shows("puppet")
+
+    def shows_gigabytes():
+        return re.search(r"\d[GT] .*glibc|glibc.*\d[GT] ", screen.shows())
+
+    # Calls in its first moments are not enough.
+    for _ in range(3):
+        wait_until(lambda: puppet.do("alloc 1 2000000000") and shows_gigabytes())
+        wait_until(lambda: not shows_gigabytes())
+
+
 def test_objects_of_the_selected_process(host, open_top):
     puppet = host.puppet("/usr/bin/python3", SOURCES / "appender.py")
     puppet.do("serve 200000")

@@ -188,6 +188,19 @@ static void test_levels_replace_each_other_in_a_history(void **state)
     process_free(total);
 }
 
+static void test_a_job_that_has_just_started_is_no_growth_of_its_group(void **state)
+{
+    g_autoptr(Profile) profile = profile_new((struct measures){0});
+    struct process *server = add_leaker(profile, 1, MB, 1), *job = add_leaker(profile, 2, MB, 1);
+
+    profile->seconds = server->seconds = 1;
+    job->seconds = 0.05;
+    server->about.rss_growth = MB;
+    job->about.rss_growth = 24000 * MB;
+    g_autoptr(Profile) grouped = profile_arranged(profile, GROUP_COMM, SORT_GROWTH);
+    assert_near(((struct process *)grouped->processes->pdata[0])->about.rss_growth, MB);
+}
+
 static void test_workers_use_up_one_limit_together(void **state)
 {
     g_autoptr(Profile) profile = new_profile();
@@ -299,6 +312,7 @@ UNIT_MAIN(cmocka_unit_test(test_a_group_adds_rates_over_unlike_times),
           cmocka_unit_test(test_only_the_latest_files_of_a_run_count),
           cmocka_unit_test(test_a_history_keeps_the_calls_of_workers_that_have_gone),
           cmocka_unit_test(test_levels_replace_each_other_in_a_history),
+          cmocka_unit_test(test_a_job_that_has_just_started_is_no_growth_of_its_group),
           cmocka_unit_test(test_workers_use_up_one_limit_together),
           cmocka_unit_test(test_the_gate_passes_only_what_is_sure),
           cmocka_unit_test(test_the_gate_doubts_a_process_out_of_reach),

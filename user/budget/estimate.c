@@ -62,6 +62,8 @@ struct estimator {
     double unspoken[BASES]; // progress that has not been estimated yet
     GArray *rates;          // struct row_rate, from the last windows that saw progress; or NULL
     enum basis basis;
+    double call_rate;      // what one call in those windows gives a row for each unit of progress
+    double call_worth;     // and for the last periods that were settled
     unsigned idle_settles; // in a row, with nothing to estimate
 };
 
@@ -275,6 +277,19 @@ static GArray *measure_rates(const struct batch *batch, GArray *samples)
     return rates;
 }
 
+static double mean_weight(const struct batch *batch)
+{
+    double weights = 0, traps = 0, stands_for = 0;
+
+    table_each(struct lane, lane, batch->lanes) {
+        weights += lane->weight * lane->seen.traps;
+        traps += lane->seen.traps;
+    }
+    table_each(struct window, window, batch->windows)
+        stands_for += window->stands_for;
+    return traps ? weights / traps : stands_for / g_hash_table_size(batch->windows);
+}
+
 // Takes the samples of closed windows. Returns whether they saw any progress.
 static bool update_rates(Estimator *estimator, struct trap trap)
 {
@@ -300,6 +315,7 @@ static bool update_rates(Estimator *estimator, struct trap trap)
     g_clear_pointer(&estimator->rates, g_array_unref);
     estimator->rates = measure_rates(&batch, ready);
     estimator->basis = batch.basis;
+    estimator->call_rate = mean_weight(&batch) / batch.progress;
     return true;
 }
 
@@ -332,6 +348,12 @@ double estimator_settle(Estimator *estimator, struct trap trap, estimate_sink si
         }
         sink(&rate->row, &tally, context);
     }
+    estimator->call_worth = estimator->call_rate * estimator->unspoken[estimator->basis];
     estimator->unspoken[BY_CPU] = estimator->unspoken[BY_SLEEPS] = 0;
     return 0;
+}
+
+double estimator_call_worth(const Estimator *estimator)
+{
+    return estimator->call_worth;
 }

@@ -70,6 +70,8 @@ static int report(struct options *options, const struct report_steps *steps, GEr
             merger_add(merger, period);
         if (sum && happening != RUN_OVER && !output_can_replace(&output))
             continue;
+        // What a sum lacks is told once, at the end.
+        options->view.is_first = sum ? happening == RUN_OVER : options->view.is_first;
         if (!write_report(sum ? sum : period, options, &output, error))
             return EXIT_FAILED;
     }

@@ -8,7 +8,6 @@
 #include <unistd.h>
 
 #define STACK_RING_BYTES (8 << 20)
-#define MAPPING_RING_BYTES (4 << 20)
 #define SITES_SIZE (MAX_SITES * sizeof(struct site))
 
 static int log_libbpf(enum libbpf_print_level level, const char *format, va_list arguments)

@@ -8,6 +8,8 @@
 
 #include <bpf/libbpf.h>
 
+#define MAPPING_RING_BYTES (4 << 20)
+
 typedef struct kernel Kernel;
 
 enum ring {

@@ -6,6 +6,8 @@
 #include <math.h>
 #include <string.h>
 
+#define START_UP_S 10
+
 const char *const group_names[] = {"process", "comm", "container", NULL};
 const char *const sort_names[] = {"bytes", "calls", "rss",  "growth", "cost",
                                   "pid",   "name",  "live", NULL};
@@ -140,19 +142,31 @@ static void allow_for_unfollowed(struct process *group)
         group->heap->lacks_members = true;
 }
 
+// Jobs that come and go would seem to fill a container, since nobody subtracts those that end.
+static bool is_starting_up(const struct process *process, const Profile *profile)
+{
+    return process->seconds < fmin(0.9 * profile->seconds, START_UP_S);
+}
+
 Profile *profile_arranged(const Profile *profile, enum group group, enum sort sort)
 {
     Profile *arranged = profile_new_like(profile);
     g_autoptr(GHashTable) groups = g_hash_table_new(NULL, NULL);
+    bool has_settled = false;
 
+    pointers_each(struct process, process, profile->processes)
+        has_settled |= !is_starting_up(process, profile);
     pointers_each(struct process, process, profile->processes) {
+        struct about about = process->about;
+        if (group != GROUP_PROCESS && has_settled && is_starting_up(process, profile))
+            about.rss_growth = NAN;
         void *key = GSIZE_TO_POINTER(group_key(process, group));
         struct process *sum = g_hash_table_lookup(groups, key);
         if (sum) {
-            join(sum, &process->about);
+            join(sum, &about);
             process_hold_names(sum);
         } else {
-            sum = process_new(&process->about);
+            sum = process_new(&about);
             sum->members = group == GROUP_PROCESS ? NULL : g_array_new(false, false, sizeof(int));
             g_hash_table_insert(groups, key, sum);
             g_ptr_array_add(arranged->processes, sum);

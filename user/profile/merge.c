@@ -55,8 +55,22 @@ static char *identity_in_run(const struct about *about)
     return g_strconcat(about->run, " ", identity, NULL);
 }
 
+// Of a sum of several, the timestamp is that of the last alone.
+static const char *only_run_of(const Profile *profile)
+{
+    const char *run = NULL;
+
+    pointers_each(struct process, process, profile->processes) {
+        if (!process->about.run || (run && process->about.run != run))
+            return NULL;
+        run = process->about.run;
+    }
+    return run;
+}
+
 void profile_drop_superseded(Profile *profile, GHashTable *seen)
 {
+    const char *run = only_run_of(profile);
     g_autoptr(GPtrArray) own = g_ptr_array_new();
 
     for (unsigned i = profile->processes->len; i--;) {
@@ -66,9 +80,6 @@ void profile_drop_superseded(Profile *profile, GHashTable *seen)
         char *identity = identity_in_run(about);
         int64_t latest = (int64_t)GPOINTER_TO_SIZE(g_hash_table_lookup(seen, about->run));
         g_ptr_array_add(own, identity);
-        if (!latest)
-            g_hash_table_insert(seen, g_strdup(about->run),
-                                GSIZE_TO_POINTER(profile->timestamp_us));
         // Files of one moment may be different parts of it.
         if (latest > profile->timestamp_us || g_hash_table_contains(seen, identity)) {
             g_ptr_array_remove_index(profile->processes, i);
@@ -77,6 +88,8 @@ void profile_drop_superseded(Profile *profile, GHashTable *seen)
     }
     pointers_each(char, identity, own)
         g_hash_table_add(seen, identity);
+    if (run && !g_hash_table_contains(seen, run))
+        g_hash_table_insert(seen, g_strdup(run), GSIZE_TO_POINTER(profile->timestamp_us));
 }
 
 static void add_readings(struct process *sum, const struct process *part, const Profile *profile)

@@ -40,6 +40,17 @@ void tally_thin(struct tally *tally, double interval)
     widen(&tally->bytes, excess);
 }
 
+void tally_allow_for_pauses(struct tally *tally, double worth, double least_size)
+{
+    double size = fmax(mean_size(tally->calls, tally->bytes), least_size);
+
+    if (tally->calls.variance)
+        return;
+    widen(&tally->calls, worth);
+    widen(&tally->bytes, worth * size);
+    widen(&tally->usable, worth * size);
+}
+
 void holding_thin(struct holding *holding, double interval)
 {
     double size = mean_size(holding->blocks, holding->bytes), excess = excess_of(size, interval);

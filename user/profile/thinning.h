@@ -10,3 +10,5 @@ struct tally sample_tally(double size, double weight);
 // variance cannot tell of that, and is 0 for a row that had none.
 void tally_thin(struct tally *tally, double interval);
 void holding_thin(struct holding *holding, double interval);
+// Likewise for calls that no window saw, where one that it did see would stand for `worth`.
+void tally_allow_for_pauses(struct tally *tally, double worth, double least_size);

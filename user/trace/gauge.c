@@ -268,8 +268,7 @@ struct standing gauge_standing(const Gauge *gauge)
         under.seconds_to_limit = seconds_left(then, level, seconds);
         // On a node the pods' sum is always on the move, which must not hide a container that is
         // full.
-        if (isnan(best.seconds_to_limit) && under.seconds_to_limit > DISTANT_S &&
-            standing_fill(&under) < standing_fill(&best))
+        if (under.seconds_to_limit > DISTANT_S && standing_fill(&under) < standing_fill(&best))
             continue;
         if (!best.limit || standing_order(&under, &best) < 0)
             best = under;

@@ -6,6 +6,8 @@
 #include "patch/fitness.h"
 #include "trace/heap.h"
 
+#include <errno.h>
+
 #define REST_AFTER_SWEEP 50 // times as long as it took, so that sweeps cost us 2% at most
 // In traps: an entry with its walk, a return and a free.
 #define FOLLOWED_PAIR_COST 4
@@ -18,6 +20,7 @@ struct heaps {
 
     GMutex mutex;
     struct ring_buffer *mappings;
+    unsigned mappings_left;
     GHashTable *all; // struct live_heap, by the process's id
     int64_t frozen;  // when the counting stopped, or NEVER
     int64_t next_point, next_count;
@@ -34,12 +37,19 @@ static int on_mapping(void *context, void *data, G_GNUC_UNUSED size_t size)
     Heaps *heaps = context;
     struct live_heap *heap = find(heaps, event->process);
 
-    if (!heap || heap->has_too_many_mappings)
-        return 0;
-    heap_add_mapping(heap, event);
-    if (heap->has_too_many_mappings)
-        kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
-    return 0;
+    if (heap && !heap->has_too_many_mappings) {
+        heap_add_mapping(heap, event);
+        if (heap->has_too_many_mappings)
+            kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
+    }
+    return --heaps->mappings_left ? 0 : -EAGAIN;
+}
+
+// At most a ringful, since others wait for the mutex.
+static void take_mappings(Heaps *heaps)
+{
+    heaps->mappings_left = MAPPING_RING_BYTES / sizeof(struct mapping_event);
+    ring_buffer__consume(heaps->mappings);
 }
 
 Heaps *heaps_new(Kernel *kernel, Namer *namer, struct measures measures)
@@ -85,7 +95,7 @@ static bool is_known(Heaps *heaps, uint32_t process)
     return find(heaps, process);
 }
 
-void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *last)
+void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *last, bool is_replaced)
 {
     // A fork has its parent's sampler, and may be gone before anyone here has heard of it.
     if (last && last->heap.peaks && !is_known(heaps, process))
@@ -96,7 +106,7 @@ void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *las
     if (!heap || heap->ended)
         return;
     heap->ended = true;
-    heap->is_replaced = last && last->type == EVENT_REPLACED;
+    heap->is_replaced = is_replaced;
     heap->until = MIN(last ? (int64_t)last->time_ns : clock_now(), heaps->frozen);
     heap->since = MIN(heap->since, heap->until);
     heap->kernels = last ? last->heap : (struct process_heap){.doubts = DOUBT_ALL};
@@ -111,7 +121,7 @@ int heaps_mappings_fd(const Heaps *heaps)
 void heaps_take_mappings(Heaps *heaps)
 {
     LOCK(&heaps->mutex);
-    ring_buffer__consume(heaps->mappings);
+    take_mappings(heaps);
 }
 
 void heaps_add_lifetimes(Heaps *heaps, uint32_t process, unsigned row, struct amount calls)
@@ -172,7 +182,7 @@ static void count_blocks(Heaps *heaps)
     int64_t start = clock_now();
 
     // An ended process is counted only once, and may have unmapped much just before.
-    ring_buffer__consume(heaps->mappings);
+    take_mappings(heaps);
     catch_up(heaps); // for the ages of the mappings
     table_each(struct live_heap, heap, heaps->all)
         if (!heap->is_final)

@@ -19,7 +19,8 @@ void heaps_follow(Heaps *heaps, const struct process_identity *identity, enum fo
 // Its sampler takes one block in about so many bytes, or every block for 0.
 void heaps_note_sampling(Heaps *heaps, uint32_t process, double interval);
 // `last` is the kernel's last word on it, or NULL if that was lost.
-void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *last);
+void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *last,
+                 bool is_replaced);
 // What is alive stays as it is, since the counting has stopped.
 void heaps_freeze(Heaps *heaps);
 // Reads what the kernel knows of each process, while they are still there.

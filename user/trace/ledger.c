@@ -95,6 +95,7 @@ void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_
     entry->statm = statm;
     statm = -1;
     entry->since = now;
+    entry->omitted |= now >= ledger->last_look;
     about->pid = (int)identity->pid;
     about->ns_pid = (int)identity->ns_pid;
     about->start_time = identity->start_ns / (SECOND / sysconf(_SC_CLK_TCK));
@@ -111,23 +112,33 @@ static void book_drops(struct entry *entry, const __u64 dropped[DROP_LIMIT])
     }
 }
 
+static bool is_after_last_look(Ledger *ledger, int64_t time)
+{
+    LOCK(&ledger->mutex);
+    return time >= ledger->last_look;
+}
+
 void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *last)
 {
-    heaps_close(ledger->heaps, process, last);
+    int64_t until = last ? (int64_t)last->time_ns : clock_now();
+    // Its last frees came after the counting had stopped, so it stays as it was then.
+    bool is_late = is_after_last_look(ledger, until);
+    bool is_replaced = last && last->type == EVENT_REPLACED && !is_late;
+
+    heaps_close(ledger->heaps, process, last, is_replaced);
     LOCK(&ledger->mutex);
     struct entry *entry = ledger_entry(ledger, process);
     struct about *about = &entry->process->about;
 
-    entry->until = last ? (int64_t)last->time_ns : clock_now();
-    // Its last frees came after the counting had stopped, so it stays as it was then.
-    if (entry->until < ledger->last_look) {
+    entry->until = until;
+    if (!is_late) {
         about->ended = true;
         about->rss = -1;
         about->rss_growth = NAN;
     }
     close_fd(&entry->statm);
     if (last) {
-        entry->replaced = last->type == EVENT_REPLACED;
+        entry->replaced = is_replaced;
         book_drops(entry, last->dropped);
         set_comm(entry, last->identity.comm);
     }
@@ -144,7 +155,6 @@ static void read_drops(const Ledger *ledger, struct entry *entry)
 
 void ledger_take_last_look(Ledger *ledger)
 {
-    heaps_catch_up(ledger->heaps);
     LOCK(&ledger->mutex);
     ledger->last_look = clock_now();
     table_each(struct entry, entry, ledger->entries) {
@@ -249,6 +259,25 @@ static void thin_touches(struct entry *entry)
     entry->touch_shift = 0;
 }
 
+// A rare call that was seen only before the first pause is no exact figure.
+static void allow_for_pauses(const Ledger *ledger, const struct entry *entry)
+{
+    struct process *process = entry->process;
+    GHashTable *tables[] = {process->sizes, process->stacks};
+    uint32_t probed = process->about.has_sampler ? LAYER_BIT(LAYER_MMAP) | LAYER_BIT(LAYER_RUBY)
+                                                 : ~LAYER_BIT(LAYER_TOUCH);
+
+    if (!entry->estimator || !process->total.calls.estimated)
+        return;
+    double worth = estimator_call_worth(entry->estimator);
+    for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
+        table_each(struct row, row, tables[i])
+            if (probed & LAYER_BIT(row->layer))
+                tally_allow_for_pauses(&row->tally, worth, 0);
+    tally_allow_for_pauses(&process->total, worth, (double)ledger->measures.min_size);
+    process->oversize_calls.estimated |= process->oversize_calls.value > 0;
+}
+
 // Gives the entry's results, and starts it afresh.
 static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t now,
                                     bool has_drops)
@@ -264,6 +293,7 @@ static struct process *take_results(Ledger *ledger, struct entry *entry, int64_t
         if (entry->coarsest_interval && row->layer < LAYER_MMAP)
             tally_thin(&row->tally, entry->coarsest_interval);
     entry->coarsest_interval = entry->interval;
+    allow_for_pauses(ledger, entry);
     thin_touches(entry);
     entry->process = copy_description(process);
     entry->is_listed = true;

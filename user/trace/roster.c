@@ -61,12 +61,13 @@ static struct watched *add(struct roster *roster, const struct process_identity 
     g_hash_table_insert(roster->by_pid, GUINT_TO_POINTER(identity->pid), watched);
     ledger_open(roster->watch->ledger, identity, since);
     show_to_names(roster, watched, parent);
-    if (parent && how == EVENT_FORK) {
+    // After an exec too, since it may have gone before it can be looked up.
+    if (parent)
         ledger_inherit_place(roster->watch->ledger, identity->id, parent->identity.id);
+    if (parent && how == EVENT_FORK)
         watched_inherit_sampler(roster->watch, watched, parent);
-    } else {
+    else
         look_up_place(roster, watched);
-    }
     roster->has_had_targets |= (int)identity->pid != getpid();
     return watched;
 }

@@ -9,7 +9,6 @@
 #include "trace/launch.h"
 #include "trace/tracker.h"
 
-#include <poll.h>
 #include <sys/wait.h>
 
 // The rest is for what cannot be metered: cold caches after a trap, and our own threads.
@@ -201,7 +200,9 @@ int session_finished_fd(const Session *session)
 
 void session_focus(Session *session, const GArray *pids)
 {
-    tracker_focus(session->tracker, pids);
+    // Or else all have stacks already, and a filter's totals are made of them.
+    if (!session->options->measures.stacks)
+        tracker_focus(session->tracker, pids);
 }
 
 bool session_watch_touches(Session *session, bool watches, GError **error)
@@ -217,8 +218,7 @@ void session_suspend(Session *session, bool suspended)
 
 bool session_is_deserted(const Session *session)
 {
-    return poll(&(struct pollfd){session_finished_fd(session), POLLIN, 0}, 1, 0) > 0 &&
-           nofile_suffices(NULL);
+    return tracker_is_deserted(session->tracker);
 }
 
 int session_command_status(Session *session)

@@ -243,9 +243,10 @@ void tracker_stop(Tracker *tracker)
     if (!tracker || tracker->stopped)
         return;
     Worker *worker = tracker->worker;
-    // First, so that any process that it misses has its exit in the ring.
     ledger_take_last_look(tracker->watch.ledger);
     governor_mute_all(tracker->watch.governor, true); // so that it has no more complaints
+    // Any process that these two miss has its exit in the ring.
+    heaps_catch_up(ledger_heaps(tracker->watch.ledger));
     g_mutex_lock(&tracker->mutex);
     g_atomic_pointer_set(&tracker->worker, NULL);
     g_mutex_unlock(&tracker->mutex);
@@ -256,8 +257,6 @@ void tracker_stop(Tracker *tracker)
     ring_buffer__consume(tracker->events);
     nofile_use_reserve();
     detach_all(tracker);
-    if (roster_has_finished(&tracker->roster))
-        eventfd_write(tracker->finished, 1);
 }
 
 void tracker_free(Tracker *tracker)
@@ -282,6 +281,14 @@ void tracker_free(Tracker *tracker)
 int tracker_finished_fd(const Tracker *tracker)
 {
     return tracker->finished;
+}
+
+bool tracker_is_deserted(Tracker *tracker)
+{
+    LOCK(&tracker->mutex);
+    ring_buffer__consume(tracker->events);
+    worker_wake(tracker->worker);
+    return roster_has_finished(&tracker->roster);
 }
 
 bool tracker_settle(Tracker *tracker, int pid, enum hold_reason reason)

@@ -28,6 +28,8 @@ void tracker_free(Tracker *tracker);
 
 // Becomes readable when the named targets have all gone.
 int tracker_finished_fd(const Tracker *tracker);
+// Whether the named targets have all gone by now, even after the stop.
+bool tracker_is_deserted(Tracker *tracker);
 
 // Brings a process that is being held up to date. False if it is not worth holding any longer.
 bool tracker_settle(Tracker *tracker, int pid, enum hold_reason reason);

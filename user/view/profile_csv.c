@@ -9,6 +9,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 static const char *const subject_columns[] = {
     [SUBJECT_PROCESSES] =
@@ -146,6 +147,26 @@ static void write_locations(const struct line *line, const struct view *view)
     }
 }
 
+static const char *columns_of(const struct view *view)
+{
+    return view->by == BY_STACK ? subject_columns[view->subject] : LOCATION_COLUMNS;
+}
+
+// For a process with no rows.
+static void write_caveats(const struct line *line, const struct view *view)
+{
+    bool has_caveats = line->process->notices->len;
+
+    for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
+        has_caveats |= line->process->lost[loss].value > 0;
+    if (!has_caveats)
+        return;
+    start_line(line, NULL);
+    for (const char *column = columns_of(view); column; column = strchr(column + 1, ','))
+        fputc(',', line->out);
+    end_line(line, NULL);
+}
+
 void view_csv(FILE *out, const Profile *profile, const struct view *view)
 {
     g_autofree char *timestamp = words_timestamp(profile->timestamp_us);
@@ -156,15 +177,17 @@ void view_csv(FILE *out, const Profile *profile, const struct view *view)
         fprintf(out,
                 "timestamp,duration_s,pid,comm,container,method,overhead_pct,calls,calls_low,"
                 "calls_high,bytes,bytes_low,bytes_high,lost,notices,%s%s%s%s\n",
-                view->by == BY_STACK ? subject_columns[view->subject] : LOCATION_COLUMNS,
-                profile->measures.filtered ? FILTER_COLUMNS : "", has_levels ? LIVE_COLUMNS : "",
-                profile->measures.live ? LEAK_COLUMNS : "");
+                columns_of(view), profile->measures.filtered ? FILTER_COLUMNS : "",
+                has_levels ? LIVE_COLUMNS : "", profile->measures.live ? LEAK_COLUMNS : "");
     for (unsigned i = 0; i < view_process_count(view, profile); i++) {
         g_autofree char *text = csv_caveats(profile, profile->processes->pdata[i]);
         struct line line = {out,       profile, profile->processes->pdata[i],
                             timestamp, text,    has_levels};
         if (view->subject == SUBJECT_PROCESSES)
             write_process(&line);
+        else if (!g_hash_table_size(view->subject == SUBJECT_SIZES ? line.process->sizes
+                                                                   : line.process->stacks))
+            write_caveats(&line, view);
         else if (view->subject == SUBJECT_SIZES)
             write_sizes(&line);
         else if (view->by == BY_STACK)

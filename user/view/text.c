@@ -138,7 +138,8 @@ static void add_reports(GPtrArray *lines, const Profile *profile, const struct v
     for (unsigned i = 0; i < count; i++) {
         const struct process *process = profile->processes->pdata[i];
         bool has_calls = g_hash_table_size(process->sizes) || g_hash_table_size(process->stacks);
-        if (!has_calls && !process->notices->len && !process->oversize_calls.value && count > 1) {
+        if (!has_calls && !process->total.calls.estimated && !process->notices->len &&
+            !process->oversize_calls.value && count > 1) {
             quiet++;
             continue;
         }
