@@ -101,6 +101,9 @@ def test_values_are_shown_wherever_they_rank(host):
     for options in (("-n", "1"), ("-d", "1ms")):
         text = host.run("objects", "--show-values", "-p", heap.pid, *options)[0]
         assert all(str(n) * 20 in text for n in range(10))
+    largest = heap.census()["types"][0]["bytes"]
+    folded = host.run("objects", "-n", "1", "--format", "folded", "-p", heap.pid)[0]
+    assert int(folded.split()[-1]) == largest
 
 
 @builder

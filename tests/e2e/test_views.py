@@ -223,3 +223,24 @@ def test_python_names_stay_text(host, tmp_path):
     options = "--format csv --by line --include load"
     (row,) = csv.DictReader(one_round(host, options, puppet).splitlines())
     assert (row["file"], row["line"], figures(row)) == (f"{tmp_path}/{shown}", str(load), LOADED)
+
+
+@pytest.mark.builder
+def test_a_cut_keeps_the_rows_that_weigh_most(host):
+    def heaviest(command, *options):
+        options = (command, "--exact", "-n", "1", "--format", "folded", *options)
+        lines = ["alloc 1 9000000", "leak 50 10"]
+        return int(host.run(*options, "--", WORKLOADS / "puppet", *lines)[0].split()[-1])
+
+    assert heaviest("leaks", "--weight", "peak") == 9000000
+    assert heaviest("leaks", "--weight", "blocks") == 50
+    assert heaviest("stacks", "--sort", "live") == 9000000
+
+
+@pytest.mark.builder
+def test_a_later_filter_keeps_the_frames_that_a_saved_one_chose(host, tmp_path):
+    path = tmp_path / "a.pb.gz"
+    host.run("stacks", "--include", "main", "-o", path, "--", WORKLOADS / "puppet", "alloc 5 10")
+    options = ("--by", "function", "--exclude", "nothing", "--format", "json")
+    (row,) = only(json.loads(host.run("report", path, *options)[0]))["locations"]
+    assert row["function"] == "main"

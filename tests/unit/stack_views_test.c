@@ -132,7 +132,27 @@ static void top_keeps_to_the_group_that_was_selected(void **state)
     }
 }
 
-UNIT_MAIN(cmocka_unit_test(frames_read_as_documented),
+static void top_filters_and_sorts_groups_by_what_they_hold(void **state)
+{
+    Profile *profile = period_of(11, "b");
+    struct about worker = {.id = 2, .pid = 22, .comm = "worker", .container = "b"};
+    struct about other = {.id = 3, .pid = 33, .comm = "z", .container = "a"};
+    struct top top;
+
+    g_ptr_array_add(profile->processes, process_new(&worker));
+    g_ptr_array_add(profile->processes, process_new(&other));
+    top_init(&top, GROUP_CONTAINER, SORT_NAME, 0);
+    top_update(&top, profile);
+    assert_int_equal(((struct process *)top.rows->processes->pdata[0])->about.pid, 33);
+    for (const char *key = "/work\n\ns"; *key; key++)
+        top_press(&top, *key);
+    assert_int_equal(top.rows->processes->len, 1);
+    assert_true(top.opened && top.row_sort == SORT_CALLS && top.sort == SORT_NAME);
+    top_clear(&top);
+}
+
+UNIT_MAIN(cmocka_unit_test(top_filters_and_sorts_groups_by_what_they_hold),
+          cmocka_unit_test(frames_read_as_documented),
           cmocka_unit_test(top_breaks_lines_between_frames),
           cmocka_unit_test(top_tells_layers_apart),
           cmocka_unit_test(top_opens_on_touches_where_calls_are_out_of_reach),

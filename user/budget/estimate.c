@@ -63,7 +63,7 @@ struct estimator {
     GArray *rates;          // struct row_rate, from the last windows that saw progress; or NULL
     enum basis basis;
     double call_rate;      // what one call in those windows gives a row for each unit of progress
-    double call_worth;     // and for the last periods that were settled
+    double call_worth;     // the most that it has given, since that was last taken
     unsigned idle_settles; // in a row, with nothing to estimate
 };
 
@@ -348,12 +348,15 @@ double estimator_settle(Estimator *estimator, struct trap trap, estimate_sink si
         }
         sink(&rate->row, &tally, context);
     }
-    estimator->call_worth = estimator->call_rate * estimator->unspoken[estimator->basis];
+    estimator->call_worth =
+        fmax(estimator->call_worth, estimator->call_rate * estimator->unspoken[estimator->basis]);
     estimator->unspoken[BY_CPU] = estimator->unspoken[BY_SLEEPS] = 0;
     return 0;
 }
 
-double estimator_call_worth(const Estimator *estimator)
+double estimator_take_call_worth(Estimator *estimator)
 {
-    return estimator->call_worth;
+    double worth = estimator->call_worth;
+    estimator->call_worth = 0;
+    return worth;
 }

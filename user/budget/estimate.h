@@ -30,5 +30,5 @@ void estimator_add(Estimator *estimator, const struct sample *sample);
 // Gives the estimate of each row for the periods that have closed since the last call.
 // Returns the nanoseconds of CPU time that no window can speak for yet.
 double estimator_settle(Estimator *estimator, struct trap trap, estimate_sink sink, void *context);
-// For how many calls of the last estimate one call in a window stood.
-double estimator_call_worth(const Estimator *estimator);
+// The most calls that one in a window has stood for, since this was last asked.
+double estimator_take_call_worth(Estimator *estimator);

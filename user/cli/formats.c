@@ -74,6 +74,7 @@ static void write_view(FILE *out, const struct options *options, const struct re
     if (result->censuses) {
         view.subject = SUBJECT_TYPES;
         view.weight = view.weight == WEIGHT_BLOCKS ? WEIGHT_BLOCKS : WEIGHT_LIVE;
+        view.sort = view.weight == WEIGHT_BLOCKS ? SORT_BLOCKS : SORT_LIVE;
     }
     // The usual text speaks of costs, trends and peaks, of which other tools know nothing.
     if (base || (options->format == FORMAT_TEXT && profile_is_imported(profile)))

@@ -64,8 +64,8 @@ static error_t parse_order(int key, char *text, struct argp_state *state)
 
 void options_reconcile_order(struct options *options)
 {
-    static const enum sort sorts[WEIGHT_COUNT] = {SORT_CALLS, SORT_BYTES, SORT_LIVE, SORT_LIVE,
-                                                  SORT_LIVE};
+    static const enum sort sorts[WEIGHT_COUNT] = {SORT_CALLS, SORT_BYTES, SORT_BLOCKS, SORT_LIVE,
+                                                  SORT_PEAK};
     struct view *view = &options->view;
 
     if (options->has_weight && !options->has_sort)

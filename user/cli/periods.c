@@ -45,6 +45,9 @@ static int report(struct options *options, const struct report_steps *steps, GEr
 
     if (!check_format(options, error))
         return EXIT_USAGE;
+    // It follows from `--sort live`, and without a sampler every stack would weigh nothing.
+    if (options->view.weight > WEIGHT_BYTES && !options->session.measures.live)
+        options->view.weight = WEIGHT_BYTES;
     if (options->format != FORMAT_TEXT && output_is_standard(options->output))
         options->session.streams[STDOUT_FILENO] = STDERR_FILENO;
     if (!(options->interval && !shows_sum(options) ? output_open_log : output_open)(

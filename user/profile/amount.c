@@ -76,6 +76,9 @@ static void amount_narrow(struct amount *part, struct amount all, struct amount 
 {
     double rest = fmax(0, sqrt(all.variance) - sqrt(part->variance));
     part->variance = fmin(part->variance, pow(sqrt(whole.variance) + rest, 2));
+    // Each of many rows allows for calls that went unseen, and the whole does so once.
+    if (whole.estimated)
+        part->over = fmin(part->over, fmax(amount_high(whole) - part->value, 0));
 }
 
 void tally_narrow(struct tally *part, const struct tally *all, const struct tally *whole)

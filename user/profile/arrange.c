@@ -63,6 +63,9 @@ static struct ranks ranks_of(const struct tally *tally, const struct holding *ho
     if (holding && (sort == SORT_LIVE || (sort == SORT_GROWTH && holding->verdict.trend)))
         ranks = (struct ranks){{sort == SORT_GROWTH ? holding->verdict.rate.value : 0,
                                 holding->bytes.value, holding->peak_bytes.value}};
+    if (holding && sort > SORT_COUNT)
+        ranks = (struct ranks){{(sort == SORT_PEAK ? holding->peak_bytes : holding->blocks).value,
+                                holding->bytes.value}};
     if (tally) {
         ranks.of[3] = (sort == SORT_CALLS ? tally->calls : tally->bytes).value;
         ranks.of[4] = (sort == SORT_CALLS ? tally->bytes : tally->calls).value;
@@ -116,12 +119,19 @@ static double rank(const struct process *process, enum sort sort)
     }
 }
 
+struct order {
+    enum group group;
+    enum sort sort;
+};
+
 static int compare_processes(const void *left, const void *right, void *data)
 {
     const struct process *a = *(void *const *)left, *b = *(void *const *)right;
-    enum sort sort = *(enum sort *)data;
-    int order = sort == SORT_NAME ? g_ascii_strcasecmp(a->about.comm, b->about.comm)
-                                  : COMPARE(rank(b, sort), rank(a, sort));
+    enum group group = ((struct order *)data)->group;
+    enum sort sort = ((struct order *)data)->sort;
+    int order = sort == SORT_NAME
+                    ? g_ascii_strcasecmp(group_name(a, group) ?: "", group_name(b, group) ?: "")
+                    : COMPARE(rank(b, sort), rank(a, sort));
 
     if (!order)
         order =
@@ -187,7 +197,8 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
         if (group == GROUP_CONTAINER && !profile->measures.live && sum->about.memory_limit)
             process_foresee(sum, arranged);
     arranged->group = group;
-    g_ptr_array_sort_with_data(arranged->processes, compare_processes, &sort);
+    g_ptr_array_sort_with_data(arranged->processes, compare_processes,
+                               &(struct order){group, sort});
     return arranged;
 }
 

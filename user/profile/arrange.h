@@ -13,6 +13,9 @@ enum sort {
     SORT_NAME,
     SORT_LIVE,
     SORT_COUNT,
+    // These come only from a weight, and have no names.
+    SORT_BLOCKS,
+    SORT_PEAK,
 };
 
 // Both end with NULL.

@@ -101,7 +101,10 @@ static struct backtrace *outer_part(struct backtrace *backtrace, unsigned first)
 static bool add_stack(struct sieve *sieve, struct process *process, const struct row *walked)
 {
     struct backtrace *backtrace = walked->backtrace;
-    unsigned first = sieve->folds ? count_wrappers(sieve, backtrace) : 0, charged = 0;
+    unsigned first = sieve->folds ? count_wrappers(sieve, backtrace) : 0;
+    // A saved profile may have had an --include of its own.
+    unsigned charged =
+        walked->charged > first && !sieve->filter->include ? walked->charged - first : 0;
     bool is_included = !sieve->filter->include;
     uint64_t key = backtrace->cut;
 

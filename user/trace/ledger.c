@@ -269,7 +269,7 @@ static void allow_for_pauses(const Ledger *ledger, const struct entry *entry)
 
     if (!entry->estimator || !process->total.calls.estimated)
         return;
-    double worth = estimator_call_worth(entry->estimator);
+    double worth = estimator_take_call_worth(entry->estimator);
     for (size_t i = 0; i < G_N_ELEMENTS(tables); i++)
         table_each(struct row, row, tables[i])
             if (probed & LAYER_BIT(row->layer))

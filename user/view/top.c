@@ -10,6 +10,7 @@ void top_init(struct top *top, enum group group, enum sort sort, unsigned most_r
 {
     *top = (struct top){.group = group,
                         .sort = sort,
+                        .row_sort = sort == SORT_CALLS ? SORT_CALLS : SORT_BYTES,
                         .most_rows = most_rows,
                         .filter = g_string_new(NULL),
                         .history = history_new(),
@@ -41,8 +42,14 @@ static void arrange(struct top *top)
     profile_free(top->rows);
     top->rows = profile_arranged(top->period, top->group, top->sort);
     GPtrArray *rows = top->rows->processes;
+    g_autoptr(GHashTable) passing = g_hash_table_new(NULL, NULL);
+
+    pointers_each(struct process, process, top->period->processes)
+        if (top->filter->len && passes_filter(top, process))
+            g_hash_table_add(passing, GSIZE_TO_POINTER(group_key(process, top->group)));
     for (unsigned i = rows->len; top->filter->len && i--;)
-        if (!passes_filter(top, rows->pdata[i]))
+        if (!g_hash_table_contains(passing,
+                                   GSIZE_TO_POINTER(group_key(rows->pdata[i], top->group))))
             g_ptr_array_remove_index(rows, i);
     if (top->most_rows && !top->opened && rows->len > top->most_rows)
         g_ptr_array_set_size(rows, (int)top->most_rows);
@@ -195,13 +202,14 @@ static void command(struct top *top, int key)
         refresh_opened(top);
     } else if (key == TOP_KEY_ESCAPE) {
         g_string_truncate(top->filter, 0);
-    } else if (key == 's' && top->opened) {
-        top->sort = top->sort == SORT_BYTES ? SORT_CALLS : SORT_BYTES;
+    } else if ((key == 's' || key == 'S') && top->opened) {
+        top->row_sort = top->row_sort == SORT_BYTES ? SORT_CALLS : SORT_BYTES;
     } else if (key == 'b' && top->opened) {
         top->by = (top->by + 1) % BY_COUNT;
         top->scroll = 0;
     } else if (key == 's' || key == 'S') {
         top->sort = (top->sort + (key == 's' ? 1 : SORT_COUNT - 1)) % SORT_COUNT;
+        top->row_sort = top->sort == SORT_CALLS ? SORT_CALLS : SORT_BYTES;
     } else if (key == 'g' || key == '/') {
         close_opened(top);
         top->is_filtering = key == '/';

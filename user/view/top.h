@@ -28,6 +28,7 @@ enum line_style {
 struct top {
     enum group group;
     enum sort sort;
+    enum sort row_sort; // of an opened process: by bytes or calls
     enum by by;         // the rows of an opened process
     unsigned most_rows; // 0 for all
     GString *filter;

@@ -91,11 +91,11 @@ static int layer_column_width(const struct process *process)
 static void add_stacks(GPtrArray *lines, const struct top *top, const struct tally *all,
                        int layer_width, int room)
 {
-    g_autoptr(GPtrArray) rows = process_stacks(top->opened, top->sort);
+    g_autoptr(GPtrArray) rows = process_stacks(top->opened, top->row_sort);
 
     for (unsigned i = 0; i < MIN(rows->len, MOST_STACKS); i++) {
         const struct row *row = rows->pdata[i];
-        g_autofree char *figures = figures_of(&row->tally, all, top->sort);
+        g_autofree char *figures = figures_of(&row->tally, all, top->row_sort);
         g_autofree char *lead = g_strdup_printf("%s%-*s", figures, layer_width,
                                                 layer_width ? layer_name(row->layer) : "");
         lines_stack(lines, lead, row->backtrace, 0, room, LINES_FOR_A_STACK);
@@ -105,11 +105,11 @@ static void add_stacks(GPtrArray *lines, const struct top *top, const struct tal
 static void add_locations(GPtrArray *lines, const struct top *top, const struct tally *all,
                           int room)
 {
-    g_autoptr(GPtrArray) locations = process_locations(top->opened, top->by, false, top->sort);
+    g_autoptr(GPtrArray) locations = process_locations(top->opened, top->by, false, top->row_sort);
 
     for (unsigned i = 0; i < MIN(locations->len, MOST_STACKS); i++) {
         const struct location *location = locations->pdata[i];
-        g_autofree char *figures = figures_of(&location->tally, all, top->sort);
+        g_autofree char *figures = figures_of(&location->tally, all, top->row_sort);
         g_autofree char *name = location_in_brief(location);
         lines_code(lines, figures, name, room);
     }
@@ -128,9 +128,9 @@ static void add_code(GPtrArray *lines, const struct top *top, int width)
     lines_add(lines, "  %5s %6s %6s  %-*s%sS by %s, since %s", "SHARE", "BYTES",
               top->shows_touches ? "FAULTS" : "CALLS", layer_width, layer_width ? "LAYER" : "",
               heading,
-              top->sort != SORT_CALLS ? "bytes"
-              : top->shows_touches    ? "faults"
-                                      : "calls",
+              top->row_sort != SORT_CALLS ? "bytes"
+              : top->shows_touches        ? "faults"
+                                          : "calls",
               top->period->measures.stacks && !top->shows_touches ? "the start" : "first opened");
     if (!g_hash_table_size(process->stacks))
         lines_add(lines, "  %s",

@@ -126,12 +126,13 @@ export function censusTable(view, processes, table) {
       row.name,
       " ",
       faint(row.meaning ?? row.type ?? ""),
+      row.value ? ` '${row.value}'` : "",
     );
   const growth = (group) => group.reduce((sum, row) => sum + (row.bytes_growth ?? 0), 0);
   const counts = has("count") ? [{ name: "Count", format: asCount, index: 0 }] : [];
   return tableOf(
     view,
-    groupBy(rows, (row) => `${row.kind} ${row.name}`),
+    groupBy(rows, (row) => `${row.kind} ${row.name} ${row.value}`),
     {
       columns: [{ title: "Name", isName: true, cell: name }],
       after:
