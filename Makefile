@@ -1,10 +1,15 @@
 PREFIX ?= /usr/local
-CLANG ?= clang
+LLVM := 22
+CLANG ?= clang-$(LLVM)
 BPFTOOL ?= $(or $(shell command -v bpftool),/usr/sbin/bpftool)
 PYTHON ?= /usr/bin/python3
 CFLAGS ?= -O2 -g
 BUILD ?= build
 VERSION := 0.1.0
+
+ifeq ($(shell test "$$($(CC) -dumpversion | cut -d. -f1)" -ge 16 2> /dev/null && echo new),)
+$(error $(CC) is not GCC 16 or later; put one first in PATH, or name it with CC=)
+endif
 
 Q := $(if $(V),,@)
 say = $(if $(V),,@printf '  %-6s %s\n' $(1) $@)
@@ -17,14 +22,14 @@ MAKEFLAGS += --no-builtin-rules
 LIBRARIES := libbpf libelf libdw liblzma capstone glib-2.0 jansson ncursesw libprotobuf-c zlib \
 	libevent_core libevent_extra
 LIBRARY_FLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags-only-I $(LIBRARIES)))
-USER_FLAGS = -std=gnu11 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I. -Iuser \
-	-isystem $(BUILD) $(LIBRARY_FLAGS)
+USER_FLAGS = -std=gnu23 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I. -Iuser \
+	-isystem $(BUILD) --embed-dir=$(BUILD) $(LIBRARY_FLAGS)
 USER_LIBS = $(shell pkg-config --libs $(LIBRARIES)) -liberty -lm -pthread
-BPF_FLAGS = -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-unused-parameter \
+BPF_FLAGS = -std=gnu23 -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-unused-parameter \
 	-I. -idirafter /usr/include/$(shell $(CC) -print-multiarch) -fdebug-prefix-map="$(CURDIR)"=.
 
 # The sampler runs in other programs, so it takes none of the builder's flags.
-SAMPLER_FLAGS = -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -ffreestanding -fPIE \
+SAMPLER_FLAGS = -std=gnu23 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -ffreestanding -fPIE \
 	-mgeneral-regs-only -fno-stack-protector -fcf-protection=none -fasynchronous-unwind-tables \
 	-fomit-frame-pointer -falign-functions=64
 
@@ -72,9 +77,6 @@ $(SAMPLER): user/sampler/sampler.ld $(SAMPLER_SOURCES:%=$(BUILD)/%.sampler.o)
 	$(Q)$(LD) -static --eh-frame-hdr -e 0 -T $^ -o $@
 
 $(BUILD)/user/patch/implant.o: $(SAMPLER)
-$(BUILD)/user/patch/implant.o: USER_FLAGS += -Wa,-I$(BUILD)
-
-$(BUILD)/user/view/html.o: $(wildcard user/view/page/*)
 
 $(BUILD)/%.o: %.c | $(AFTER_DEPS)
 	$(call say,CC)

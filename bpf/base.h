@@ -8,7 +8,6 @@
 
 #include <linux/bpf.h>
 #include <linux/errno.h>
-#include <stdbool.h>
 
 // The unit tests run the walkers on the host, with helpers of their own.
 #ifdef __bpf__
@@ -19,6 +18,10 @@
 #endif
 
 const volatile struct settings settings;
+
+// The verifier checks a global function once, and assumes nothing of its result. Weak, so that the
+// compiler assumes nothing either, and keeps the callers' checks.
+#define GLOBAL __weak __noinline
 
 #define atomic_add(place, amount) __sync_fetch_and_add(place, amount)
 

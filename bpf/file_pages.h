@@ -6,7 +6,6 @@
 #include "vmlinux/memcg.h"
 
 #include <linux/bpf.h>
-#include <stdbool.h>
 
 #include <bpf/bpf_helpers.h>
 

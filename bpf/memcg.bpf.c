@@ -6,7 +6,6 @@
 #include "include/charge.h"
 
 #include <linux/bpf.h>
-#include <stdbool.h>
 
 #include <bpf/bpf_helpers.h>
 
@@ -50,7 +49,7 @@ struct page_sample sample;
 
 static __always_inline void *pointer_at(void *array, __u64 index)
 {
-    void *pointer = NULL;
+    void *pointer = nullptr;
     bpf_probe_read_kernel(&pointer, sizeof(pointer), array + index * sizeof(pointer));
     return pointer;
 }
@@ -65,7 +64,7 @@ static __always_inline void *memcg_of(void *task)
     return MEMORY_OF(set);
 }
 
-// The nearest watched cgroup at or above this one, or NULL.
+// The nearest watched cgroup at or above this one, or null.
 static __always_inline void *watched_above(struct cgroup_subsys_state *state, __u64 *id)
 {
     for (int level = 0; state && level < MOST_LEVELS; level++) {
@@ -74,7 +73,7 @@ static __always_inline void *watched_above(struct cgroup_subsys_state *state, __
             return state;
         state = BPF_CORE_READ(state, parent);
     }
-    return NULL;
+    return nullptr;
 }
 
 static __always_inline __s64 counter_at(void *counters, __u64 index, __s64 unit)
@@ -190,7 +189,7 @@ int on_victim(struct bpf_raw_tracepoint_args *ctx)
     struct mem_cgroup *limiter = tightest_above(memcg_of(task));
     struct mem_cgroup *memcg =
         watched_above((void *)limiter, &id) ?: watched_above(memcg_of(task), &id);
-    struct oom_kill *kill = memcg ? bpf_ringbuf_reserve(&kill_ring, sizeof(*kill), 0) : NULL;
+    struct oom_kill *kill = memcg ? bpf_ringbuf_reserve(&kill_ring, sizeof(*kill), 0) : nullptr;
     if (!kill)
         return 0;
     struct mm_struct___memcg *mm = (void *)BPF_CORE_READ(task, mm);
@@ -214,7 +213,7 @@ int on_program(struct bpf_raw_tracepoint_args *ctx)
     __u64 id = 0;
     struct sighting *sighting = watched_above(memcg_of(task), &id)
                                     ? bpf_ringbuf_reserve(&exec_ring, sizeof(*sighting), 0)
-                                    : NULL;
+                                    : nullptr;
 
     if (sighting) {
         sighting->cgroup = id;

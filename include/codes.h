@@ -15,7 +15,7 @@
 #define FRAME_RUBY_BIT (1ULL << 62)
 #define FRAME_IS_CODE(frame) ((frame) >> 63)
 #define FRAME_IS_RUBY(frame) ((frame) >> 62 == 3)
-#define FRAME_INSTRUCTION(frame) ((__u32)(frame)&UNKNOWN_INSTRUCTION)
+#define FRAME_INSTRUCTION(frame) ((__u32)(frame) & UNKNOWN_INSTRUCTION)
 
 enum code_part {
     PART_NAME,

@@ -62,4 +62,4 @@ static inline __u64 size_key(__u64 size, __u32 top_bit)
     return ((size - 1) & ~middle) + 1;
 }
 
-_Static_assert(sizeof(struct count_key) == 24, "keys are hashed whole, so they have no padding");
+static_assert(sizeof(struct count_key) == 24, "keys are hashed whole, so they have no padding");

@@ -23,7 +23,7 @@ enum hook_shape {
 };
 
 #define LINK_RANGE(constant, name, count)                                                          \
-    FIRST_##constant, LAST_##constant = FIRST_##constant + (count)-1,
+    FIRST_##constant, LAST_##constant = FIRST_##constant + (count) - 1,
 enum {
     HOOK_SHAPES(LINK_RANGE) LINK_COUNT
 };
@@ -174,6 +174,6 @@ static inline __u64 large_key(__u32 top_bit, __u32 column)
     return ((8ULL + (column >> 4)) << (top_bit - 3) | (column & 15)) + 1;
 }
 
-_Static_assert(sizeof(struct sampler_memory) < 40000000, "it counts against a later `ulimit -v`");
-_Static_assert(1ULL << (FIRST_LARGE_BIT + LARGE_ROWS) == IMPOSSIBLE_SIZE, "a row for each size");
-_Static_assert(EXACT_SIZE_LIMIT >> FIRST_LARGE_BIT == 1, "the first row follows the exact sizes");
+static_assert(sizeof(struct sampler_memory) < 40000000, "it counts against a later `ulimit -v`");
+static_assert(1ULL << (FIRST_LARGE_BIT + LARGE_ROWS) == IMPOSSIBLE_SIZE, "a row for each size");
+static_assert(EXACT_SIZE_LIMIT >> FIRST_LARGE_BIT == 1, "the first row follows the exact sizes");

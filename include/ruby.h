@@ -29,7 +29,7 @@ enum { // of an environment, whose address is that of the last
 #define CONTROL_IS_LOCAL 0x2  // not a block's
 #define CONTROL_IS_ENTRY 0x20 // the outermost of those that one call of the evaluator runs
 #define CONTROL_IS_NATIVE 0x80
-#define CONTROL_KIND(flags) ((flags)&0x7fff0001)
+#define CONTROL_KIND(flags) ((flags) & 0x7fff0001)
 #define CONTROL_KIND_BIT 16
 #define CONTROL_METHOD 0x11110001
 #define CONTROL_TOP 0x44440001
@@ -37,11 +37,11 @@ enum { // of an environment, whose address is that of the last
 #define CONTROL_EVAL 0x77770001
 #define CONTROL_DUMMY 0x79990001
 
-#define VALUE_TYPE(flags) ((flags)&0x1f)
+#define VALUE_TYPE(flags) ((flags) & 0x1f)
 #define VALUE_CLASS 2
 #define VALUE_MODULE 3
 #define VALUE_STRING 5
-#define VALUE_MEMO_KIND(flags) ((flags)&0xf01f)
+#define VALUE_MEMO_KIND(flags) ((flags) & 0xf01f)
 #define VALUE_SPECIALS 0x201a // `$~` and its like, which take the method's place and keep it
 #define VALUE_METHOD 0x601a
 #define SPECIALS_METHOD 8
@@ -92,4 +92,4 @@ struct ruby {
     struct ruby_layout layout;
 };
 
-_Static_assert(sizeof(struct ruby) == 120, "it has no padding");
+static_assert(sizeof(struct ruby) == 120, "it has no padding");

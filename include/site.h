@@ -98,4 +98,4 @@ static inline int site_takes_return_probe(const struct site *site)
     return (site->flags & (SITE_FOLLOWED | SITE_THROWS)) == SITE_FOLLOWED;
 }
 
-_Static_assert(sizeof(struct site) % 8 == 0, "so that a mapped array of them has no gaps");
+static_assert(sizeof(struct site) % 8 == 0, "so that a mapped array of them has no gaps");

@@ -81,5 +81,5 @@ struct stack_record {
     __u64 frames[MAX_FRAMES];
 };
 
-_Static_assert(sizeof(struct unwind_rule) == sizeof(__u64), "rules are cached as one word");
-_Static_assert(sizeof(struct unwind_row) == 12, "rows are packed");
+static_assert(sizeof(struct unwind_rule) == sizeof(__u64), "rules are cached as one word");
+static_assert(sizeof(struct unwind_row) == 12, "rows are packed");

@@ -40,7 +40,7 @@ $(STATIC): $(OBJECTS) $(BUILD)/packaging/static.o
 	$(Q)mkdir -p $(@D)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) -static-pie -s -Wl,--gc-sections,--wrap=dlopen,--wrap=dlerror $^ \
 		-Wl,--start-group $(USER_LIBS) $(shell pkg-config --static --libs $(LIBRARIES)) -Wl,--end-group \
-		-o $@ 2> $@.log || { cat $@.log >&2; false; }
+		-o $@ > $@.log 2>&1 || { cat $@.log >&2; false; }
 
 # debhelper packs what `install` has laid out, so nothing is compiled twice.
 deb: all

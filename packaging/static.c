@@ -13,9 +13,9 @@ __attribute__((constructor)) static void use_only_built_in_name_services(void)
     __nss_configure_lookup("hosts", "files dns");
 }
 
-void *__wrap_dlopen(__attribute__((unused)) const char *name, __attribute__((unused)) int flags)
+void *__wrap_dlopen(const char *, int)
 {
-    return NULL;
+    return nullptr;
 }
 
 const char *__wrap_dlerror(void)

@@ -9,7 +9,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define SINCE(major, minor) (RUBY_API_VERSION_CODE >= (major)*10000 + (minor)*100)
+#define SINCE(major, minor) (RUBY_API_VERSION_CODE >= (major) * 10000 + (minor) * 100)
 #define PRINT(name, value) printf("    ." #name " = %zu,\n", (size_t)(value))
 #define FLAGS(name, value) printf("    ." #name " = %#zx,\n", (size_t)(value))
 #define FIELD(name, type, member) PRINT(name, offsetof(type, member))

@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define SINCE(major, minor) (RUBY_API_VERSION_CODE >= (major)*10000 + (minor)*100)
+#define SINCE(major, minor) (RUBY_API_VERSION_CODE >= (major) * 10000 + (minor) * 100)
 #define PRINT(name, value) print(#name, value)
 #define SEARCHED_BYTES 256
 #define FIRST_LINE 1234
@@ -29,13 +29,13 @@
         at;                                                                                        \
     })
 
-_Static_assert(STRING_IS_SPILLED == (int)RSTRING_NOEMBED &&
-                   STRING_SPILLED_TEXT == offsetof(struct RString, as.heap.ptr) &&
-                   ARRAY_IS_EMBEDDED == (int)RARRAY_EMBED_FLAG &&
-                   ARRAY_EMBEDDED_ITEMS == offsetof(struct RArray, as.ary) &&
-                   ARRAY_SPILLED_ITEMS == offsetof(struct RArray, as.heap.ptr) &&
-                   VALUE_CLASS == T_CLASS && VALUE_MODULE == T_MODULE && VALUE_STRING == T_STRING,
-               "include/ruby.h does not hold for this version");
+static_assert(STRING_IS_SPILLED == (int)RSTRING_NOEMBED &&
+                  STRING_SPILLED_TEXT == offsetof(struct RString, as.heap.ptr) &&
+                  ARRAY_IS_EMBEDDED == (int)RARRAY_EMBED_FLAG &&
+                  ARRAY_EMBEDDED_ITEMS == offsetof(struct RArray, as.ary) &&
+                  ARRAY_SPILLED_ITEMS == offsetof(struct RArray, as.heap.ptr) &&
+                  VALUE_CLASS == T_CLASS && VALUE_MODULE == T_MODULE && VALUE_STRING == T_STRING,
+              "include/ruby.h does not hold for this version");
 
 static size_t print(const char *name, size_t value)
 {

@@ -32,7 +32,7 @@ endef
 
 KEEP_NEEDED := -Xlinker --no-as-needed
 # musl's compiler does not look where the kernel's headers are.
-MUSL_CC = musl-gcc -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu
+MUSL_CC = REALGCC=$(CC) musl-gcc -idirafter /usr/include -idirafter /usr/include/x86_64-linux-gnu
 $(eval $(call workload,family,family.c,$(CC)))
 $(eval $(call workload,family-static,family.c,$(CC),-static))
 $(eval $(call workload,family-musl,family.c,$(MUSL_CC)))
@@ -40,7 +40,7 @@ $(eval $(call workload,family-musl-static,family.c,$(MUSL_CC),-static))
 $(eval $(call workload,chains,chains.c,$(CC),-fPIE -pie))
 $(eval $(call workload,chains-fp,chains.c,$(CC),-fno-omit-frame-pointer))
 $(eval $(call workload,chains-fixed,chains.c,$(CC),-fno-PIE -no-pie))
-$(eval $(call workload,objects,objects.cc,$(CXX),-std=c++17))
+$(eval $(call workload,objects,objects.cc,$(CXX),-std=gnu++23))
 $(eval $(call workload,prefixed,prefixed.c,$(CC),$(W)/libprefixed.a -lm))
 $(eval $(call workload,live,live.c,$(CC)))
 $(eval $(call workload,live-musl,live.c,$(MUSL_CC)))
@@ -138,15 +138,15 @@ screenshots: $(BUILD)/heapsnoop $(W)/puppet
 C_FILES = $(shell find bpf include packaging scripts user vmlinux tests -name '*.[ch]' -o -name '*.cc')
 RUFF ?= ruff
 BIOME ?= biome
-TIDY := xargs -P $(shell nproc) -I FILE clang-tidy --quiet FILE --
+TIDY := xargs -P $(shell nproc) -I FILE clang-tidy-$(LLVM) --quiet FILE --
 
 format:
-	clang-format -i $(C_FILES)
+	clang-format-$(LLVM) -i $(C_FILES)
 	$(BIOME) check --write
 	$(RUFF) format --no-cache tests packaging
 
-lint: $(SKELETON) $(PROTOBUF:=.h)
-	clang-format --dry-run --Werror $(C_FILES)
+lint: $(SAMPLER) $(SKELETON) $(PROTOBUF:=.h)
+	clang-format-$(LLVM) --dry-run --Werror $(C_FILES)
 	scripts/check-layers
 	$(BIOME) ci --error-on-warnings
 	shellcheck .ci/run $(filter-out %.c %.h,$(wildcard scripts/*)) tests/vm/run tests/vm/init
@@ -156,6 +156,6 @@ lint: $(SKELETON) $(PROTOBUF:=.h)
 	cd packaging/generate && mypy --cache-dir=/dev/null --strict *.py
 	$(Q)printf '%s\n' $(SOURCES) $(wildcard tests/unit/*.c tests/bench/*.c tests/replay/*.c tests/inject/*.c tests/fuzz/*.c tests/fuzz/targets/*.c packaging/*.c) | $(TIDY) $(USER_FLAGS)
 	$(Q)printf '%s\n' $(filter %.c,$(SAMPLER_SOURCES)) | $(TIDY) $(SAMPLER_FLAGS)
-	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -D_GNU_SOURCE -DNAME=name \
+	$(Q)printf '%s\n' $(filter-out %32.c,$(wildcard tests/workloads/*.c)) | $(TIDY) -std=gnu23 -D_GNU_SOURCE -DNAME=name \
 		$$(pkg-config --cflags python3-embed | sed s/-I/-isystem/g)
 	$(Q)printf '%s\n' $(wildcard bpf/*.bpf.c) | $(TIDY) $(BPF_FLAGS)

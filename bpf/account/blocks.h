@@ -51,7 +51,7 @@ static __always_inline void holder_change(struct process_heap *heap, struct hold
 
 // Moves a block from the table to `thread->freed`, whose address is 0 if it was not there: it is
 // older than our probes, inherited over a fork, or was left out.
-__noinline int block_remove(struct process_state *state, struct thread *thread, __u64 address)
+GLOBAL int block_remove(struct process_state *state, struct thread *thread, __u64 address)
 {
     if (!state || !thread)
         return false;
@@ -69,7 +69,7 @@ __noinline int block_remove(struct process_state *state, struct thread *thread, 
 }
 
 // Takes `thread->freed` off its stack's level.
-__noinline int block_release(struct process_state *state, struct thread *thread, bool is_missed)
+GLOBAL int block_release(struct process_state *state, struct thread *thread, bool is_missed)
 {
     if (!state || !thread)
         return 0;
@@ -95,7 +95,7 @@ static __always_inline bool block_take(struct process_state *state, struct threa
 }
 
 // Books the life of the block in `thread->freed`.
-__noinline int block_bury(struct process_state *state, struct thread *thread)
+GLOBAL int block_bury(struct process_state *state, struct thread *thread)
 {
     struct counter counter;
 
@@ -124,8 +124,7 @@ static __always_inline void block_missed(struct process_state *state, struct thr
 }
 
 // Puts `thread->born` in the table. `is_new` unless it was there before a realloc that failed.
-__noinline int block_put(struct process_state *state, struct thread *thread, __u64 address,
-                         bool is_new)
+GLOBAL int block_put(struct process_state *state, struct thread *thread, __u64 address, bool is_new)
 {
     if (!state || !thread)
         return 0;

@@ -36,7 +36,7 @@ struct trap_costs trap_costs;
 
 // Young processes also draw on one bucket between them. Otherwise a build, whose processes each end
 // within their allowance, would never be slowed by less than the probes' full cost.
-__s64 young_credit_ns __attribute__((aligned(64)));
+alignas(64) __s64 young_credit_ns;
 __u64 young_refilled_ns;
 
 static __always_inline void bucket_refill(__s64 *credit, __u64 *refilled, __s64 capacity, __u64 now)

@@ -27,7 +27,7 @@ struct {
 } collector_ring SEC(".maps");
 
 volatile __u32 count_side;
-__u64 count_entries[2] __attribute__((aligned(64))); // apart from what every hit reads
+alignas(64) __u64 count_entries[2]; // apart from what every hit reads
 
 // A claim on one table, which user space leaves alone until it is released.
 struct counter {

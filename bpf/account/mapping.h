@@ -55,8 +55,8 @@ static __always_inline void mapping_tell(struct process_state *state, struct map
 // Tells of what a call is about to unmap or map over, or of what it has mapped. A return probe
 // would not do: these calls are made in signal handlers, and one on an alternate stack makes the
 // kernel forget a return that is pending, which kills the process.
-__noinline int mapping_follow(struct process_state *state, struct thread *thread,
-                              const struct site *site)
+GLOBAL int mapping_follow(struct process_state *state, struct thread *thread,
+                          const struct site *site)
 {
     struct mapping_event event = {};
     __u64 size, second, third, extra;

@@ -25,7 +25,7 @@ static __always_inline bool consumers_are_ringed(void)
 
 static long survey_consumer(__u32 index, struct survey *survey)
 {
-    void *node = NULL;
+    void *node = nullptr;
 
     bpf_probe_read_kernel(&node, sizeof(node), survey->link);
     if (!node || node == survey->head)
@@ -42,7 +42,7 @@ static long survey_consumer(__u32 index, struct survey *survey)
 }
 
 // Whether anyone has a return probe on the breakpoint that is being handled.
-__noinline int breakpoint_has_return(void)
+GLOBAL int breakpoint_has_return(void)
 {
     struct task_struct *task = bpf_get_current_task_btf();
 

@@ -81,7 +81,7 @@ static __noinline struct process_state *process_create(struct task_struct *task,
     long status = -ENOMEM;
 
     if (!process_identify(task, &identity))
-        return NULL;
+        return nullptr;
     identity.id = atomic_add(&last_process_id, 1) + 1;
     bpf_map_update_elem(&drafts, &identity.id, blank_process, BPF_ANY);
     struct process_state *draft = bpf_map_lookup_elem(&drafts, &identity.id);
@@ -97,7 +97,7 @@ static __noinline struct process_state *process_create(struct task_struct *task,
     }
     if (status && status != -EEXIST) {
         atomic_add(&host_losses[LOSS_PROCESS_TABLE_FULL], 1);
-        return NULL;
+        return nullptr;
     }
     return process_find(identity.tgid);
 }
@@ -107,7 +107,7 @@ static __always_inline struct process_event *event_start(enum event_type type)
     struct process_event *event = bpf_ringbuf_reserve(&process_ring, sizeof(*event), 0);
     if (!event) {
         atomic_add(&host_losses[LOSS_PROCESS_EVENT], 1);
-        return NULL;
+        return nullptr;
     }
     *event = (struct process_event){.type = type, .time_ns = bpf_ktime_get_ns()};
     return event;

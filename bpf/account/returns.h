@@ -11,7 +11,7 @@ static __always_inline bool probes_follow(const struct process_state *state)
     return settings.follows_returns && state->mode == MODE_EXACT && !state->heap.doubts;
 }
 
-__noinline int call_release_old(struct process_state *state, struct thread *thread)
+GLOBAL int call_release_old(struct process_state *state, struct thread *thread)
 {
     if (!state || !thread)
         return 0;
@@ -62,7 +62,7 @@ static __always_inline __u64 call_block(const struct thread *thread, __u64 resul
     return result;
 }
 
-__noinline int call_return(struct process_state *state, struct thread *thread, __u64 frame)
+GLOBAL int call_return(struct process_state *state, struct thread *thread, __u64 frame)
 {
     if (!state || !thread || thread->call.frame != frame)
         return 0;

@@ -19,7 +19,7 @@ static __always_inline bool count_weighted(struct counter *counter, enum count_k
 }
 
 // Counts the request in `thread->born`. Our own sampler has counted its size already.
-__noinline int sample_count(struct process_state *state, struct thread *thread, bool is_ours)
+GLOBAL int sample_count(struct process_state *state, struct thread *thread, bool is_ours)
 {
     struct counter counter;
 

@@ -70,4 +70,4 @@ static __always_inline void thread_forget(__u32 tid)
         bpf_map_delete_elem(&threads, &tid);
 }
 
-_Static_assert(sizeof(struct thread) <= 8192 - 64, "with its hash header it fits a slab object");
+static_assert(sizeof(struct thread) <= 8192 - 64, "with its hash header it fits a slab object");

@@ -59,7 +59,7 @@ static long find_touched(__u32 attempt, struct touch *touch)
 }
 
 // How much of `size` fresh bytes is memory that the thread touches. `fault` is its last, or 0.
-__noinline __u64 touched_bytes(__u64 fault, bool is_write, __u64 size)
+GLOBAL __u64 touched_bytes(__u64 fault, bool is_write, __u64 size)
 {
     const struct pt_regs *regs = (void *)bpf_task_pt_regs(bpf_get_current_task_btf());
     struct touch touch = {fault, size, is_write, 0};
@@ -90,8 +90,8 @@ static __always_inline void touch_charge(struct process_state *state, __u64 cost
 }
 
 // Counts `size` bytes that stand for `weight`, under the stack that the thread has walked.
-__noinline int touch_count(struct process_state *state, struct thread *thread, __u64 size,
-                           __u64 weight, __u64 started_ns)
+GLOBAL int touch_count(struct process_state *state, struct thread *thread, __u64 size, __u64 weight,
+                       __u64 started_ns)
 {
     struct counter counter;
 

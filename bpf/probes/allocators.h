@@ -38,8 +38,8 @@ static __always_inline void announce_slot(struct process_state *state, const str
 }
 
 // Global, so that it takes none of the stack that walks need.
-__noinline int site_charge(struct process_state *state, struct thread *thread, struct site *site,
-                           bool is_return)
+GLOBAL int site_charge(struct process_state *state, struct thread *thread, struct site *site,
+                       bool is_return)
 {
     if (!state || !thread || !site)
         return 0;

@@ -30,7 +30,7 @@ int BPF_PROG(on_pages, struct page *page, unsigned int order, unsigned int flags
         return 0;
     __u64 ids = bpf_get_current_pid_tgid();
     struct process_state *state = process_find(ids >> 32);
-    struct fault *slot = state ? fault_slot(ids) : NULL;
+    struct fault *slot = state ? fault_slot(ids) : nullptr;
     if (!slot || !state->wants_stacks || state->mode == MODE_OFF)
         return 0;
 

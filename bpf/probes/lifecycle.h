@@ -114,14 +114,14 @@ int BPF_PROG(on_switch, bool preempted, struct task_struct *previous, struct tas
     struct running *slot = running_here();
     if (!slot)
         return 0;
-    struct process_state *leaving = slot->process ? process_find(slot->tgid) : NULL;
+    struct process_state *leaving = slot->process ? process_find(slot->tgid) : nullptr;
     __u64 now = 0;
     if (leaving) {
         now = bpf_ktime_get_ns();
         running_settle(slot, leaving, now, !preempted && previous_state);
     }
     slot->process = 0;
-    struct process_state *coming = next->tgid ? process_find(next->tgid) : NULL;
+    struct process_state *coming = next->tgid ? process_find(next->tgid) : nullptr;
     if (coming) {
         running_start(slot, coming, next->pid, now ? now : bpf_ktime_get_ns());
         announce_if_dormant(coming);

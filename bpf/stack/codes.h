@@ -85,7 +85,7 @@ static long hash_piece(__u32 index, struct code_reader **reading)
 }
 
 // False if it cannot be read.
-__noinline int hash_part(struct code_reader *reader, const struct part *part)
+GLOBAL int hash_part(struct code_reader *reader, const struct part *part)
 {
     if (!reader || !part)
         return false;
@@ -108,7 +108,7 @@ static long send_piece(__u32 index, struct code_reader **reading)
     return reader->failed != 0;
 }
 
-__noinline int send_part(struct code_reader *reader, __u64 part)
+GLOBAL int send_part(struct code_reader *reader, __u64 part)
 {
     if (!reader || part >= PART_COUNT)
         return false;
@@ -123,7 +123,7 @@ __noinline int send_part(struct code_reader *reader, __u64 part)
     return !reader->failed;
 }
 
-// `key` must change whenever the code may have. NULL only to the verifier.
+// `key` must change whenever the code may have. Null only to the verifier.
 static __always_inline volatile struct cached_code *code_slot(__u64 key)
 {
     __u32 index = (key >> 40) % CODE_CACHE_SLOTS;

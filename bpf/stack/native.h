@@ -49,7 +49,7 @@ static __always_inline bool native_need_fp(struct native_walk *walk)
 }
 
 // A return probe, ours or anyone's, puts its trampoline in the place of a return address.
-__noinline __u64 true_return_address(__u64 place, __u64 seen)
+GLOBAL __u64 true_return_address(__u64 place, __u64 seen)
 {
     struct task_struct *task = bpf_get_current_task_btf();
     struct return_instance *pending = BPF_CORE_READ(task, utask, return_instances);

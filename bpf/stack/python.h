@@ -50,7 +50,7 @@ struct python_walker {
 
 #define FRAME_FIELD(type, name) FIELD(type, head, FRAME_HEAD_BYTES, layout->name)
 
-// The first bytes of the frame that is next, or NULL.
+// The first bytes of the frame that is next, or null.
 static __always_inline const __u8 *frame_head(struct python_walk *walk,
                                               const struct python_layout *layout)
 {
@@ -62,7 +62,7 @@ static __always_inline const __u8 *frame_head(struct python_walk *walk,
             layout->code_bytecode == ABSENT || walk->frame - walk->sp < EVALUATOR_FRAME_BYTES;
         if (is_alone) {
             __u8 *head = walk->stretch + FRAMES_STRETCH_BYTES + FRAME_HEAD_BYTES;
-            return bpf_probe_read_user(head, length, (void *)walk->frame) ? NULL : head;
+            return bpf_probe_read_user(head, length, (void *)walk->frame) ? nullptr : head;
         }
         offset = walk->frame % PAGE_SIZE;
         barrier_var(offset);
@@ -70,7 +70,7 @@ static __always_inline const __u8 *frame_head(struct python_walk *walk,
             offset = FRAMES_STRETCH_BYTES - 8;
         walk->stretch_span = 0;
         if (bpf_probe_read_user(walk->stretch, offset + length, (void *)(walk->frame - offset)))
-            return NULL;
+            return nullptr;
         walk->stretch_start = walk->frame - offset;
         walk->stretch_span = offset + 1;
     }
@@ -82,7 +82,7 @@ static __always_inline void python_move_to(struct python_walk *walk, __u64 frame
     walk->frame = frame == walk->base_frame ? 0 : frame;
 }
 
-// NULL only to the verifier.
+// Null only to the verifier.
 static __always_inline __u64 *state_hint(__u64 thread_id)
 {
     __u32 index = (mix(0, thread_id) >> 32) % HINT_SLOTS;
@@ -91,7 +91,7 @@ static __always_inline __u64 *state_hint(__u64 thread_id)
 
 // Starts on the state at `walk->candidate` if it is this thread's and is running something, and
 // moves the candidate on to the next.
-__noinline int python_try_thread(struct python_walk *walk, const struct python *python)
+GLOBAL int python_try_thread(struct python_walk *walk, const struct python *python)
 {
     if (!walk || !python)
         return false;
@@ -138,7 +138,7 @@ static long search_step(__u32 step, struct python_walker *walker)
 }
 
 // A state that has been freed can keep its thread's id, but its neighbour no longer points back.
-__noinline int python_take_hint(struct python_walk *walk, const struct python *python)
+GLOBAL int python_take_hint(struct python_walk *walk, const struct python *python)
 {
     __u64 *hint = state_hint(thread_pointer());
     if (!walk || !python || !hint)
@@ -154,11 +154,11 @@ __noinline int python_take_hint(struct python_walk *walk, const struct python *p
 
 // By the thread's own id and not by the GIL, which a caller of malloc need not hold. A thread that
 // has entered a subinterpreter has a further state there, and the newest interpreter comes first.
-__noinline int python_find_thread(struct python_walk *walk, const struct python *python)
+GLOBAL int python_find_thread(struct python_walk *walk, const struct python *python)
 {
     if (!walk || !python)
         return false;
-    struct python_walker walker = {walk, python, NULL};
+    struct python_walker walker = {walk, python, nullptr};
     bool is_first = !walk->thread;
 
     if (!walk->has_taken_hint)
@@ -230,8 +230,8 @@ static long python_step(__u32 step, struct python_walker *walker)
 }
 
 // Records the frames of one call of the evaluator. False if there are no more.
-__noinline int python_run(struct python_walk *walk, const struct python *python,
-                          struct stack_record *record)
+GLOBAL int python_run(struct python_walk *walk, const struct python *python,
+                      struct stack_record *record)
 {
     if (!walk || !python || !record || walk->cut)
         return false;

@@ -5,7 +5,7 @@
 #include "bpf/stack/codes.h"
 
 // The mask only bounds the offset for the verifier: user space has checked it.
-#define FIELD(type, head, size, offset) (*(const type *)((head) + ((offset) & ((size)-1))))
+#define FIELD(type, head, size, offset) (*(const type *)((head) + ((offset) & ((size) - 1))))
 
 // Turns the address of a string into that of its characters. Names are always compact strings.
 static __always_inline bool find_text(struct code_reader *reader,
@@ -60,7 +60,7 @@ static __always_inline bool code_read_head(struct code_reader *reader, const str
 }
 
 // The slow path: fills `reader->code`, and sees to it that user space knows the code.
-__noinline int code_read(struct code_reader *reader, const struct python *python, __u64 address)
+GLOBAL int code_read(struct code_reader *reader, const struct python *python, __u64 address)
 {
     if (!reader || !python || !code_read_head(reader, python, address) ||
         !find_text(reader, &python->layout, &reader->parts[PART_NAME]) ||

@@ -33,7 +33,7 @@ struct ruby_walker {
     struct stack_record *record;
 };
 
-_Static_assert((int)CONTEXT_WORDS <= (int)ENVIRONMENT_WORDS, "they are read into the same place");
+static_assert((int)CONTEXT_WORDS <= (int)ENVIRONMENT_WORDS, "they are read into the same place");
 
 static __always_inline bool ruby_has_code(const struct ruby *ruby, __u64 address)
 {
@@ -42,7 +42,7 @@ static __always_inline bool ruby_has_code(const struct ruby *ruby, __u64 address
 
 // By the thread's own variable and not by the GVL, which a caller of malloc need not hold. The
 // variable follows each switch of fibers.
-__noinline int ruby_start(struct ruby_walk *walk, const struct ruby *ruby, __u64 image)
+GLOBAL int ruby_start(struct ruby_walk *walk, const struct ruby *ruby, __u64 image)
 {
     if (!walk || !ruby)
         return 0;
@@ -72,7 +72,7 @@ static __always_inline bool read_environment(struct ruby_walk *walk, __u64 addre
 }
 
 // Fills `walk->frame`, and moves on.
-__noinline int ruby_read_frame(struct ruby_walk *walk, __u64 frame_bytes)
+GLOBAL int ruby_read_frame(struct ruby_walk *walk, __u64 frame_bytes)
 {
     if (!walk)
         return false;
@@ -150,8 +150,8 @@ static long ruby_step(__u32 step, struct ruby_walker *walker)
 }
 
 // Records the frames of one call of the evaluator. False if there are no more.
-__noinline int ruby_run(struct ruby_walk *walk, struct code_reader *reader, const struct ruby *ruby,
-                        struct stack_record *record)
+GLOBAL int ruby_run(struct ruby_walk *walk, struct code_reader *reader, const struct ruby *ruby,
+                    struct stack_record *record)
 {
     if (!walk || !reader || !ruby || !record)
         return false;
@@ -163,7 +163,7 @@ __noinline int ruby_run(struct ruby_walk *walk, struct code_reader *reader, cons
 
 // YJIT keeps no frame pointer, and its code is not even executable while it compiles more. But only
 // the interpreter calls that code. Takes and returns the enum loss of locating the frame.
-__noinline int ruby_correct_rule(struct native_walk *native, const struct ruby *ruby, int cut)
+GLOBAL int ruby_correct_rule(struct native_walk *native, const struct ruby *ruby, int cut)
 {
     if (!native || !ruby || native->pc + 1 == 0 ||
         (cut ? cut != LOSS_STACK_NO_RULE : !(native->at.rule.flags & RULE_GUESSED)))

@@ -36,7 +36,7 @@ static __always_inline __u64 peek(__u64 address)
     return word;
 }
 
-__noinline __u64 ruby_item(__u64 array, __u64 index)
+GLOBAL __u64 ruby_item(__u64 array, __u64 index)
 {
     return peek((peek(array) & ARRAY_IS_EMBEDDED ? array + ARRAY_EMBEDDED_ITEMS
                                                  : peek(array + ARRAY_SPILLED_ITEMS)) +
@@ -66,8 +66,8 @@ static __always_inline __u64 entries_up_to(__u64 index, __u64 position)
 
 // Of the instruction that ends at `position`. 0 if compiled code has not stored its place, or
 // if the instruction has any of `barred_events`.
-__noinline __u64 ruby_line(const struct ruby_layout *layout, __u64 body, __u64 position,
-                           __u32 barred_events)
+GLOBAL __u64 ruby_line(const struct ruby_layout *layout, __u64 body, __u64 position,
+                       __u32 barred_events)
 {
     if (!layout || position > (__u32)peek(body + layout->body_words))
         return 0;
@@ -117,7 +117,7 @@ static long search_table(__u32 index, struct variable_search *search)
 }
 
 // The class's name, or else the object that it is the singleton class of. 0 if there is none.
-__noinline __u64 ruby_class_field(const struct ruby *ruby, __u64 class, bool wants_name)
+GLOBAL __u64 ruby_class_field(const struct ruby *ruby, __u64 class, bool wants_name)
 {
     if (!ruby)
         return 0;
@@ -143,7 +143,7 @@ __noinline __u64 ruby_class_field(const struct ruby *ruby, __u64 class, bool wan
 }
 
 // Turns the address of a string, or 0, into that of its characters.
-__noinline int ruby_find_text(const struct ruby_layout *layout, struct part *part)
+GLOBAL int ruby_find_text(const struct ruby_layout *layout, struct part *part)
 {
     if (!layout || !part)
         return 0;
@@ -166,8 +166,8 @@ __noinline int ruby_find_text(const struct ruby_layout *layout, struct part *par
 }
 
 // Puts the strings of a method's name and owner in the reader's parts, if there is a method.
-__noinline int ruby_find_method(struct code_reader *reader, const struct ruby *ruby,
-                                const struct ruby_frame *frame)
+GLOBAL int ruby_find_method(struct code_reader *reader, const struct ruby *ruby,
+                            const struct ruby_frame *frame)
 {
     if (!reader || !ruby || !frame || !frame->method)
         return 0;
@@ -204,8 +204,8 @@ static __always_inline void ruby_hash_text(struct code_reader *reader, const str
 }
 
 // Starts the reader on the strings of a frame's label and file. Returns its line, or -1.
-__noinline int ruby_find_place(struct code_reader *reader, const struct ruby_layout *layout,
-                               const struct ruby_frame *frame)
+GLOBAL int ruby_find_place(struct code_reader *reader, const struct ruby_layout *layout,
+                           const struct ruby_frame *frame)
 {
     if (!reader || !layout || !frame)
         return -1;
@@ -226,7 +226,7 @@ __noinline int ruby_find_place(struct code_reader *reader, const struct ruby_lay
     return (int)(line ? line : ruby_line(layout, body, position, 0));
 }
 
-__noinline int ruby_publish(struct code_reader *reader, const struct ruby *ruby, __u32 line)
+GLOBAL int ruby_publish(struct code_reader *reader, const struct ruby *ruby, __u32 line)
 {
     if (!reader || !ruby)
         return false;

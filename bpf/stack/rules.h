@@ -143,7 +143,7 @@ static long bisect_rows(__u32 step, struct search *search)
 }
 
 // The slow path. It is global so that the verifier goes through it once. Returns an enum loss.
-__noinline int locate_in_tables(__u32 process, __u64 address, struct located *located)
+GLOBAL int locate_in_tables(__u32 process, __u64 address, struct located *located)
 {
     struct search search = {.address = address, .process = process};
 

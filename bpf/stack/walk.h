@@ -87,7 +87,7 @@ static __always_inline void walk_start(struct walk *walk, const struct process_s
 }
 
 // Moves a walk from an allocator's site to its caller. Returns an enum loss.
-__noinline int walk_leave_site(struct walk *walk, const struct site *site)
+GLOBAL int walk_leave_site(struct walk *walk, const struct site *site)
 {
     if (!walk || !site)
         return LOSS_STACK_NO_RULE;
@@ -133,7 +133,7 @@ static __always_inline void finish_ruby(struct walk *walk, struct walker *walker
         walk->record.cut = walk->ruby.cut;
 }
 
-__noinline int walk_to_root(struct walk *walk, const struct interpreters *interpreters)
+GLOBAL int walk_to_root(struct walk *walk, const struct interpreters *interpreters)
 {
     if (!walk || !interpreters)
         return 0;

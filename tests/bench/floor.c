@@ -12,11 +12,11 @@ int main(int argc, char **argv)
     if (argc != 4)
         return 2;
     bool multi = features_have_multi_links();
-    uint64_t offset = strtoull(argv[3], NULL, 10), cookie = 0;
+    uint64_t offset = strtoull(argv[3], nullptr, 10), cookie = 0;
     struct uprobe_request request = {open(argv[2], O_RDONLY), &offset, &cookie, 1,
-                                     .pid = (int)strtol(argv[1], NULL, 10)};
+                                     .pid = (int)strtol(argv[1], nullptr, 10)};
 
-    if (!uprobes_attach(uprobes_open(features_empty_program(multi), multi), &request, NULL))
+    if (!uprobes_attach(uprobes_open(features_empty_program(multi), multi), &request, nullptr))
         return 1;
     puts("ready 0");
     fflush(stdout);

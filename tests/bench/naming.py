@@ -36,7 +36,7 @@ int main()
 
 def build(folder: Path, compiler: str) -> Path:
     unit, program = folder / "unit.o", folder / "large"
-    flags = [compiler, "-std=c++17", "-O2", "-g", f"-DSITES={SITES}", f"-DUNITS={UNITS}"]
+    flags = [compiler, "-std=c++23", "-O2", "-g", f"-DSITES={SITES}", f"-DUNITS={UNITS}"]
     source = Path(__file__).with_name("sites.cc")
     subprocess.run([*flags, "-c", source, "-o", unit], check=True)
     (folder / "main.cc").write_text(MAIN)
@@ -78,7 +78,7 @@ def first_python_view(host: Host) -> None:
 def run() -> None:
     heading("From the interrupt to the end of the report")
     with Host() as host, tempfile.TemporaryDirectory() as folder:
-        for compiler in ("clang++", "g++"):
+        for compiler in ("clang++-22", "g++"):
             with Host() as inner:
                 measure(inner, compiler, program := build(Path(folder), compiler))
         packed = program.with_name("packed")

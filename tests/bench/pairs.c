@@ -19,7 +19,7 @@ FRAME static void *descend(int depth)
     if (depth > 1)
         return keep(descend(depth - 1));
     REPEAT(count) free(keep(malloc(64)));
-    return NULL;
+    return nullptr;
 }
 
 FRAME static void *run(void *cpu)
@@ -47,10 +47,10 @@ int main(void)
     while (!fflush(stdout) && fgets(line, sizeof(line), stdin)) {
         pthread_t threads[2];
         long thread_count = strtol(line, &rest, 10) > 1 ? 2 : 1, sum = 0;
-        count = strtol(rest, NULL, 10);
-        pthread_barrier_init(&start, NULL, thread_count);
+        count = strtol(rest, nullptr, 10);
+        pthread_barrier_init(&start, nullptr, thread_count);
         for (long i = 0; i < thread_count; i++)
-            pthread_create(&threads[i], NULL, run, (void *)i);
+            pthread_create(&threads[i], nullptr, run, (void *)i);
         for (long i = 0; i < thread_count; i++) {
             void *picoseconds;
             pthread_join(threads[i], &picoseconds);

@@ -27,7 +27,7 @@ while True:
     table = pandas.DataFrame({"key": numpy.arange(50000) % 997, "price": numpy.random.rand(50000)})
     table["name"] = table.key.astype(str) + "x"
     pandas.read_csv(io.StringIO(table.to_csv())).groupby("name").price.describe()"""
-BUILD = "while :; do clang++ -std=c++17 -O1 -DSITES=4 -c $0 -o /dev/null; done"
+BUILD = "while :; do clang++-22 -std=c++23 -O1 -DSITES=4 -c $0 -o /dev/null; done"
 
 
 def scratch(host: Host) -> Path:

@@ -35,8 +35,8 @@ pytestmark = pytest.mark.builder
         "gcc -flto",
         "gcc -gz=zlib",
         "gcc -gz=zlib-gnu",
-        "clang",
-        "clang -gdwarf-4 -ffunction-sections -Wl,--gc-sections",
+        "clang-22 -std=gnu23",
+        "clang-22 -std=gnu23 -gdwarf-4 -ffunction-sections -Wl,--gc-sections",
     ],
 )
 def test_a_call_at_the_end_of_an_inlined_function(host, tmp_path, build):
@@ -47,7 +47,7 @@ def test_a_call_at_the_end_of_an_inlined_function(host, tmp_path, build):
     assert process["exited"] and places(process) == WHOLE
 
 
-@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+@pytest.mark.parametrize("compiler", ["g++", "clang++-22"])
 def test_inlined_cxx_functions_are_qualified(host, tmp_path, compiler):
     program = compile_to(tmp_path / "program", "inlined.cc", compiler=compiler)
     assert places(profile(host, program)) == chain(

@@ -92,7 +92,10 @@ def test_rust(host, tmp_path):
 def test_musl(host, tmp_path, build):
     program = tmp_path / "through_libc"
     flags = ["-O2", "-fno-builtin", "-D_GNU_SOURCE", *MUSL_BUILDS[build]]
-    subprocess.run(["musl-gcc", *flags, SOURCES / "through_libc.c", "-o", program], check=True)
+    subprocess.run(
+        ["env", "REALGCC=gcc", "musl-gcc", *flags, SOURCES / "through_libc.c", "-o", program],
+        check=True,
+    )
     process = only(host.profile("stacks", program))
     assert process["lost"] == {} and all(stack["complete"] for stack in process["stacks"])
 

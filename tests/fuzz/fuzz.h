@@ -3,7 +3,6 @@
 
 #include "base/scope.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>

@@ -6,7 +6,7 @@
 int main(int argc, char **argv)
 {
     for (int i = 1; i < argc; i++) {
-        g_autoptr(GMappedFile) file = g_mapped_file_new(argv[i], false, NULL);
+        g_autoptr(GMappedFile) file = g_mapped_file_new(argv[i], false, nullptr);
         if (!file)
             g_error("cannot read %s", argv[i]);
         size_t size = g_mapped_file_get_length(file);

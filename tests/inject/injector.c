@@ -24,13 +24,13 @@ static GHashTable *files; // by inode
 
 static struct file *study(int pid, const struct mapping *mapping)
 {
-    g_autofree char *path = NULL;
+    g_autofree char *path = nullptr;
     auto_fd fd = proc_open_mapped(pid, mapping->start, mapping->end, &path);
-    g_autoptr(Image) image = fd < 0 ? NULL : image_open(fd, NULL);
+    g_autoptr(Image) image = fd < 0 ? nullptr : image_open(fd, nullptr);
     uint64_t offset;
 
     if (!image)
-        return NULL;
+        return nullptr;
     g_autoptr(Cfi) cfi = cfi_open(image);
     uint64_t code = g_array_index(image_code_ranges(image), struct range, 0).start;
     image_offset_of(image, code, &offset);
@@ -82,16 +82,16 @@ static bool cycle(int pid, int memory, int claims, GError **error)
     return is_ready;
 }
 
-int main(G_GNUC_UNUSED int argc, char **argv)
+int main(int, char **argv)
 {
-    int pid = (int)strtol(argv[1], NULL, 10), memory = space_open(pid), claims = claims_open();
-    g_autoptr(GError) error = NULL;
+    int pid = (int)strtol(argv[1], nullptr, 10), memory = space_open(pid), claims = claims_open();
+    g_autoptr(GError) error = nullptr;
 
-    files = g_hash_table_new(NULL, NULL);
+    files = g_hash_table_new(nullptr, nullptr);
     g_array_unref(list_loaded(pid));
     puts("ready 0");
     fflush(stdout);
-    for (long left = strtol(argv[2], NULL, 10); left; left--) {
+    for (long left = strtol(argv[2], nullptr, 10); left; left--) {
         if (!cycle(pid, memory, claims, &error)) {
             complain("%s", error->message);
             return 1;

@@ -4,14 +4,14 @@
 #include "vmlinux/kernel.h"
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
 #define SEC(name)
-#define __uint(name, value) int(*name)[value] // NOLINT: these are libbpf's names
-#define __type(name, type) typeof(type) *name // NOLINT
-#define __noinline static                     // NOLINT
+#define __uint(name, value) int (*name)[value] // NOLINT: these are libbpf's names
+#define __type(name, type) typeof(type) *name  // NOLINT
+#define __weak                                 // NOLINT
+#define __noinline static                      // NOLINT
 #define barrier_var(variable) (void)(variable)
 #define READ_ONE(object, field) ((object) ? (object)->field : 0)
 #define READ_TWO(object, field, next) READ_ONE((object)->field, next)
@@ -99,7 +99,7 @@ static inline const struct stack_record *machine_walk(const struct stopped_threa
     struct registers registers = {
         {[REG_STACK] = thread->sp, [REG_FRAME] = thread->fp}, thread->pc, 0};
 
-    walk = (struct walk){0};
+    walk = (struct walk){};
     machine_task.thread.fsbase = thread->thread_pointer;
     walk_start(&walk, &state, &registers);
     walk_finish(&walk, &state);

@@ -47,7 +47,7 @@ static bool machine_mapping(uint64_t address, struct vm_area_struct *mapping)
         if (address < code->mapping.vm_start || address >= code->mapping.vm_end)
             continue;
         uint64_t offset = address - code->mapping.vm_start + code->mapping.vm_pgoff * PAGE_SIZE;
-        struct unwind_rule rule = {0};
+        struct unwind_rule rule = {};
         array_each(struct unwind_row, row, code->rows)
             rule = row->offset <= offset ? row->rule : rule;
         rule.flags |= code->flags;
@@ -58,14 +58,14 @@ static bool machine_mapping(uint64_t address, struct vm_area_struct *mapping)
     return false;
 }
 
-static void machine_receive(G_GNUC_UNUSED const void *record, G_GNUC_UNUSED size_t size)
+static void machine_receive(const void *, size_t)
 {
 }
 
 static void add_code_file(const char *path, struct vm_area_struct mapping)
 {
     auto_fd fd = open(path, O_RDONLY);
-    g_autoptr(Image) image = image_open(fd, NULL);
+    g_autoptr(Image) image = image_open(fd, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     struct plan *plan = plan_file(image, cfi, 0);
     struct code_file *code = g_new(struct code_file, 1);
@@ -90,8 +90,8 @@ static void add_code_file(const char *path, struct vm_area_struct mapping)
 
 static void add_code_files(int pid)
 {
-    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid), *text = NULL;
-    g_file_get_contents(path, &text, NULL, NULL);
+    g_autofree char *path = g_strdup_printf("/proc/%d/maps", pid), *text = nullptr;
+    g_file_get_contents(path, &text, nullptr, nullptr);
     g_auto(GStrv) lines = g_strsplit(text, "\n", 0);
 
     for (char **line = lines, *rest; *line; line++) {
@@ -100,38 +100,38 @@ static void add_code_files(int pid)
         struct vm_area_struct mapping = {.vm_flags = VM_EXEC};
         mapping.vm_start = strtoul(*line, &rest, 16);
         mapping.vm_end = strtoul(rest + 1, &rest, 16);
-        mapping.vm_pgoff = strtoul(rest + strlen(" r-xp "), NULL, 16) / PAGE_SIZE;
+        mapping.vm_pgoff = strtoul(rest + strlen(" r-xp "), nullptr, 16) / PAGE_SIZE;
         add_code_file(strchr(*line, '/'), mapping);
     }
 }
 
 int main(int count, char **arguments)
 {
-    char *command[] = {arguments[count - 1], "-c", "exec(open('scene.py', 'rb').read())", NULL};
+    char *command[] = {arguments[count - 1], "-c", "exec(open('scene.py', 'rb').read())", nullptr};
     char frames[4096] = "";
     struct user_regs_struct registers;
     int pid, input, output;
 
-    if (!g_spawn_async_with_pipes(NULL, command, (char *[]){NULL}, G_SPAWN_DO_NOT_REAP_CHILD, NULL,
-                                  NULL, &pid, &input, &output, NULL, NULL) ||
+    if (!g_spawn_async_with_pipes(nullptr, command, (char *[]){nullptr}, G_SPAWN_DO_NOT_REAP_CHILD,
+                                  nullptr, nullptr, &pid, &input, &output, nullptr, nullptr) ||
         read(output, frames, sizeof(frames) - 1) <= 0)
         return 1;
     g_usleep(G_USEC_PER_SEC / 2);
     ptrace(PTRACE_ATTACH, pid, 0, 0);
-    waitpid(pid, NULL, 0);
+    waitpid(pid, nullptr, 0);
     ptrace(PTRACE_GETREGS, pid, 0, &registers);
 
     g_autofree char *path = g_strdup_printf("/proc/%d/mem", pid);
     memory = open(path, O_RDONLY);
     recording = g_key_file_new();
     code_files = g_ptr_array_new();
-    thread = (struct stopped_thread){
-        registers.rip, registers.rsp, registers.rbp, registers.fs_base, {0}};
+    thread =
+        (struct stopped_thread){registers.rip, registers.rsp, registers.rbp, registers.fs_base, {}};
     machine_reset();
     add_code_files(pid);
     g_key_file_set_string(recording, "python", "frames", g_strchomp(frames));
     keep("thread", 0, &thread, sizeof(thread));
     machine_walk(&thread);
     kill(pid, SIGKILL);
-    return fputs(g_key_file_to_data(recording, NULL, NULL), stdout) < 0;
+    return fputs(g_key_file_to_data(recording, nullptr, nullptr), stdout) < 0;
 }

@@ -100,7 +100,7 @@ static void simulate(struct simulation *simulation, GRand *random)
 static void check(int threads, double (*gap_ns)(int, int64_t), double tolerance)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    double ratios[2] = {0};
+    double ratios[2] = {};
     int held = 0, runs = 50;
 
     for (int run = 0; run < runs; run++) {
@@ -147,7 +147,7 @@ static void estimates_are_unbiased_within_the_budget(void **state)
 static void bursts_are_scaled_by_sleeps(void **state)
 {
     Estimator *estimator = estimator_new();
-    struct simulation simulation = {0};
+    struct simulation simulation = {};
 
     // 100 calls, 5 ns apart, each millisecond. A window of 4 ms every 20.
     for (uint32_t window = 1; window <= 25; window++) {
@@ -164,7 +164,7 @@ static void bursts_are_scaled_by_sleeps(void **state)
 static void time_that_no_window_saw_is_told(void **state)
 {
     Estimator *estimator = estimator_new();
-    struct simulation simulation = {0};
+    struct simulation simulation = {};
 
     add(estimator, 1, 0, COUNT_PERIOD, 0, 5 * MILLISECOND, 3 * MILLISECOND);
     assert_true(estimator_settle(estimator, (struct trap){.ns = TRAP_NS}, book, &simulation) ==
@@ -199,7 +199,7 @@ static void a_gap_lies_within_its_bounds(void **state)
 
 static void a_stalled_hit_does_not_outweigh_other_windows(void **state)
 {
-    struct simulation simulation = {0};
+    struct simulation simulation = {};
     Estimator *estimator = estimator_new();
     const double period = 25 * MILLISECOND, traps = 200,
                  length = traps * (HIT_NS + RESTART_NS + 1000);
@@ -228,7 +228,7 @@ static void one_stalled_hit_is_no_sign_of_a_tight_loop(void **state)
 
 static void the_interval_covers_another_tracers_return_probe(void **state)
 {
-    struct simulation simulation = {0};
+    struct simulation simulation = {};
     Estimator *estimator = estimator_new();
     const double period = 25 * MILLISECOND, gap = 50, traps = 200,
                  length = traps * (HIT_NS + TRAP_NS + RESTART_NS + gap);
@@ -247,7 +247,7 @@ static void the_interval_covers_another_tracers_return_probe(void **state)
 
 static void rates_from_long_ago_are_not_used(void **state)
 {
-    struct simulation simulation = {0};
+    struct simulation simulation = {};
     struct trap trap = {.ns = TRAP_NS};
     Estimator *estimator = estimator_new();
 

@@ -17,8 +17,8 @@
 
 static uint8_t *map_pages(size_t count)
 {
-    return mmap(NULL, count * PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
-                0);
+    return mmap(nullptr, count * PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS,
+                -1, 0);
 }
 
 static void absent_pages_stay_absent(void **state)
@@ -30,7 +30,7 @@ static void absent_pages_stay_absent(void **state)
     pages[0] = 1;
     pages[2 * PAGE_BYTES] = 3;
     pages[3 * PAGE_BYTES] = 4;
-    g_autoptr(Memory) memory = memory_open(getpid(), NULL);
+    g_autoptr(Memory) memory = memory_open(getpid(), nullptr);
     assert_int_equal(pages_resident(memory->pages, start + 96, 4 * PAGE_BYTES - 96),
                      3 * PAGE_BYTES - 96);
     assert_true(memory_read(memory, start, copy, 3 * PAGE_BYTES));
@@ -59,7 +59,7 @@ static void pages_shared_since_the_start_are_not_copied(void **state)
     int gate[2];
 
     memset(pages, 1, sizeof(copy));
-    g_autoptr(Memory) memory = memory_open(getpid(), NULL);
+    g_autoptr(Memory) memory = memory_open(getpid(), nullptr);
     assert_int_equal(pages_state(memory->pages, start), PAGE_OWN);
     assert_int_equal(pipe(gate), 0);
     int child = fork();
@@ -71,14 +71,15 @@ static void pages_shared_since_the_start_are_not_copied(void **state)
     memory_refresh(memory);
     close(gate[0]);
     close(gate[1]);
-    waitpid(child, NULL, 0);
+    waitpid(child, nullptr, 0);
     assert_true(is_read && copy[sizeof(copy) - 1] == 1);
     assert_int_equal(pages_state(memory->pages, start), PAGE_SHARED);
 }
 
 static void work_ends_when_it_is_cancelled_or_spent(void **state)
 {
-    g_autoptr(Memory) cancelled = memory_open(getpid(), NULL), spent = memory_open(getpid(), NULL);
+    g_autoptr(Memory) cancelled = memory_open(getpid(), nullptr),
+                      spent = memory_open(getpid(), nullptr);
 
     cancelled->pages->pulse = refuse;
     assert_false(pages_spend(cancelled->pages, 1));
@@ -106,7 +107,7 @@ static unsigned walk_pool(bool loops, uint64_t *torn)
     *(uint64_t *)(first + 32) = first + 64;
     *(uint64_t *)(first + 64) = loops ? first + 32 : 0;
 
-    g_autoptr(Memory) memory = memory_open(getpid(), NULL);
+    g_autoptr(Memory) memory = memory_open(getpid(), nullptr);
     Pymalloc *pymalloc = pymalloc_new(memory, POOL_BITS, 20);
     assert_int_equal(pymalloc_walk_pool(pymalloc, pool + PAGE_BYTES, count_block, &count), 0);
     assert_int_equal(pymalloc_walk_pool(pymalloc, pool, count_block, &count), POOL_BYTES);
@@ -128,7 +129,7 @@ static void a_free_list_that_loops_is_torn(void **state)
 
 static void a_frontier_is_sorted_and_keeps_its_holders(void **state)
 {
-    struct frontier frontier = {0};
+    struct frontier frontier = {};
     const uint64_t count = 5003, stride = ROUND_DOWN(ADDRESS_LIMIT / count, 1 << 16);
 
     for (uint64_t i = 0; i < count; i++)

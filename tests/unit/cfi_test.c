@@ -57,7 +57,7 @@ static void unusual_programs(void **state)
         {"after_builtins", {8, 0, RULE_SP, 0}},
     };
     auto_fd self = open("/proc/self/exe", O_RDONLY);
-    g_autoptr(Image) image = image_open(self, NULL);
+    g_autoptr(Image) image = image_open(self, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     uint64_t end;
 
@@ -84,7 +84,7 @@ static int16_t slot_of(Dwarf_Frame *frame, int reg)
 // False for a rule that is not of the usual kinds.
 static bool ask_libdw(Dwarf_CFI *dwarf, uint64_t address, struct unwind_rule *rule, uint64_t *end)
 {
-    g_autofree Dwarf_Frame *frame = NULL;
+    g_autofree Dwarf_Frame *frame = nullptr;
     Dwarf_Op *cfa;
     size_t count;
 
@@ -92,7 +92,7 @@ static bool ask_libdw(Dwarf_CFI *dwarf, uint64_t address, struct unwind_rule *ru
         count != 1 || (cfa->number != REG_STACK && cfa->number != REG_FRAME) ||
         slot_of(frame, DWARF_RETURN_ADDRESS) != -8)
         return false;
-    dwarf_frame_info(frame, NULL, end, NULL);
+    dwarf_frame_info(frame, nullptr, end, nullptr);
     int16_t fp = slot_of(frame, REG_FRAME);
     *rule =
         (struct unwind_rule){(int32_t)cfa->number2, fp,
@@ -103,7 +103,7 @@ static bool ask_libdw(Dwarf_CFI *dwarf, uint64_t address, struct unwind_rule *ru
 static void check_against_libdw(const char *path)
 {
     auto_fd file = open(path, O_RDONLY);
-    g_autoptr(Image) image = image_open(file, NULL);
+    g_autoptr(Image) image = image_open(file, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     Dwarf_CFI *dwarf = dwarf_getcfi_elf(image_elf(image));
     unsigned rows = 0, compared = 0;

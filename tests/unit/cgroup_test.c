@@ -34,7 +34,7 @@ static void expect_limit(const char *memberships, uint64_t limit, uint64_t room)
 static void expect_found(const char *typed, const char *expected)
 {
     struct cgroups *cgroups = cgroups_open(tree);
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     g_autofree char *directory = cgroup_find(cgroups, typed, &error);
     cgroups_free(cgroups);
     if (*expected == '/')
@@ -164,5 +164,5 @@ int main(void)
         tree_test(follows_a_mount_of_part_of_the_hierarchy),
         tree_test(looks_out_of_a_cgroup_namespace_only_through_the_hosts_mount),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -46,7 +46,7 @@ static struct container look_up(const char *cgroup)
 
 static const char *describe(struct container container)
 {
-    g_autofree char *text = g_strjoin(" ", container.runtime, container.name, NULL);
+    g_autofree char *text = g_strjoin(" ", container.runtime, container.name, nullptr);
     return g_intern_string(text);
 }
 
@@ -232,7 +232,7 @@ TEST(names_services)
     expect("/a@b.slice/a.service", "");
     expect("/lxc.payload.box/system.slice/cron.service", "");
     expect("/../..", "");
-    expect(NULL, "");
+    expect(nullptr, "");
 
     put("/proc/1/cgroup", "1:cpu:/\n0::/lxc.payload.box/init.scope\n");
     expect("/lxc.payload.box/system.slice/cron.service", "systemd cron.service");
@@ -288,7 +288,7 @@ TEST(matches_what_a_user_types)
          {"shop", "app", "cart", "shop/cart", "shop/app", "shop/"}},
         {{"web10", "web10", "runc"}, {"web10"}, {"web1"}},
         {{"nginx.service", "nginx.service", "systemd"}, {"nginx", "nginx.service"}, {"ngin"}},
-        {{0}, {0}, {"web"}},
+        {{}, {}, {"web"}},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         for (const char *const *typed = cases[i].yes; *typed; typed++)
@@ -314,5 +314,5 @@ int main(void)
         tree_test(sees_state_that_comes_late),
         cmocka_unit_test(matches_what_a_user_types),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -19,8 +19,8 @@ static void a_new_memfd_is_written_once(void **state)
 
 static void a_deleted_file_is_not_taken_for_one(void **state)
 {
-    g_autofree char *path = NULL;
-    auto_fd other = g_file_open_tmp("memfd:XXXXXX", &path, NULL);
+    g_autofree char *path = nullptr;
+    auto_fd other = g_file_open_tmp("memfd:XXXXXX", &path, nullptr);
 
     assert_int_equal(unlink(path), 0);
     assert_int_equal(descriptor_reopen_new_memfd(other), -1);

@@ -99,7 +99,7 @@ static void rows_are_finite_and_add_up_to_the_total(void **state)
     EACH_SEED(random, SEEDS)
     {
         g_autoptr(GArray) samples = any_windows(random);
-        struct tally results[ROWS + 1] = {0}, sum = {0};
+        struct tally results[ROWS + 1] = {}, sum = {};
 
         estimate(samples, results);
         for (int row = 0; row < ROWS; row++) {
@@ -123,7 +123,7 @@ static void neither_order_nor_parts_matter(void **state)
     EACH_SEED(random, SEEDS)
     {
         g_autoptr(GArray) samples = any_windows(random);
-        struct tally before[ROWS + 1] = {0}, after[ROWS + 1] = {0};
+        struct tally before[ROWS + 1] = {}, after[ROWS + 1] = {};
 
         estimate(samples, before);
         for (unsigned i = samples->len; i--;) {
@@ -150,7 +150,7 @@ static void a_window_counts_only_once_it_has_closed(void **state)
     EACH_SEED(random, SEEDS)
     {
         g_autoptr(GArray) samples = any_windows(random);
-        struct tally before[ROWS + 1] = {0}, after[ROWS + 1] = {0};
+        struct tally before[ROWS + 1] = {}, after[ROWS + 1] = {};
 
         estimate(samples, before);
         add_thread(samples, random, (struct count_key){.window = 1000}, 400000);
@@ -164,7 +164,7 @@ static void twice_the_progress_gives_twice_the_calls(void **state)
     EACH_SEED(random, SEEDS)
     {
         g_autoptr(GArray) samples = any_windows(random);
-        struct tally before[ROWS + 1] = {0}, after[ROWS + 1] = {0};
+        struct tally before[ROWS + 1] = {}, after[ROWS + 1] = {};
 
         estimate(samples, before);
         array_each(struct sample, sample, samples)

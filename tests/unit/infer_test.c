@@ -51,7 +51,7 @@ static struct unwind_rule rule_at(const GArray *rules, uint64_t address)
 {
     const struct inferred_rule *found =
         bsearch(&address, rules->data, rules->len - 1, sizeof(*found), compare_address_to_rule);
-    return found ? found->rule : (struct unwind_rule){0};
+    return found ? found->rule : (struct unwind_rule){};
 }
 
 static bool is_same(struct unwind_rule a, struct unwind_rule b)
@@ -79,7 +79,7 @@ static void known_shapes_get_their_rules(void **state)
         {"in_unbalanced", {.kind = RULE_NONE}},
     };
     auto_fd self = open("/proc/self/exe", O_RDONLY);
-    g_autoptr(Image) image = image_open(self, NULL);
+    g_autoptr(Image) image = image_open(self, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(GArray) rules = infer_rules(image, cfi);
 
@@ -92,7 +92,7 @@ static GArray *infer_from_bytes(const char *bytes, size_t length)
 {
     auto_fd file = memfd_create("copy", 0);
     assert_int_equal(write(file, bytes, length), length);
-    g_autoptr(Image) image = image_open(file, NULL);
+    g_autoptr(Image) image = image_open(file, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     assert_int_equal(cfi_functions(cfi)->len, 0);
     return infer_rules(image, cfi);
@@ -101,7 +101,7 @@ static GArray *infer_from_bytes(const char *bytes, size_t length)
 static char *read_without_cfi(const char *path, size_t *length)
 {
     char *bytes;
-    assert_true(g_file_get_contents(path, &bytes, length, NULL));
+    assert_true(g_file_get_contents(path, &bytes, length, nullptr));
     for (char *at = bytes;
          (at = memmem(at, bytes + *length - at, ".eh_frame", sizeof(".eh_frame")));)
         *at = '_';
@@ -114,7 +114,7 @@ static void check_against_cfi(const char *path, unsigned least_percent)
     g_autofree char *bytes = read_without_cfi(path, &length);
     g_autoptr(GArray) rules = infer_from_bytes(bytes, length);
     auto_fd file = open(path, O_RDONLY);
-    g_autoptr(Image) image = image_open(file, NULL);
+    g_autoptr(Image) image = image_open(file, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(Decoder) decoder = decoder_open(image);
     unsigned calls = 0, right = 0;

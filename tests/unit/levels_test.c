@@ -96,8 +96,8 @@ static void test_a_group_with_workers_that_were_not_followed(void **state)
 
         assert_int_equal(!group->heap, has_ended);
         assert_int_equal(!rows_get(group->stacks, LAYER_GLIBC, 1)->holding, has_ended);
-        assert_false(process_growth(group, grouped, &(struct growth){0}));
-        assert_false(process_residence(group, grouped, &(struct residence){0}));
+        assert_false(process_growth(group, grouped, &(struct growth){}));
+        assert_false(process_residence(group, grouped, &(struct residence){}));
         assert_near(group->about.rss_growth, 49 * MB);
         assert_int_equal(group->notices->len, 3);
     }
@@ -130,7 +130,8 @@ static void test_a_sum_of_periods_ends_as_its_process_did(void **state)
 static void test_only_the_latest_files_of_a_run_count(void **state)
 {
     for (int is_older = 0; is_older <= 1; is_older++) {
-        g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+        g_autoptr(GHashTable) seen =
+            g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
         g_autoptr(Profile) latest = new_profile();
         g_autoptr(Profile) other = new_profile();
 
@@ -148,7 +149,7 @@ static void test_only_the_latest_files_of_a_run_count(void **state)
 static void test_a_history_keeps_the_calls_of_workers_that_have_gone(void **state)
 {
     g_autoptr(History) history = history_new();
-    g_autoptr(Profile) period = NULL;
+    g_autoptr(Profile) period = nullptr;
 
     for (int pid = 1; pid <= 100; pid++) {
         profile_free(period);
@@ -190,7 +191,7 @@ static void test_levels_replace_each_other_in_a_history(void **state)
 
 static void test_a_job_that_has_just_started_is_no_growth_of_its_group(void **state)
 {
-    g_autoptr(Profile) profile = profile_new((struct measures){0});
+    g_autoptr(Profile) profile = profile_new((struct measures){});
     struct process *server = add_leaker(profile, 1, MB, 1), *job = add_leaker(profile, 2, MB, 1);
 
     profile->seconds = server->seconds = 1;
@@ -223,7 +224,7 @@ static void assert_gate(const Profile *profile, double limit, enum passage expec
                         const char *words)
 {
     g_autoptr(Gate) gate = gate_new();
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     gate_add(gate, profile);
     gate_add(gate, profile);
@@ -238,14 +239,14 @@ static void test_the_gate_passes_only_what_is_sure(void **state)
     assert_gate(profile, MB, GATE_IN_DOUBT, "no process");
     struct process *first = add_leaker(profile, 1, MB, 60),
                    *second = add_leaker(profile, 2, MB, 60);
-    assert_gate(profile, 2 * MB, GATE_PASSED, NULL);
+    assert_gate(profile, 2 * MB, GATE_PASSED, nullptr);
     assert_gate(profile, 2 * MB - 1, GATE_EXCEEDED, "2000000 bytes");
 
     first->heap->total.bytes = (struct amount){MB, 1e10, .estimated = true};
     assert_gate(profile, 2.1 * MB, GATE_IN_DOUBT, "--exact");
     assert_gate(profile, 1.9 * MB, GATE_IN_DOUBT, "--exact");
     assert_gate(profile, 1.8 * MB, GATE_EXCEEDED, "about 2000000");
-    assert_gate(profile, 2.2 * MB, GATE_PASSED, NULL);
+    assert_gate(profile, 2.2 * MB, GATE_PASSED, nullptr);
 
     first->lost[LOSS_LIVE_TABLE_FULL] = amount_exact(1);
     assert_gate(profile, 9 * MB, GATE_IN_DOUBT, "live_table_full");
@@ -257,7 +258,7 @@ static void test_the_gate_passes_only_what_is_sure(void **state)
 
     // The same pid, in the program that it went on to run.
     add_leaker(profile, 2, MB, 60)->about.id = 3;
-    assert_gate(profile, 9 * MB, GATE_PASSED, NULL);
+    assert_gate(profile, 9 * MB, GATE_PASSED, nullptr);
 }
 
 static void test_the_gate_doubts_a_process_out_of_reach(void **state)
@@ -281,14 +282,15 @@ static bool seems_freed_unseen(struct holder holder)
 static void test_the_last_rss_counts_however_long_the_history(void **state)
 {
     struct live_heap *heap = heap_new(&(struct process_identity){.pid = getpid()});
-    struct process *process = process_new(&(struct about){0});
+    struct process *process = process_new(&(struct about){});
     const size_t size = 64 << 20;
 
     for (int step = 1; step < 1003; step++)
         heap_add_point(heap, heap->since + step * SECOND);
-    char *touched = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
+    char *touched =
+        mmap(nullptr, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
     heap_add_point(heap, heap->until = heap->since + 1003 * SECOND);
-    heap_fill(heap, NULL, process);
+    heap_fill(heap, nullptr, process);
     assert_true(process->heap->anonymous_rss[HOLDING_STEPS - 1] >= size);
     munmap(touched, size);
     process_free(process);

@@ -59,7 +59,7 @@ static void an_interpreters_names_are_bounded(void **state)
 static void pass_period(Totals *totals, History *history, int number)
 {
     g_autofree char *name = g_strdup_printf("%0200d", number);
-    g_autoptr(Profile) period = profile_new((struct measures){0});
+    g_autoptr(Profile) period = profile_new((struct measures){});
     struct process *process =
         process_new(&(struct about){.id = 1, .comm = name, .container = name});
 
@@ -67,14 +67,14 @@ static void pass_period(Totals *totals, History *history, int number)
     g_ptr_array_add(period->processes, process);
     notices_add(process->notices, "code", name);
     process->holders = census_new(&process->about);
-    census_row(process->holders, TABLE_HOLDERS, NULL, name);
+    census_row(process->holders, TABLE_HOLDERS, nullptr, name);
     history_add(history, period, 0);
     totals_add(totals, period);
 }
 
 static void names_that_have_passed_take_no_memory(void **state)
 {
-    Totals *totals = totals_new((struct measures){0});
+    Totals *totals = totals_new((struct measures){});
     g_autoptr(History) history = history_new();
     size_t before = mallinfo2().uordblks;
 

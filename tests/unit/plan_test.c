@@ -23,13 +23,13 @@ FUNCTION(calls_first, "calls_first_site: mov %rdi, %rax; call 1f; 1: push %rbx; 
 static void check_entry(const char *name, enum reg size, int cfa_offset)
 {
     auto_fd self = open("/proc/self/exe", O_RDONLY);
-    g_autoptr(Image) image = image_open(self, NULL);
+    g_autoptr(Image) image = image_open(self, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(Decoder) decoder = decoder_open(image);
     g_autoptr(GHashTable) functions =
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
-    g_autofree char *label = g_strconcat(name, "_site", NULL);
-    struct planner planner = {image, cfi, decoder, NULL, functions, false, 0, 0};
+        g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)g_array_unref);
+    g_autofree char *label = g_strconcat(name, "_site", nullptr);
+    struct planner planner = {image, cfi, decoder, nullptr, functions, false, 0, 0};
     struct site site;
 
     uint64_t address = entry_site(&planner, image_find(image, name)->address,
@@ -54,7 +54,7 @@ static unsigned read_everything(const char *bytes, size_t length)
     auto_fd file = memfd_create("damaged", 0);
     assert_int_equal(write(file, bytes, length), length);
     symbols_free(symbols_read(file));
-    g_autoptr(Image) image = image_open(file, NULL);
+    g_autoptr(Image) image = image_open(file, nullptr);
     if (!image)
         return 0;
 
@@ -75,11 +75,11 @@ static unsigned read_everything(const char *bytes, size_t length)
 static void damaged_files_do_no_harm(void **state)
 {
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
-    g_autofree char *original = NULL;
+    g_autofree char *original = nullptr;
     size_t length;
 
     assert_true(g_file_get_contents("/usr/lib/x86_64-linux-gnu/libmimalloc.so.2", &original,
-                                    &length, NULL));
+                                    &length, nullptr));
     assert_true(read_everything(original, length) > 10);
     for (int round = 0; round < 400; round++) {
         g_autofree char *copy = g_memdup2(original, length);

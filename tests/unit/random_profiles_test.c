@@ -72,12 +72,12 @@ static void make_frames(GRand *random)
     for (struct frame *frame = frames; frame < frames + FRAME_COUNT; frame++) {
         *frame = (struct frame){.kind = below(random, FRAME_RUBY + 1), .named = true};
         frame->function = any_name(random);
-        frame->file = below(random, 4) ? any_name(random) : NULL;
+        frame->file = below(random, 4) ? any_name(random) : nullptr;
         frame->line = frame->file ? below(random, 3) : 0;
         if (frame->kind != FRAME_NATIVE)
             continue;
         frame->module = any_name(random);
-        frame->build_id = g_rand_boolean(random) ? text_name("0123abcd") : NULL;
+        frame->build_id = g_rand_boolean(random) ? text_name("0123abcd") : nullptr;
         frame->offset = 1 + below(random, 3) * (uint64_t)any_figure(random);
         frame->displacement = below(random, 3);
         frame->named = g_rand_boolean(random);
@@ -114,7 +114,7 @@ static struct about any_about(GRand *random, unsigned id)
 {
     struct about about = {.id = id, .pid = (int)below(random, 3), .comm = any_name(random)};
 
-    about.container = g_rand_boolean(random) ? any_name(random) : NULL;
+    about.container = g_rand_boolean(random) ? any_name(random) : nullptr;
     about.layers = below(random, LAYER_BIT(LAYER_COUNT));
     about.has_sampler = g_rand_boolean(random);
     about.ended = g_rand_boolean(random);
@@ -171,7 +171,7 @@ static Profile *any_profile(GRand *random, struct measures measures)
     profile->lost[LOSS_PROCESS_EVENT] = any_amount(random);
     for (unsigned id = below(random, 8); id; id--)
         g_ptr_array_add(profile->processes, any_process(random, measures, id));
-    profile_sift(profile, &(struct filter){0}, true);
+    profile_sift(profile, &(struct filter){}, true);
     return profile;
 }
 
@@ -225,7 +225,7 @@ static void a_merge_in_any_order_has_all_the_calls(void **state)
     {
         struct measures measures = any_measures(random);
         g_autoptr(GPtrArray) files = g_ptr_array_new_with_free_func((GDestroyNotify)loaded_free);
-        struct process *all = process_new(&(struct about){0});
+        struct process *all = process_new(&(struct about){});
         unsigned processes = 0;
 
         make_frames(random);

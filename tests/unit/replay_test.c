@@ -38,7 +38,7 @@ static bool machine_mapping(uint64_t address, struct vm_area_struct *mapping)
 {
     static struct file file;
 
-    *mapping = (struct vm_area_struct){address, address + 1, VM_EXEC, 0, NULL};
+    *mapping = (struct vm_area_struct){address, address + 1, VM_EXEC, 0, nullptr};
     for (unsigned i = 0; i < rules->len; i++) {
         if (g_array_index(rules, struct stretch, i).address == address) {
             file.f_inode = GUINT_TO_POINTER(i + 1);
@@ -61,12 +61,12 @@ static void clear_stretch(void *stretch)
 static GArray *read_group(GKeyFile *recording, const char *group)
 {
     GArray *stretches = g_array_new(false, false, sizeof(struct stretch));
-    g_auto(GStrv) keys = g_key_file_get_keys(recording, group, NULL, NULL);
+    g_auto(GStrv) keys = g_key_file_get_keys(recording, group, nullptr, nullptr);
 
     g_array_set_clear_func(stretches, clear_stretch);
     for (char **key = keys; *key; key++) {
-        g_autofree char *text = g_key_file_get_string(recording, group, *key, NULL);
-        struct stretch stretch = {.address = strtoul(*key, NULL, 16)};
+        g_autofree char *text = g_key_file_get_string(recording, group, *key, nullptr);
+        struct stretch stretch = {.address = strtoul(*key, nullptr, 16)};
         stretch.bytes = g_base64_decode(text, &stretch.length);
         g_array_append_val(stretches, stretch);
     }
@@ -75,10 +75,10 @@ static GArray *read_group(GKeyFile *recording, const char *group)
 
 static void load(const char *name)
 {
-    g_autofree char *path = g_build_filename(RECORDINGS, name, NULL);
+    g_autofree char *path = g_build_filename(RECORDINGS, name, nullptr);
     g_autoptr(GKeyFile) recording = g_key_file_new();
 
-    assert_true(g_key_file_load_from_file(recording, path, 0, NULL));
+    assert_true(g_key_file_load_from_file(recording, path, 0, nullptr));
     g_autoptr(GArray) threads = read_group(recording, "thread");
     assert_int_equal(g_array_index(threads, struct stretch, 0).length, sizeof(thread));
     memcpy(&thread, g_array_index(threads, struct stretch, 0).bytes, sizeof(thread));
@@ -87,7 +87,7 @@ static void load(const char *name)
     g_free(own_account);
     memory = read_group(recording, "memory");
     rules = read_group(recording, "rules");
-    own_account = g_key_file_get_string(recording, "python", "frames", NULL);
+    own_account = g_key_file_get_string(recording, "python", "frames", nullptr);
 }
 
 static const struct stack_record *replay(int failing_read)
@@ -96,7 +96,7 @@ static const struct stack_record *replay(int failing_read)
     codes_free(names);
     names = codes_new(SIZE_MAX);
     for (unsigned i = 0; i < rules->len; i++) {
-        struct unwind_row row = {0};
+        struct unwind_row row = {};
         memcpy(&row.rule, g_array_index(rules, struct stretch, i).bytes, sizeof(row.rule));
         machine_add_row(i + 1, row);
     }
@@ -107,7 +107,7 @@ static const struct stack_record *replay(int failing_read)
 // As a glob, in which a line that is not known matches any.
 static char *python_frames(const struct stack_record *record)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     for (unsigned i = 0; i < record->depth; i++) {
         if (FRAME_IS_CODE(record->frames[i])) {
@@ -121,7 +121,7 @@ static char *python_frames(const struct stack_record *record)
 
 static void for_each_recording(void (*check)(void))
 {
-    g_autoptr(GDir) folder = g_dir_open(RECORDINGS, 0, NULL);
+    g_autoptr(GDir) folder = g_dir_open(RECORDINGS, 0, nullptr);
     int count = 0;
 
     for (const char *name; (name = g_dir_read_name(folder)); count++) {
@@ -156,7 +156,7 @@ static void check_failing_reads(void)
     for (int failing = 1; failing <= reads; failing++) {
         const struct stack_record *record = replay(failing);
         g_autofree char *frames = python_frames(record);
-        g_autofree char *pattern = g_strconcat(frames, record->cut ? "*" : "", NULL);
+        g_autofree char *pattern = g_strconcat(frames, record->cut ? "*" : "", nullptr);
         if (!g_pattern_match_simple(pattern, own_account))
             fail_msg("read %d gives %s for %s", failing, frames, own_account);
         cuts += record->cut != LOSS_NONE;
@@ -185,12 +185,12 @@ static void test_another_threads_frames_are_never_shown(void **state)
 
 static void use_generated_stack(const uint64_t *words, size_t count)
 {
-    struct stretch stack = {1 << 20, STRETCH_BYTES + count * sizeof(*words), NULL};
+    struct stretch stack = {1 << 20, STRETCH_BYTES + count * sizeof(*words), nullptr};
 
     load("3.12");
     stack.bytes = memcpy(g_malloc0(stack.length), words, count * sizeof(*words));
     g_array_append_val(memory, stack);
-    thread = (struct stopped_thread){GENERATED_CODE, stack.address, stack.address, 0, {0}};
+    thread = (struct stopped_thread){GENERATED_CODE, stack.address, stack.address, 0, {}};
 }
 
 static void test_generated_code_is_walked_by_frame_pointers(void **state)

@@ -24,13 +24,13 @@ static void the_class_goes_before_the_method(void **state)
     check_name("in", "A", true, "A.in");
     check_name("rescue in block (2 levels) in fill", "A", true,
                "rescue in block (2 levels) in A.fill");
-    check_name("block in <main>", NULL, false, "block in <main>");
+    check_name("block in <main>", nullptr, false, "block in <main>");
 }
 
 // Whether it has both frames and slots.
 static bool is_covered(int file, const char *bytes)
 {
-    g_autoptr(Image) image = image_open(file, NULL);
+    g_autoptr(Image) image = image_open(file, nullptr);
     g_autoptr(Cfi) cfi = cfi_open(image);
     struct plan *plan = plan_file(image, cfi, 0);
     bool is_whole = !plan->gap && !plan->frames_gap.cause;
@@ -52,17 +52,17 @@ static void damage_to_a_function_that_is_read_leaves_a_gap(void **state)
     };
     g_autoptr(GRand) random = g_rand_new_with_seed(1);
     auto_fd file = memfd_create("damaged", 0);
-    g_autofree char *original = NULL;
+    g_autofree char *original = nullptr;
     size_t length;
     glob_t found;
 
-    assert_int_equal(glob("/usr/lib/x86_64-linux-gnu/libruby-*.so", 0, NULL, &found), 0);
-    assert_true(g_file_get_contents(found.gl_pathv[0], &original, &length, NULL));
+    assert_int_equal(glob("/usr/lib/x86_64-linux-gnu/libruby-*.so", 0, nullptr, &found), 0);
+    assert_true(g_file_get_contents(found.gl_pathv[0], &original, &length, nullptr));
     globfree(&found);
     assert_int_equal(write(file, original, length), length);
     assert_true(is_covered(file, original));
 
-    g_autoptr(Image) image = image_open(file, NULL);
+    g_autoptr(Image) image = image_open(file, nullptr);
     uint64_t offsets[G_N_ELEMENTS(functions)];
     for (size_t i = 0; i < G_N_ELEMENTS(functions); i++)
         assert_true(image_offset_of(image, image_find(image, functions[i])->address, &offsets[i]));

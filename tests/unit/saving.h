@@ -11,11 +11,11 @@
 
 static Loaded *save_and_load(struct saved saved)
 {
-    g_autofree char *path = NULL;
+    g_autofree char *path = nullptr;
 
-    close(g_file_open_tmp(NULL, &path, NULL));
-    assert_true(pprof_save(path, &saved, NULL));
-    Loaded *loaded = pprof_load(path, NULL);
+    close(g_file_open_tmp(nullptr, &path, nullptr));
+    assert_true(pprof_save(path, &saved, nullptr));
+    Loaded *loaded = pprof_load(path, nullptr);
     unlink(path);
     assert_non_null(loaded);
     assert_string_equal(loaded->command, saved.command);

@@ -64,12 +64,12 @@ static void rows_leave_no_gap_and_do_not_overlap(void **state)
 
 static char *metrics_of(GRand *random, const uint64_t *sizes, int count)
 {
-    g_autoptr(Totals) totals = totals_new((struct measures){0});
+    g_autoptr(Totals) totals = totals_new((struct measures){});
     char *text;
     size_t length;
 
     for (int i = 0; i < count; i++) {
-        g_autoptr(Profile) period = profile_new((struct measures){0});
+        g_autoptr(Profile) period = profile_new((struct measures){});
         struct process *process = process_new(&(struct about){.comm = text_name("app")});
         struct size_class class = size_by_power_of_two(sizes[i]);
         struct row *row = rows_get(process->sizes, g_rand_int_range(random, 0, 3), class.min);
@@ -100,7 +100,7 @@ static void a_bucket_holds_the_sizes_up_to_its_end(void **state)
             int within = 0;
             for (int i = 0; i < count; i++)
                 within += (double)sizes[i] <= end;
-            assert_int_equal(strtol(at + strlen("\"}"), NULL, 10), within);
+            assert_int_equal(strtol(at + strlen("\"}"), nullptr, 10), within);
         }
         assert_true(buckets > 1);
     }

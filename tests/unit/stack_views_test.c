@@ -34,7 +34,7 @@ static char *screen_of(struct top *top, int width)
 {
     g_autoptr(GByteArray) styles = g_byte_array_new();
     g_autoptr(GPtrArray) lines = top_layout(top, width, 24, styles);
-    GString *screen = g_string_new(NULL);
+    GString *screen = g_string_new(nullptr);
 
     pointers_each(char, line, lines)
         g_string_append_printf(screen, "%s\n", g_strchomp(line));

@@ -80,8 +80,8 @@ static inline Profile *start(void)
 static inline void assert_stacks(const struct process *process, const char *expected)
 {
     g_autoptr(GPtrArray) rows = process_stacks(process, SORT_CALLS);
-    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GHashTable) known = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
+    g_autoptr(GString) text = g_string_new(nullptr);
 
     pointers_each(struct row, row, rows) {
         g_autofree char *joined = frames_joined(row->backtrace, known);
@@ -91,4 +91,4 @@ static inline void assert_stacks(const struct process *process, const char *expe
 }
 
 #define ADD(process, layer, calls, ...)                                                            \
-    add_frames(process, layer, calls, (const struct frame *[]){__VA_ARGS__, NULL})
+    add_frames(process, layer, calls, (const struct frame *[]){__VA_ARGS__, nullptr})

@@ -9,7 +9,7 @@
 
 static GPtrArray *globs(const char *glob)
 {
-    GPtrArray *list = glob ? g_ptr_array_new() : NULL;
+    GPtrArray *list = glob ? g_ptr_array_new() : nullptr;
     if (list)
         g_ptr_array_add(list, (void *)glob);
     return list;
@@ -27,7 +27,7 @@ static void assert_locations(const struct process *process, enum by by, bool cum
                              const char *expected)
 {
     g_autoptr(GPtrArray) locations = process_locations(process, by, cumulative, SORT_CALLS);
-    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GString) text = g_string_new(nullptr);
 
     pointers_each(struct location, location, locations) {
         g_autofree char *name = location_in_full(location);
@@ -51,11 +51,11 @@ static void stacks_that_read_the_same_merge(void **state)
     ADD(process, LAYER_GLIBC, 6, with_line("g", "b.c", 3));
     ADD(process, LAYER_GLIBC, 2, native("h", "/lib"));
     ADD(process, LAYER_GLIBC, 1, native("h", "/lib"));
-    sift(profile, NULL, NULL);
+    sift(profile, nullptr, nullptr);
     assert_stacks(process, "300 f a.py:1\n50 f a.py:1\n40 f a.py:2\n30 f a.py:1\n"
                            "20 f a.py:1;[cut short: stack_too_deep]\n11 g b.c:3\n"
                            "2 h+0x1\n1 h+0x1\n");
-    profile_sift(profile, &(struct filter){0}, false);
+    profile_sift(profile, &(struct filter){}, false);
     assert_int_equal(g_hash_table_size(process->stacks), 7);
     assert_int_equal(process->total.calls.value, 454);
 }
@@ -68,7 +68,7 @@ static void rows_merge_across_processes_and_periods(void **state)
         g_autoptr(Profile) profile = start();
         ADD(add_process(profile, 1), LAYER_GLIBC, 3, python("f", "/a.py", 1));
         ADD(add_process(profile, 2), LAYER_GLIBC, 4, python("f", "/a.py", 1));
-        sift(profile, NULL, NULL);
+        sift(profile, nullptr, nullptr);
         history_add(history, profile, 0);
         g_autoptr(Profile) grouped = profile_arranged(profile, GROUP_COMM, SORT_BYTES);
         assert_stacks(grouped->processes->pdata[0], "7 f a.py:1\n");
@@ -89,7 +89,7 @@ static void intervals_of_one_process_err_together(void **state)
         row->tally.calls = (struct amount){1000 - i, pow(deviations[i], 2), 1, 2, true};
     }
     process->total.calls = (struct amount){2997, 100, 3, 6, true};
-    sift(profile, NULL, NULL);
+    sift(profile, nullptr, nullptr);
 
     g_autoptr(GPtrArray) rows = process_stacks(process, SORT_CALLS);
     struct amount merged = ((struct row *)rows->pdata[0])->tally.calls;
@@ -100,7 +100,7 @@ static void intervals_of_one_process_err_together(void **state)
     g_autoptr(GPtrArray) files = process_locations(process, BY_FILE, false, SORT_CALLS);
     assert_true(((struct location *)files->pdata[0])->tally.calls.variance == 100);
 
-    sift(profile, "nothing", NULL);
+    sift(profile, "nothing", nullptr);
     assert_true(process->total.calls.estimated && process->total.calls.value == 0);
     assert_true(process->left_out.calls.variance == 100);
 }
@@ -165,10 +165,10 @@ static void wrappers_fold_off_the_inner_end(void **state)
     ADD(process, LAYER_GLIBC, 6, wrapper, helper, caller);
     ADD(process, LAYER_GLIBC, 5, helper, wrapper);
     profile->measures.native = true;
-    sift(profile, NULL, NULL);
+    sift(profile, nullptr, nullptr);
     assert_int_equal(g_hash_table_size(process->stacks), 8);
     profile->measures.native = false;
-    sift(profile, NULL, NULL);
+    sift(profile, nullptr, nullptr);
     assert_stacks(process, "123 f a.c:1\n9 strdup+0x1;xmalloc+0x1;f a.c:1\n"
                            "8 other+0x9;xmalloc+0x1;f a.c:1\n"
                            "7 lib+0x9;lib+0x9;lib+0x9;xmalloc+0x1;f a.c:1\n"
@@ -215,8 +215,8 @@ static void locations_sum_over_layers(void **state)
     g_autoptr(Profile) profile = start();
     struct process *process = add_mixed(profile);
 
-    add_frames(process, LAYER_GLIBC, 1, (const struct frame *[]){NULL});
-    sift(profile, NULL, NULL);
+    add_frames(process, LAYER_GLIBC, 1, (const struct frame *[]){nullptr});
+    sift(profile, nullptr, nullptr);
     assert_locations(process, BY_LINE, false,
                      "1200 /app.py:2  load\n34 deflate  [libz.so]\n1 [unknown]\n");
     assert_locations(process, BY_FUNCTION, false,
@@ -231,7 +231,7 @@ static void cumulative_counts_a_stack_once(void **state)
     g_autoptr(Profile) profile = start();
     struct process *process = add_mixed(profile);
 
-    sift(profile, NULL, NULL);
+    sift(profile, nullptr, nullptr);
     assert_locations(process, BY_LINE, true,
                      "1234 /app.py:9  <module>\n1200 /app.py:2  load\n1000 /app.py:5  walk\n"
                      "34 deflate  [libz.so]\n30 /zip.py:7  pack\n30 /app.py:3  load\n");
@@ -260,7 +260,7 @@ static void a_folded_wrapper_can_match(void **state)
     g_autoptr(Profile) profile = start();
     struct process *process = add_mixed(profile);
 
-    sift(profile, "xmalloc", NULL);
+    sift(profile, "xmalloc", nullptr);
     assert_locations(process, BY_LINE, false, "30 deflate  [libz.so]\n");
 }
 

@@ -43,7 +43,7 @@ static double calls_of(const Totals *totals, const char *comm, const char *conta
 
 static void test_a_series_outlives_its_processes_by_an_hour(void **state)
 {
-    g_autoptr(Totals) totals = totals_new((struct measures){0});
+    g_autoptr(Totals) totals = totals_new((struct measures){});
 
     add_period(totals, 5, 0, 2);
     add_period(totals, 3500, 0, 1);
@@ -56,21 +56,21 @@ static void test_a_series_outlives_its_processes_by_an_hour(void **state)
 
 static void test_a_crowd_goes_to_one_series_until_there_is_room(void **state)
 {
-    g_autoptr(Totals) totals = totals_new((struct measures){0});
+    g_autoptr(Totals) totals = totals_new((struct measures){});
 
     add_period(totals, 5, 0, 1500);
     assert_int_equal(totals->series->len, MOST_SERIES + 1);
-    assert_int_equal(calls_of(totals, OTHER_SERIES, NULL), 1500 - MOST_SERIES);
+    assert_int_equal(calls_of(totals, OTHER_SERIES, nullptr), 1500 - MOST_SERIES);
     add_period(totals, 400, 1499, 1);
     add_period(totals, 5, 1499, 1);
-    assert_int_equal(calls_of(totals, OTHER_SERIES, NULL), 1500 - MOST_SERIES + 1);
+    assert_int_equal(calls_of(totals, OTHER_SERIES, nullptr), 1500 - MOST_SERIES + 1);
     assert_int_equal(calls_of(totals, "app", "pod-1499"), 1);
     assert_int_equal(totals->profile->processes->len, 2);
 }
 
 static void test_light_stacks_give_way_and_are_counted(void **state)
 {
-    g_autoptr(Totals) totals = totals_new((struct measures){0});
+    g_autoptr(Totals) totals = totals_new((struct measures){});
     const int each = MOST_TOTAL_STACKS / 2;
     double kept = 0;
 
@@ -97,7 +97,7 @@ static void test_light_stacks_give_way_and_are_counted(void **state)
 
 static void test_readings_cover_a_whole_month(void **state)
 {
-    g_autoptr(Totals) totals = totals_new((struct measures){0});
+    g_autoptr(Totals) totals = totals_new((struct measures){});
     g_autoptr(Profile) period = period_of(60);
     const int64_t step = 60LL * G_USEC_PER_SEC, month = step * 60 * 24 * 30;
     int64_t last = 0;

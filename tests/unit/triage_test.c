@@ -59,7 +59,7 @@ static void expect_blame(enum occasion occasion, int limit, const struct scene *
                          size_t count, enum blame blame)
 {
     g_autoptr(Account) account = account_new(occasion);
-    struct moment moment = {0};
+    struct moment moment = {};
 
     for (const struct scene *s = scenes; s < scenes + count; s++) {
         moment = (struct moment){
@@ -127,5 +127,5 @@ int main(void)
         cmocka_unit_test(tells_a_spike_from_a_leak),
         cmocka_unit_test(blames_neither_free_cache_nor_a_limit_that_was_not_reached),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, nullptr, nullptr);
 }

@@ -17,11 +17,11 @@ static void sizes_as_people_type_them(void **state)
     uint64_t bytes;
 
     for (size_t i = 0; i < G_N_ELEMENTS(good); i++) {
-        assert_true(parse_size(good[i].text, &bytes, NULL));
+        assert_true(parse_size(good[i].text, &bytes, nullptr));
         assert_int_equal(bytes, good[i].bytes);
     }
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++)
-        assert_false(parse_size(bad[i], &bytes, NULL));
+        assert_false(parse_size(bad[i], &bytes, nullptr));
 }
 
 static void times_and_percentages(void **state)
@@ -35,15 +35,15 @@ static void times_and_percentages(void **state)
     double percent;
 
     for (size_t i = 0; i < G_N_ELEMENTS(good); i++) {
-        assert_true(parse_duration(good[i].text, &time, NULL));
+        assert_true(parse_duration(good[i].text, &time, nullptr));
         assert_int_equal(time, good[i].milliseconds * MILLISECOND);
     }
-    assert_false(parse_duration("", &time, NULL) || parse_duration("0", &time, NULL) ||
-                 parse_duration("5x", &time, NULL) || parse_duration("-5s", &time, NULL) ||
-                 parse_duration("1h30", &time, NULL));
-    assert_true(parse_percent("2%", &percent, NULL) && percent == 2);
-    assert_true(parse_percent("0.5", &percent, NULL) && percent == 0.5);
-    assert_false(parse_percent("%", &percent, NULL));
+    assert_false(parse_duration("", &time, nullptr) || parse_duration("0", &time, nullptr) ||
+                 parse_duration("5x", &time, nullptr) || parse_duration("-5s", &time, nullptr) ||
+                 parse_duration("1h30", &time, nullptr));
+    assert_true(parse_percent("2%", &percent, nullptr) && percent == 2);
+    assert_true(parse_percent("0.5", &percent, nullptr) && percent == 0.5);
+    assert_false(parse_percent("%", &percent, nullptr));
 }
 
 static void figures(void **state)

@@ -51,7 +51,7 @@ FRAME static void on_signal(int number)
 FRAME static void interrupted(void)
 {
     raise(SIGUSR1);
-    keep(NULL);
+    keep(nullptr);
 }
 
 // Has a name but no unwind information, and only rbx knows where its frame is.
@@ -98,7 +98,7 @@ static void converse(const char *line)
 int main(int argc, char **argv)
 {
     if (argc > 1) {
-        int bits = (int)strtol(argv[1], NULL, 10);
+        int bits = (int)strtol(argv[1], nullptr, 10);
         if (argc > 2)
             converse("ready 0\n");
         for (unsigned path = 0; path < 1U << bits; path++)

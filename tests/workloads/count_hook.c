@@ -15,7 +15,7 @@ void PyMem_SetAllocator(int domain, struct allocator *allocator);
 size_t hook_calls, hook_bytes;
 
 // The object allocator passes large requests on to the raw one.
-static _Thread_local __attribute__((tls_model("initial-exec"))) int depth;
+static thread_local __attribute__((tls_model("initial-exec"))) int depth;
 
 static struct allocator *enter(void *context, size_t size)
 {

@@ -18,14 +18,14 @@
 static inline __attribute__((always_inline)) void *posix_block(size_t alignment, size_t size)
 {
     void *block;
-    return posix_memalign(&block, alignment, size) ? NULL : block;
+    return posix_memalign(&block, alignment, size) ? nullptr : block;
 }
 
 CASE(by_malloc, malloc(101))
 CASE(by_malloc_of_nothing, malloc((size_t)keep(0)))
 CASE(by_calloc, calloc(6, 17))
-CASE(by_realloc_of_null, realloc(keep(NULL), 103))
-CASE(by_reallocarray, reallocarray(keep(NULL), 8, 13))
+CASE(by_realloc_of_null, realloc(keep(nullptr), 103))
+CASE(by_reallocarray, reallocarray(keep(nullptr), 8, 13))
 CASE(by_memalign_small, memalign(8, 105))
 CASE(by_memalign_large, memalign(256, 106))
 CASE(by_aligned_alloc, aligned_alloc(64, 128))
@@ -53,8 +53,8 @@ FRAME static void by_impossible_sizes(void)
 {
     void *block = first_block();
     if (malloc(IMPOSSIBLE) || calloc(IMPOSSIBLE, 8) || realloc(block, IMPOSSIBLE) ||
-        posix_block(64, IMPOSSIBLE) || reallocarray(NULL, IMPOSSIBLE, 8) ||
-        mmap(NULL, IMPOSSIBLE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED)
+        posix_block(64, IMPOSSIBLE) || reallocarray(nullptr, IMPOSSIBLE, 8) ||
+        mmap(nullptr, IMPOSSIBLE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED)
         abort();
     free(block);
 }
@@ -115,8 +115,8 @@ int main(void)
     by_impossible_sizes();
     by_turns_from_one_place();
     for (int i = 0; i < 2; i++)
-        pthread_create(&threads[i], NULL, by_thread, NULL);
+        pthread_create(&threads[i], nullptr, by_thread, nullptr);
     for (int i = 0; i < 2; i++)
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
     return 0;
 }

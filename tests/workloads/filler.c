@@ -37,7 +37,7 @@ static FRAME void *take_at_once(long mib)
 // Keeps one small block between each two large ones, and frees the large.
 static FRAME void fragment(long mib)
 {
-    void **last = NULL;
+    void **last = nullptr;
 
     REPEAT(mib * MIB / BLOCK)
     {
@@ -66,7 +66,7 @@ static void write_in_child(const char *path, long mib)
         write_file(path, mib * MIB);
         _exit(0);
     }
-    wait(NULL);
+    wait(nullptr);
 }
 
 static void write_crumbs(const char *folder, long mib)
@@ -82,7 +82,7 @@ static void write_crumbs(const char *folder, long mib)
 
 static void map_disk(long mib)
 {
-    char *file = mmap(NULL, mib * MIB, PROT_READ, MAP_SHARED, DISK, 0);
+    char *file = mmap(nullptr, mib * MIB, PROT_READ, MAP_SHARED, DISK, 0);
 
     must(file != MAP_FAILED);
     for (long at = 0; at < mib * MIB; at += 4096)
@@ -102,7 +102,7 @@ static void look_for_missing(long count)
 
 static void *map_anonymous(long mib, int flags)
 {
-    void *map = mmap(NULL, mib * MIB, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0);
+    void *map = mmap(nullptr, mib * MIB, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | flags, -1, 0);
     must(map != MAP_FAILED);
     return map;
 }
@@ -131,7 +131,7 @@ static void obey(const char *verb, long number, const char *path)
     else if (!strcmp(verb, "hump")) {
         static void *hump;
         free(hump);
-        hump = number ? take_at_once(number) : NULL;
+        hump = number ? take_at_once(number) : nullptr;
     } else if (!strcmp(verb, "fragment"))
         fragment(number);
     else if (!strcmp(verb, "spool"))

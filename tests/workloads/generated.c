@@ -17,7 +17,7 @@ FRAME static void *allocate(size_t size)
 int main(void)
 {
     void *page =
-        mmap(NULL, sizeof(code), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        mmap(nullptr, sizeof(code), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     void *(*generated)(size_t, void *(*)(size_t)) = page;
     char line[32];
 
@@ -26,7 +26,7 @@ int main(void)
     setlinebuf(stdout);
     puts("ready 0");
     while (fgets(line, sizeof(line), stdin)) {
-        size_t size = strtoul(line, NULL, 10);
+        size_t size = strtoul(line, nullptr, 10);
         if (size)
             free(generated(size, allocate));
         printf("%zu\n", (size_t)page);

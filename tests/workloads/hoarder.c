@@ -83,7 +83,7 @@ static void *serve(void *unused)
             once();
         due.tv_sec += (due.tv_nsec + ROUND_NS) / 1000000000;
         due.tv_nsec = (due.tv_nsec + ROUND_NS) % 1000000000;
-        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, NULL);
+        clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &due, nullptr);
     }
     return unused;
 }
@@ -103,7 +103,7 @@ static void release(long count, long sparing_every)
 
 FRAME static void reserve(size_t size, size_t used)
 {
-    touched(mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+    touched(mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
                  -1, 0),
             used);
 }
@@ -112,7 +112,7 @@ static void read_file(const char *path)
 {
     int fd = open(path, O_RDONLY);
     off_t size = lseek(fd, 0, SEEK_END);
-    const volatile char *bytes = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_LOCKED, fd, 0);
+    const volatile char *bytes = mmap(nullptr, size, PROT_READ, MAP_PRIVATE | MAP_LOCKED, fd, 0);
 
     for (off_t at = 0; at < size; at += 4096)
         (void)bytes[at];
@@ -126,10 +126,10 @@ int main(void)
     printf("ready %d\n", getpid());
     while (!fflush(stdout) && fgets(line, sizeof(line), stdin)) {
         char *text = line, *name = strsep(&text, " \n");
-        long first = strtol(text, &end, 10), second = strtol(end, NULL, 10);
+        long first = strtol(text, &end, 10), second = strtol(end, nullptr, 10);
 
         if (!strcmp(name, "serve"))
-            pthread_create(&thread, NULL, serve, NULL);
+            pthread_create(&thread, nullptr, serve, nullptr);
         else if (!strcmp(name, "hold")) // COUNT SIZE
             hold(first, second);
         else if (!strcmp(name, "release")) // COUNT [SPARING_EVERY]

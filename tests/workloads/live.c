@@ -26,12 +26,12 @@ FRAME static void every_entry(void)
     {
         void *blocks[] = {malloc(11),
                           calloc(3, 7),
-                          realloc(keep(NULL), 31),
+                          realloc(keep(nullptr), 31),
                           memalign(8, 41),
                           memalign(256, 51),
                           aligned_alloc(64, 64),
-                          reallocarray(keep(NULL), 9, 9),
-                          NULL};
+                          reallocarray(keep(nullptr), 9, 9),
+                          nullptr};
         if (posix_memalign(&blocks[7], 128, 91))
             abort();
         // Every other round is freed.
@@ -65,7 +65,7 @@ FRAME static void failures(void)
     {
         if (realloc(first_home(77), impossible) || realloc(first_home(3), impossible << 17) ||
             keep(malloc(impossible)) || !posix_memalign(&block, 64, impossible) ||
-            mmap(NULL, impossible * 3 / 2, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
+            mmap(nullptr, impossible * 3 / 2, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) !=
                 MAP_FAILED)
             abort();
     }
@@ -81,7 +81,7 @@ FRAME static void *trade(void *unused)
         void *block = realloc(keep(malloc(48)), repeat_ % 2 ? 48 : 2000);
         free(realloc(__atomic_exchange_n((void **)&shelf, block, __ATOMIC_SEQ_CST), 48));
     }
-    free(__atomic_exchange_n((void **)&shelf, NULL, __ATOMIC_SEQ_CST));
+    free(__atomic_exchange_n((void **)&shelf, nullptr, __ATOMIC_SEQ_CST));
     return unused;
 }
 
@@ -97,9 +97,9 @@ static void in_threads(void *(*body)(void *))
 {
     pthread_t threads[THREADS];
     for (int i = 0; i < THREADS; i++)
-        pthread_create(&threads[i], NULL, body, NULL);
+        pthread_create(&threads[i], nullptr, body, nullptr);
     for (int i = 0; i < THREADS; i++)
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
 }
 
 static void race(void)
@@ -133,7 +133,7 @@ static void forked(void)
         in_child();
         _exit(0);
     }
-    waitpid(child, NULL, 0);
+    waitpid(child, nullptr, 0);
 }
 
 FRAME static char *map(void *place, long pages, int protection)
@@ -145,25 +145,25 @@ FRAME static char *map(void *place, long pages, int protection)
 // Leaves 3 + 4 pages of the first, nothing of the second, then 2, 40, nothing and 6.
 FRAME static void mappings(void)
 {
-    char *parted = map(NULL, 10, PROT_WRITE), *reserved = map(NULL, 100, PROT_NONE);
+    char *parted = map(nullptr, 10, PROT_WRITE), *reserved = map(nullptr, 100, PROT_NONE);
 
     munmap(parted + 3 * PAGE, 2 * PAGE - 1);
     map(parted + 9 * PAGE, 1, PROT_NONE);
     map(reserved + 40 * PAGE, 20, PROT_WRITE);
     munmap(reserved + 50 * PAGE, 30 * PAGE);
     munmap(reserved, 100 * PAGE);
-    keep(mremap(map(NULL, 8, PROT_WRITE), 8 * PAGE, 2 * PAGE, 0));
-    keep(mremap(map(NULL, 5, PROT_WRITE), 5 * PAGE, 40 * PAGE, MREMAP_MAYMOVE));
-    char *home = map(NULL, 7, PROT_NONE);
-    munmap(
-        mremap(map(NULL, 7, PROT_WRITE), 7 * PAGE, 7 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, home),
-        7 * PAGE);
-    keep(mremap(map(NULL, 6, PROT_WRITE), 6 * PAGE, impossible * 3 / 2, 0));
+    keep(mremap(map(nullptr, 8, PROT_WRITE), 8 * PAGE, 2 * PAGE, 0));
+    keep(mremap(map(nullptr, 5, PROT_WRITE), 5 * PAGE, 40 * PAGE, MREMAP_MAYMOVE));
+    char *home = map(nullptr, 7, PROT_NONE);
+    munmap(mremap(map(nullptr, 7, PROT_WRITE), 7 * PAGE, 7 * PAGE, MREMAP_MAYMOVE | MREMAP_FIXED,
+                  home),
+           7 * PAGE);
+    keep(mremap(map(nullptr, 6, PROT_WRITE), 6 * PAGE, impossible * 3 / 2, 0));
 }
 
 static void map_in_handler(int signal)
 {
-    munmap(map(NULL, signal, PROT_WRITE), signal * PAGE);
+    munmap(map(nullptr, signal, PROT_WRITE), signal * PAGE);
 }
 
 static volatile int is_mapping;
@@ -171,12 +171,12 @@ static volatile int is_mapping;
 // Its signals come on a stack that lies above its own, mostly in the middle of a call of mmap.
 static void *map_under_signals(void *other_stack)
 {
-    sigaltstack(&(stack_t){other_stack, 0, 16 * PAGE}, NULL);
+    sigaltstack(&(stack_t){other_stack, 0, 16 * PAGE}, nullptr);
     REPEAT(count)
-    munmap(mmap(NULL, 4 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
+    munmap(mmap(nullptr, 4 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0),
            4 << 20);
     is_mapping = 0;
-    return NULL;
+    return nullptr;
 }
 
 static void signals(void)
@@ -185,12 +185,12 @@ static void signals(void)
     pthread_t thread;
 
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = map_in_handler, .sa_flags = SA_ONSTACK},
-              NULL);
+              nullptr);
     is_mapping = 1;
-    pthread_create(&thread, NULL, map_under_signals, other_stack);
+    pthread_create(&thread, nullptr, map_under_signals, other_stack);
     while (!usleep(5000) && is_mapping)
         pthread_kill(thread, SIGUSR1);
-    pthread_join(thread, NULL);
+    pthread_join(thread, nullptr);
 }
 
 FRAME static void *at_the_peak(size_t size)
@@ -226,7 +226,7 @@ static void many(void)
 // A shelf of blocks that turns over. Their sizes vary, so not every address comes again.
 FRAME static void freed_by_copy(void)
 {
-    void *shelf[64] = {0};
+    void *shelf[64] = {};
     REPEAT(count)
     {
         void **place = &shelf[repeat_ * repeat_ / 3 % 64];
@@ -239,7 +239,7 @@ FRAME static void freed_by_copy(void)
 
 static void brief_mappings(void)
 {
-    REPEAT(count) munmap(map(NULL, 1, PROT_WRITE), PAGE);
+    REPEAT(count) munmap(map(nullptr, 1, PROT_WRITE), PAGE);
 }
 
 static void *locked_page;
@@ -253,8 +253,8 @@ FRAME static void on_fault(int signal)
 // posix_memalign faults as it stores its result, so the handler runs before it has returned.
 FRAME static void call_within_call(void)
 {
-    locked_page = map(NULL, 1, PROT_NONE);
-    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault}, NULL);
+    locked_page = map(nullptr, 1, PROT_NONE);
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = on_fault}, nullptr);
     if (posix_memalign(locked_page, 64, 2000))
         abort();
 }
@@ -277,13 +277,13 @@ static void *on_shared_stack(void *unused)
 
 static void paged_out(void)
 {
-    void *stack = mmap(NULL, 64 * PAGE, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    void *stack = mmap(nullptr, 64 * PAGE, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     pthread_attr_t attributes;
     pthread_t thread;
     pthread_attr_init(&attributes);
     pthread_attr_setstack(&attributes, stack, 64 * PAGE);
-    pthread_create(&thread, &attributes, on_shared_stack, NULL);
-    pthread_join(thread, NULL);
+    pthread_create(&thread, &attributes, on_shared_stack, nullptr);
+    pthread_join(thread, nullptr);
 }
 
 int main(void)
@@ -316,7 +316,7 @@ int main(void)
         early[i] = malloc(500);
     for (puts("ready 0"); fgets(line, sizeof(line), stdin); puts("0")) {
         size_t length = strcspn(line, " \n");
-        count = strtol(line + length, NULL, 10);
+        count = strtol(line + length, nullptr, 10);
         line[length] = '\0';
         for (size_t i = 0; i < sizeof(scenes) / sizeof(*scenes); i++)
             if (!strcmp(line, scenes[i].name))

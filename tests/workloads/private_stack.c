@@ -49,26 +49,26 @@ static void report(int program)
 // Of a type that still gets such a stack on kernels where uprobe programs no longer do.
 static int load_control(const char *name, int calls_on)
 {
-    int array = bpf_map_create(BPF_MAP_TYPE_PROG_ARRAY, NULL, 4, 4, 1, NULL);
+    int array = bpf_map_create(BPF_MAP_TYPE_PROG_ARRAY, nullptr, 4, 4, 1, nullptr);
     const struct bpf_insn skip = {.code = BPF_ALU64 | BPF_MOV | BPF_K};
     const struct bpf_insn tail_call = {.code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_tail_call};
     const struct bpf_insn code[] = {
         {.code = BPF_ST | BPF_MEM | BPF_DW, .dst_reg = BPF_REG_10, .off = -256},
         {.code = BPF_ALU64 | BPF_MOV | BPF_K, .dst_reg = BPF_REG_3},
         {.code = BPF_LD | BPF_DW, .dst_reg = BPF_REG_2, .src_reg = BPF_PSEUDO_MAP_FD, .imm = array},
-        {0},
+        {},
         calls_on ? tail_call : skip,
         skip,
         {.code = BPF_JMP | BPF_EXIT},
     };
     return bpf_prog_load(BPF_PROG_TYPE_PERF_EVENT, name, "GPL", code, sizeof(code) / sizeof(*code),
-                         NULL);
+                         nullptr);
 }
 
 int main(int argc, char **argv)
 {
     for (int i = 1; i < argc; i++)
-        report(bpf_prog_get_fd_by_id(strtoul(argv[i], NULL, 10)));
+        report(bpf_prog_get_fd_by_id(strtoul(argv[i], nullptr, 10)));
     report(load_control("control", 0));
     report(load_control("with_tail_call", 1));
     return 0;

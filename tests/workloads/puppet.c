@@ -73,7 +73,7 @@ static void *churn(void *steps)
         free(keep(malloc(calls % 4 ? 40 : 600)));
     }
     background_calls += calls;
-    return NULL;
+    return nullptr;
 }
 
 static void *spin(void *unused)
@@ -92,7 +92,7 @@ static void *storm(void *library)
             if (round % 3)
                 allocate_blocks(2000, 64); // NOLINT
             if (round % 3 != 1)
-                execl(own_path, own_path, "quit", NULL);
+                execl(own_path, own_path, "quit", nullptr);
             _exit(0);
         }
         void *handle = dlopen(library, RTLD_NOW);
@@ -103,26 +103,26 @@ static void *storm(void *library)
             abort();
         background_calls++;
     }
-    return NULL;
+    return nullptr;
 }
 
 static long start(void *(*body)(void *), void *argument)
 {
     stopping = 0;
-    return pthread_create(&background[background_count++], NULL, body, argument);
+    return pthread_create(&background[background_count++], nullptr, body, argument);
 }
 
 // Keeps the lock on its mappings contended.
 static void *remap(void *unused)
 {
     while (!stopping)
-        munmap(mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
+        munmap(mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 4096);
     return unused;
 }
 
 static long start_remap(void)
 {
-    return start(remap, NULL);
+    return start(remap, nullptr);
 }
 
 static long start_churn(void)
@@ -132,7 +132,7 @@ static long start_churn(void)
 
 static long start_spin(void)
 {
-    return start(spin, NULL);
+    return start(spin, nullptr);
 }
 
 static long start_storm(void)
@@ -149,14 +149,14 @@ static int wait_for_ever(void *unused)
 static long vfork_child(void)
 {
     static char stack[1 << 16] __attribute__((aligned(16)));
-    return clone(wait_for_ever, stack + sizeof(stack), CLONE_VM | SIGCHLD, NULL);
+    return clone(wait_for_ever, stack + sizeof(stack), CLONE_VM | SIGCHLD, nullptr);
 }
 
 static long stop(void)
 {
     stopping = 1;
     while (background_count)
-        pthread_join(background[--background_count], NULL);
+        pthread_join(background[--background_count], nullptr);
     return atomic_exchange(&background_calls, 0);
 }
 
@@ -173,9 +173,9 @@ static void *pace(void *packed)
         }
         due += 1000000;
         clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME,
-                        &(struct timespec){due / 1000000000, due % 1000000000}, NULL);
+                        &(struct timespec){due / 1000000000, due % 1000000000}, nullptr);
     }
-    return NULL;
+    return nullptr;
 }
 
 static long start_pace(void)
@@ -200,14 +200,14 @@ static void *time_forks(void *unused)
             _exit(0);
         long took = now_ns() - before;
         background_calls = took > background_calls ? took : background_calls;
-        waitpid(child, NULL, 0);
+        waitpid(child, nullptr, 0);
     } while (!usleep(10000) && !stopping);
     return unused;
 }
 
 static long start_timing_forks(void)
 {
-    return start(time_forks, NULL);
+    return start(time_forks, nullptr);
 }
 
 // The child takes over the conversation until it quits, and then the parent answers.
@@ -219,7 +219,7 @@ static long fork_child(void)
 
 static long exec_program(void)
 {
-    return execl(*text ? text : own_path, *text ? text : own_path, NULL);
+    return execl(*text ? text : own_path, *text ? text : own_path, nullptr);
 }
 
 static void *exec_body(void *unused)
@@ -230,7 +230,7 @@ static void *exec_body(void *unused)
 
 static long exec_in_thread(void)
 {
-    start(exec_body, NULL);
+    start(exec_body, nullptr);
     return pause();
 }
 
@@ -241,7 +241,7 @@ static long load(void)
     if (library)
         dlclose(library);
     library = dlopen(text, RTLD_NOW);
-    return (long)(library ? dlsym(library, "plugin_allocate") : NULL);
+    return (long)(library ? dlsym(library, "plugin_allocate") : nullptr);
 }
 
 // Loads the library with a C library of its own.
@@ -264,7 +264,7 @@ static long replace_library(void)
     long written = 0;
 
     dlclose(library);
-    library = NULL;
+    library = nullptr;
     if (mmap(place, AROUND, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) !=
         place)
         abort();
@@ -293,7 +293,7 @@ FRAME static long map_memory(void)
 {
     REPEAT(first)
     {
-        char *reserved = mmap(NULL, second, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        char *reserved = mmap(nullptr, second, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         char *block = mmap(reserved, second, PROT_READ | PROT_WRITE,
                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
         munmap(mremap(block, second, 3 * second, MREMAP_MAYMOVE), 3 * second);
@@ -335,7 +335,7 @@ static void *allocate_once(void *barrier)
 {
     allocate_blocks(10, second);
     pthread_barrier_wait(barrier);
-    return NULL;
+    return nullptr;
 }
 
 // So many threads at once make ten calls each.
@@ -347,12 +347,12 @@ static long crowd(void)
 
     pthread_attr_init(&small);
     pthread_attr_setstacksize(&small, 1 << 16);
-    pthread_barrier_init(&barrier, NULL, first);
+    pthread_barrier_init(&barrier, nullptr, first);
     for (int i = 0; i < first; i++)
         if (pthread_create(&threads[i], &small, allocate_once, &barrier))
             abort();
     for (int i = 0; i < first; i++)
-        pthread_join(threads[i], NULL);
+        pthread_join(threads[i], nullptr);
     return first;
 }
 
@@ -365,7 +365,7 @@ static long brood(void)
             allocate_blocks(10, second);
             _exit(0);
         }
-        wait(NULL);
+        wait(nullptr);
         usleep(1000);
     }
     return first;
@@ -384,7 +384,7 @@ static long rest(void)
 
 static long end_thread(void)
 {
-    pthread_exit(NULL);
+    pthread_exit(nullptr);
 }
 
 static long quit(void)
@@ -434,7 +434,7 @@ static long obey(char *line)
 
     text = line ? line : "";
     first = strtol(text, &end, 10);
-    second = strtol(end, NULL, 10);
+    second = strtol(end, nullptr, 10);
     for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++)
         if (!strcmp(name, commands[i].name))
             return commands[i].run();

@@ -12,7 +12,7 @@ FRAME static PyObject *host_allocate(PyObject *module, PyObject *size)
 
 static PyObject *make_module(void)
 {
-    static PyMethodDef methods[] = {{"allocate", host_allocate, METH_O, NULL}, {0}};
+    static PyMethodDef methods[] = {{"allocate", host_allocate, METH_O, nullptr}, {}};
     static PyModuleDef module = {PyModuleDef_HEAD_INIT, "host", .m_methods = methods};
     return PyModule_Create(&module);
 }

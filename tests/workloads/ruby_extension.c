@@ -20,7 +20,7 @@ static void *allocate_unlocked(void *data)
 
 static uintptr_t without_lock(uintptr_t self)
 {
-    rb_thread_call_without_gvl(allocate_unlocked, NULL, NULL, NULL);
+    rb_thread_call_without_gvl(allocate_unlocked, nullptr, nullptr, nullptr);
     return self;
 }
 

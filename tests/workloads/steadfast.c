@@ -18,7 +18,7 @@
 #define CHECK(condition) ((condition) ? (void)0 : (fputs("not " #condition "\n", stderr), abort()))
 #define BLOCKS 64
 
-static _Thread_local volatile long signals_taken;
+static thread_local volatile long signals_taken;
 static long longest_stop;
 
 static long now_ns(void)
@@ -30,7 +30,7 @@ static long now_ns(void)
 
 static void allocate(void)
 {
-    unsigned char *blocks[BLOCKS] = {0};
+    unsigned char *blocks[BLOCKS] = {};
 
     for (unsigned turn = 1; turn % 20000; turn++) {
         unsigned char **block = &blocks[turn * 7 % BLOCKS], mark = turn * 7 % BLOCKS;
@@ -56,7 +56,7 @@ typedef double vector __attribute__((vector_size(32)));
 static inline __attribute__((always_inline)) double sum_series(long terms)
 {
     volatile long below[12];
-    vector sum = {0}, term = {1, 2, 3, 4};
+    vector sum = {}, term = {1, 2, 3, 4};
     long double extended = 0;
 
     for (int i = 0; i < 12; i++)
@@ -120,18 +120,18 @@ static void take_signals(void)
     sigemptyset(&one);
     sigaddset(&one, SIGRTMIN);
     signals_taken = 0;
-    pthread_sigmask(SIG_BLOCK, &one, NULL);
+    pthread_sigmask(SIG_BLOCK, &one, nullptr);
     REPEAT(5) pthread_kill(pthread_self(), SIGRTMIN);
     usleep(200);
     CHECK(signals_taken == 0);
-    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+    pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
     REPEAT(50) pthread_kill(pthread_self(), SIGRTMIN);
     CHECK(signals_taken == 55);
 }
 
 static void wait_for_input(void)
 {
-    struct epoll_event event = {EPOLLIN, {0}};
+    struct epoll_event event = {EPOLLIN, {}};
     int events = epoll_create1(0);
 
     epoll_ctl(events, EPOLL_CTL_ADD, STDIN_FILENO, &event);
@@ -165,17 +165,17 @@ static void *work(void *name)
                  {"dlopen", load},       {"signals", take_signals}, {"epoll", wait_for_input},
                  {"sleep", sleep_fully}, {"clock", time_stops}};
     size_t kind = 0;
-    sigset_t before = {0}, after = {0};
+    sigset_t before = {}, after = {};
 
     while (strcmp(kinds[kind].name, name) != 0)
         kind++;
-    pthread_sigmask(SIG_BLOCK, NULL, &before);
+    pthread_sigmask(SIG_BLOCK, nullptr, &before);
     do
         kinds[kind].run();
     while (poll(&(struct pollfd){STDIN_FILENO, POLLIN, 0}, 1, 0) == 0);
-    pthread_sigmask(SIG_BLOCK, NULL, &after);
+    pthread_sigmask(SIG_BLOCK, nullptr, &after);
     CHECK(!memcmp(&before, &after, sizeof(before)));
-    return NULL;
+    return nullptr;
 }
 
 int main(int argc, char **argv)
@@ -184,16 +184,16 @@ int main(int argc, char **argv)
     pthread_t threads[16];
     stack_t stack = {.ss_sp = signal_stack, .ss_size = sizeof(signal_stack)};
 
-    sigaltstack(&stack, NULL);
+    sigaltstack(&stack, nullptr);
     signal(SIGRTMIN, on_signal);
     for (int i = 2; i < argc; i++)
-        pthread_create(&threads[i], NULL, work, argv[i]);
+        pthread_create(&threads[i], nullptr, work, argv[i]);
     printf("ready %d\n", getpid());
     fflush(stdout);
     work(argv[1]);
     for (int i = 2; i < argc; i++)
-        pthread_join(threads[i], NULL);
-    CHECK(!sigaltstack(NULL, &stack) && stack.ss_sp == signal_stack);
+        pthread_join(threads[i], nullptr);
+    CHECK(!sigaltstack(nullptr, &stack) && stack.ss_sp == signal_stack);
     printf("steady %ld\n", longest_stop);
     return 0;
 }

@@ -35,7 +35,7 @@ FRAME static ssize_t on_write(void *cookie, const char *bytes, size_t length)
 FRAME static void print_number(FILE *stream)
 {
     fprintf(stream, "%.1f", 1.5);
-    keep(NULL);
+    keep(nullptr);
 }
 
 FRAME static int compare(const void *left, const void *right)
@@ -61,7 +61,7 @@ FRAME static void on_signal(int number)
 FRAME static void interrupted(void)
 {
     raise(SIGUSR1);
-    keep(NULL);
+    keep(nullptr);
 }
 
 FRAME static void at_thread_end(void *block)
@@ -73,14 +73,14 @@ FRAME static void at_thread_end(void *block)
 FRAME static void *in_thread(void *key)
 {
     pthread_setspecific(*(pthread_key_t *)key, malloc(2005));
-    return NULL;
+    return nullptr;
 }
 
 FRAME static void map_memory(void)
 {
-    munmap(mmap(NULL, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+    munmap(mmap(nullptr, 1 << 16, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
            1 << 16);
-    keep(NULL);
+    keep(nullptr);
 }
 
 // Each of these makes the allocator map memory of its own.
@@ -101,11 +101,11 @@ FRAME static void after_main(void)
 
 int main(void)
 {
-    FILE *stream = fopencookie(NULL, "w", (cookie_io_functions_t){.write = on_write});
+    FILE *stream = fopencookie(nullptr, "w", (cookie_io_functions_t){.write = on_write});
     pthread_key_t key;
     pthread_t thread;
 
-    if (!stream || setvbuf(stream, NULL, _IONBF, 0) || pthread_key_create(&key, at_thread_end) ||
+    if (!stream || setvbuf(stream, nullptr, _IONBF, 0) || pthread_key_create(&key, at_thread_end) ||
         atexit(after_main))
         abort();
     signal(SIGUSR1, on_signal);
@@ -118,7 +118,7 @@ int main(void)
         interrupted();
         map_memory();
         allocate_much();
-        if (pthread_create(&thread, NULL, in_thread, &key) || pthread_join(thread, NULL))
+        if (pthread_create(&thread, nullptr, in_thread, &key) || pthread_join(thread, nullptr))
             abort();
     }
     return 0;

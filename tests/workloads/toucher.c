@@ -15,7 +15,7 @@ static int file;
 
 static char *map(long size, int flags, int fd)
 {
-    char *start = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0);
+    char *start = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
     if (start == MAP_FAILED)
         abort();
     return start;
@@ -45,7 +45,7 @@ static FRAME void load(const volatile char *start, long size)
     static FRAME void name(long size)                                                              \
     {                                                                                              \
         body;                                                                                      \
-        keep(NULL);                                                                                \
+        keep(nullptr);                                                                             \
     }
 
 WAY(small, store(reserve(size), size))
@@ -80,8 +80,8 @@ static long resident_kib(void)
 
     if (read(fd, text, sizeof(text) - 1) <= 0 || close(fd))
         abort();
-    return strtol(strstr(text, "Pss_Anon:") + 9, NULL, 10) +
-           strtol(strstr(text, "Pss_Shmem:") + 10, NULL, 10);
+    return strtol(strstr(text, "Pss_Anon:") + 9, nullptr, 10) +
+           strtol(strstr(text, "Pss_Shmem:") + 10, nullptr, 10);
 }
 
 int main(int argc, char **argv)
@@ -105,7 +105,7 @@ int main(int argc, char **argv)
         long before = resident_kib();
         for (size_t i = 0; i < sizeof(ways) / sizeof(*ways); i++)
             if (!strcmp(name, ways[i].name))
-                ways[i].run(strtol(kib, NULL, 10) << 10);
+                ways[i].run(strtol(kib, nullptr, 10) << 10);
         printf("%ld\n", resident_kib() - before);
     }
     return 0;

@@ -20,7 +20,7 @@ static void scribble(void)
     while (maps && fgets(line, sizeof(line), maps)) {
         if (!strstr(line, "heapsnoop-counts"))
             continue;
-        unsigned long start = strtoul(line, &rest, 16), end = strtoul(rest + 1, NULL, 16);
+        unsigned long start = strtoul(line, &rest, 16), end = strtoul(rest + 1, nullptr, 16);
         memset((void *)start, 0xff, end - start);
         _exit(0);
     }
@@ -36,7 +36,7 @@ static int obey(char letter)
     if (letter == 's')
         wait(&status);
     if (letter == 'f' && fork())
-        _exit(wait(NULL) < 0);
+        _exit(wait(nullptr) < 0);
     REPEAT(100) keep(malloc(10000));
     return !status && allocate == malloc && release == free;
 }

@@ -21,5 +21,5 @@ static inline int64_t clock_now(void)
 static inline struct timespec clock_until(int64_t deadline)
 {
     int64_t left = deadline - clock_now();
-    return left > 0 ? (struct timespec){left / SECOND, left % SECOND} : (struct timespec){0};
+    return left > 0 ? (struct timespec){left / SECOND, left % SECOND} : (struct timespec){};
 }

@@ -23,7 +23,7 @@ struct draft {
 
     // From a beginning to its commit
     FILE *stream;
-    char *temporary; // a name in the folder, or NULL
+    char *temporary; // a name in the folder, or null
     bool is_in_memory;
     char *text; // if so
     size_t size;
@@ -45,7 +45,7 @@ static bool names_a_descriptor(const char *path)
 static int open_folder(int fd, const struct stat *file, char **name)
 {
     g_autofree char *link = g_strdup_printf("/proc/self/fd/%d", fd);
-    g_autofree char *path = g_file_read_link(link, NULL);
+    g_autofree char *path = g_file_read_link(link, nullptr);
     if (!path)
         return -1;
     g_autofree char *parent = g_path_get_dirname(path);
@@ -66,7 +66,7 @@ static unsigned id_from(const char *variable)
     guint64 id = -1;
 
     if (text)
-        g_ascii_string_to_unsigned(text, 10, 0, G_MAXUINT, &id, NULL);
+        g_ascii_string_to_unsigned(text, 10, 0, G_MAXUINT, &id, nullptr);
     return id;
 }
 
@@ -134,7 +134,7 @@ static Draft *open_draft(const char *path, bool is_log, GError **error)
     draft->path = g_strdup(path);
     draft->folder = -1;
     if (!open_path(draft, &file, error))
-        return NULL;
+        return nullptr;
     draft->is_new &= !file.st_size;
     draft->is_rewritable = S_ISREG(file.st_mode) && !names_a_descriptor(path);
     if (draft->is_rewritable)
@@ -172,7 +172,7 @@ static int open_temporary(Draft *draft)
 
     // They would leave the temporary file behind.
     pthread_sigmask(SIG_BLOCK, &stops, &draft->old_mask);
-    draft->temporary = g_strconcat(".heapsnoop-", random, NULL);
+    draft->temporary = g_strconcat(".heapsnoop-", random, nullptr);
 
     int fd = openat(draft->folder, draft->temporary,
                     O_WRONLY | O_CREAT | O_EXCL | O_APPEND | O_CLOEXEC, OWNER_ONLY);
@@ -193,7 +193,7 @@ FILE *draft_begin(Draft *draft, enum drafting how)
     draft->start = replaces ? 0 : lseek(draft->fd, 0, SEEK_END);
     int fd = replaces ? open_temporary(draft) : fcntl(draft->fd, F_DUPFD_CLOEXEC, 0);
     draft->failure = fd < 0 ? errno : 0;
-    draft->stream = fd < 0 ? fopencookie(NULL, "w", (cookie_io_functions_t){0}) : fdopen(fd, "w");
+    draft->stream = fd < 0 ? fopencookie(nullptr, "w", (cookie_io_functions_t){}) : fdopen(fd, "w");
     setvbuf(draft->stream, draft->buffer, _IOFBF, sizeof(draft->buffer));
     return draft->stream;
 }
@@ -206,7 +206,7 @@ static void end_writing(Draft *draft, bool is_kept)
     else if (!is_kept && draft->is_rewritable && !draft->is_in_memory && !draft->failure)
         (void)!ftruncate(draft->fd, draft->start);
     if (draft->temporary)
-        pthread_sigmask(SIG_SETMASK, &draft->old_mask, NULL);
+        pthread_sigmask(SIG_SETMASK, &draft->old_mask, nullptr);
     g_clear_pointer(&draft->temporary, g_free);
     g_clear_pointer(&draft->text, free);
 }

@@ -14,12 +14,12 @@ struct memo {
     } slots[1 << MEMO_BITS];
 };
 
-// Where the key's value is kept. That is NULL until the caller sets it, or once it is displaced.
+// Where the key's value is kept. That is null until the caller sets it, or once it is displaced.
 static inline void **memo_place(struct memo *memo, uint64_t key)
 {
     struct memo_slot *slot = &memo->slots[key * 0x9e3779b97f4a7c15 >> (64 - MEMO_BITS)];
 
     if (slot->key != key)
-        *slot = (struct memo_slot){key, NULL};
+        *slot = (struct memo_slot){key, nullptr};
     return &slot->value;
 }

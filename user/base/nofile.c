@@ -20,7 +20,7 @@ static void set_soft_limit(rlim_t soft)
 
 static unsigned count_open(void)
 {
-    g_autoptr(GDir) folder = g_dir_open("/proc/self/fd", 0, NULL);
+    g_autoptr(GDir) folder = g_dir_open("/proc/self/fd", 0, nullptr);
     unsigned count = 0;
 
     while (folder && g_dir_read_name(folder))

@@ -14,7 +14,7 @@ static inline void close_fd(int *fd)
 #define auto_fd __attribute__((cleanup(close_fd))) int
 
 // Holds a GMutex to the end of the scope.
-#define LOCK(mutex) G_GNUC_UNUSED g_autoptr(GMutexLocker) locker = g_mutex_locker_new(mutex)
+#define LOCK(mutex) [[maybe_unused]] g_autoptr(GMutexLocker) locker = g_mutex_locker_new(mutex)
 
 // `item` points at each element of a GArray of `type`.
 #define array_each(type, item, array)                                                              \
@@ -52,13 +52,13 @@ static inline GHashTableIter table_start(GHashTable *table)
 static inline void *table_next(GHashTableIter *iterator)
 {
     void *value;
-    return g_hash_table_iter_next(iterator, NULL, &value) ? value : NULL;
+    return g_hash_table_iter_next(iterator, nullptr, &value) ? value : nullptr;
 }
 
 // `item` is each `type *` value of a GHashTable. To remove it, use `item_at` as the iterator.
 #define table_each(type, item, table)                                                              \
     for (GHashTableIter item##_at = table_start(table), *item##_once = &item##_at; item##_once;    \
-         item##_once = NULL)                                                                       \
+         item##_once = nullptr)                                                                    \
         for (type * item; (item = table_next(&item##_at));)
 
 #define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))

@@ -11,7 +11,7 @@ sigset_t signals_that_end(void)
     sigemptyset(&set);
     for (size_t i = 0; i < G_N_ELEMENTS(fatal); i++)
         sigaddset(&set, fatal[i]);
-    if (!sigaction(SIGHUP, NULL, &on_hangup) && on_hangup.sa_handler != SIG_IGN)
+    if (!sigaction(SIGHUP, nullptr, &on_hangup) && on_hangup.sa_handler != SIG_IGN)
         sigaddset(&set, SIGHUP);
     return set;
 }

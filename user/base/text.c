@@ -2,7 +2,6 @@
 
 #include "base/scope.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -55,11 +54,11 @@ static struct name *name_at(const char *text)
 const char *text_hold(const char *text)
 {
     if (!text)
-        return NULL;
+        return nullptr;
     LOCK(&names_mutex);
     names = names ? names : g_hash_table_new(text_hash, g_str_equal);
     char *known = g_hash_table_lookup(names, text);
-    g_autofree char *safe = known ? NULL : text_printable(text);
+    g_autofree char *safe = known ? nullptr : text_printable(text);
 
     if (!known && !(known = g_hash_table_lookup(names, safe))) {
         size_t size = strlen(safe) + 1;
@@ -96,7 +95,7 @@ void text_replace(const char **held, const char *text)
 
 GHashTable *text_keeper_new(void)
 {
-    return g_hash_table_new_full(NULL, NULL, (GDestroyNotify)text_release, NULL);
+    return g_hash_table_new_full(nullptr, nullptr, (GDestroyNotify)text_release, nullptr);
 }
 
 const char *text_keep(GHashTable *keeper, const char *text)

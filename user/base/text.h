@@ -6,7 +6,7 @@
 // Valid UTF-8 in which control and direction characters are spelt out as \xNN. Free with g_free.
 char *text_printable(const char *text);
 
-// The same, as a name: a shared string that can be compared by address. NULL stays NULL. This one
+// The same, as a name: a shared string that can be compared by address. Null stays null. This one
 // lives for ever, so it is not for what a long run meets without end.
 const char *text_name(const char *text);
 // A name that lives until each hold on it has been released.

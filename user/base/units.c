@@ -12,7 +12,7 @@ struct unit {
 
 static const struct unit size_units[] = {
     {"  b byte bytes ", 1},    {" k kb ki kib ", 0x1p10}, {" m mb mi mib ", 0x1p20},
-    {" g gb gi gib ", 0x1p30}, {" t tb ti tib ", 0x1p40}, {0},
+    {" g gb gi gib ", 0x1p30}, {" t tb ti tib ", 0x1p40}, {},
 };
 
 static const struct unit time_units[] = {
@@ -21,10 +21,10 @@ static const struct unit time_units[] = {
     {" m min mins minute minutes ", 60.0 * SECOND},
     {" h hr hour hours ", 3600.0 * SECOND},
     {" d day days ", 86400.0 * SECOND},
-    {0},
+    {},
 };
 
-static const struct unit percent_units[] = {{"  % ", 1}, {0}};
+static const struct unit percent_units[] = {{"  % ", 1}, {}};
 
 // Reads a number and its unit, and moves *text past them.
 static bool read_quantity(const char **text, const struct unit *units, double *value)

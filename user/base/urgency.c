@@ -11,5 +11,5 @@ bool urgency_begin(void)
 void urgency_end(const bool *began)
 {
     if (*began)
-        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){0});
+        sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){});
 }

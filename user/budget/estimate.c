@@ -60,7 +60,7 @@ struct estimator {
     GArray *samples;
     uint32_t closed;        // the last window that has
     double unspoken[BASES]; // progress that has not been estimated yet
-    GArray *rates;          // struct row_rate, from the last windows that saw progress; or NULL
+    GArray *rates;          // struct row_rate, from the last windows that saw progress; or null
     enum basis basis;
     double call_rate;      // what one call in those windows gives a row for each unit of progress
     double call_worth;     // the most that it has given, since that was last taken
@@ -140,7 +140,7 @@ static void note_window(Estimator *estimator, struct batch *batch, const struct 
 // The share of the windows' time that went on traps, or 1 if sleeps cannot serve as the basis.
 static double dilation_by_sleeps(const struct batch *batch, double trap_ns)
 {
-    struct seen all = {0};
+    struct seen all = {};
     double sleeps = 0, length_ns = 0, overrun_ns = 0;
 
     table_each(struct lane, lane, batch->lanes) {
@@ -293,9 +293,10 @@ static double mean_weight(const struct batch *batch)
 // Takes the samples of closed windows. Returns whether they saw any progress.
 static bool update_rates(Estimator *estimator, struct trap trap)
 {
-    g_autoptr(GHashTable) lanes = g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    g_autoptr(GHashTable) lanes =
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, nullptr);
     g_autoptr(GHashTable) windows =
-        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+        g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, nullptr);
     g_autoptr(GArray) ready = g_array_new(false, false, sizeof(struct sample));
     struct batch batch = {.lanes = lanes, .windows = windows};
     unsigned kept = 0;

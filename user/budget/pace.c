@@ -4,7 +4,6 @@
 #include "include/process.h"
 
 #include <math.h>
-#include <stdbool.h>
 
 #define FIRST_SAMPLE_NS 5000.0
 #define TRAPS_FOR_A_MEAN 200.0

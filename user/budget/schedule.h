@@ -3,8 +3,6 @@
 
 #include "base/clock.h"
 
-#include <stdbool.h>
-
 // A window should cost this much, and is closed early at twice it: about the most that a request
 // to a server can be delayed.
 #define WINDOW_COST (400 * MICROSECOND)

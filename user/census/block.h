@@ -20,5 +20,5 @@ struct heap_block {
     enum home home;
 };
 
-// `copy` holds the whole block, with room to read past both ends; or it is NULL.
+// `copy` holds the whole block, with room to read past both ends; or it is null.
 typedef void (*block_visitor)(void *data, const struct heap_block *block, const uint8_t *copy);

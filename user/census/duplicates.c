@@ -41,7 +41,7 @@ Duplicates *duplicates_new(Memory *memory)
     duplicates->memory = memory;
     // So that a target cannot choose strings that collide.
     duplicates->seed = (uint64_t)g_random_int() << 32 | g_random_int();
-    duplicates->large = g_hash_table_new(NULL, NULL);
+    duplicates->large = g_hash_table_new(nullptr, nullptr);
     for (size_t i = 0; i < G_N_ELEMENTS(duplicates->parts); i++)
         duplicates->parts[i].batches = g_ptr_array_new_with_free_func(g_free);
     return duplicates;
@@ -141,13 +141,13 @@ static void keep_if_worst(struct repeated worst[SHOWN_VALUES], struct repeated v
         }
 }
 
-// Every copy but the first of each value could be saved. `worst` may be NULL.
+// Every copy but the first of each value could be saved. `worst` may be null.
 static void match_up(const Duplicates *duplicates, const struct part *part, struct saving *all,
                      struct repeated *worst)
 {
     size_t mask = (2ULL << g_bit_storage(part->count)) - 1;
     g_autofree uint32_t *firsts = g_new0(uint32_t, mask + 1); // indexes, plus one
-    g_autofree struct saving *savings = worst ? g_new0(struct saving, part->count) : NULL;
+    g_autofree struct saving *savings = worst ? g_new0(struct saving, part->count) : nullptr;
 
     for (size_t i = 0; i < MIN(part->count, UINT32_MAX); i++) {
         const struct copy *copy = copy_at(part, i);
@@ -175,11 +175,11 @@ static void match_up(const Duplicates *duplicates, const struct part *part, stru
 void duplicates_report(const Duplicates *duplicates, const char *type, value_reader read_value,
                        void *data, Census *census)
 {
-    struct repeated worst[SHOWN_VALUES] = {0};
-    struct saving all = {0};
+    struct repeated worst[SHOWN_VALUES] = {};
+    struct saving all = {};
 
     for (size_t i = 0; i < G_N_ELEMENTS(duplicates->parts); i++)
-        match_up(duplicates, &duplicates->parts[i], &all, read_value ? worst : NULL);
+        match_up(duplicates, &duplicates->parts[i], &all, read_value ? worst : nullptr);
     census_waste(census, "duplicate_strings", type, all, "copies that interning would merge");
     for (int i = 0; read_value && i < SHOWN_VALUES && worst[i].address; i++) {
         g_autofree char *value = read_value(data, worst[i].address);

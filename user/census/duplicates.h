@@ -21,7 +21,7 @@ bool duplicates_read(const Duplicates *duplicates, uint64_t address, uint64_t si
 // Notes a string, and what it costs. Both numbers are multiples of 8.
 void duplicates_add(Duplicates *duplicates, uint64_t hash, uint64_t address, uint64_t bytes);
 
-// The start of the string that was noted with this address, or NULL. Free with g_free.
+// The start of the string that was noted with this address, or null. Free with g_free.
 typedef char *(*value_reader)(void *data, uint64_t address);
 // Adds the waste. With `read_value`, the strings that waste most get rows of their own.
 void duplicates_report(const Duplicates *duplicates, const char *type, value_reader read_value,

@@ -19,7 +19,7 @@ void frontier_sort(struct frontier *frontier)
     frontier->room = frontier->count;
     for (unsigned shift = UNSORTED_BITS; shift < 64; shift += DIGIT_BITS) {
         uint64_t *steps = frontier->steps;
-        size_t places[DIGITS + 1] = {0};
+        size_t places[DIGITS + 1] = {};
 
         if ((differing >> shift) % DIGITS == 0)
             continue;
@@ -37,5 +37,5 @@ void frontier_sort(struct frontier *frontier)
 void frontier_clear(struct frontier *frontier)
 {
     g_free(frontier->steps);
-    *frontier = (struct frontier){0};
+    *frontier = (struct frontier){};
 }

@@ -163,7 +163,7 @@ Glibc *glibc_open(Memory *memory)
     uint64_t first = find_main_arena(memory), arena = first;
 
     if (!first)
-        return NULL;
+        return nullptr;
 
     Glibc *glibc = g_new(Glibc, 1);
     *glibc = (Glibc){memory, g_array_new(false, false, sizeof(struct extent)),
@@ -263,7 +263,7 @@ static void walk_heap(Glibc *glibc, const struct extent *heap, block_visitor vis
             if (cache_count_bytes(next - chunk))
                 g_array_append_val(glibc->caches, chunk);
             if (visit)
-                visit(data, &block, NULL);
+                visit(data, &block, nullptr);
         }
     }
 }
@@ -328,7 +328,7 @@ uint64_t glibc_walk_mapped(Glibc *glibc, uint64_t page, block_visitor visit, voi
     if (visit)
         visit(data,
               &(struct heap_block){page + CHUNK_HEAD, size - CHUNK_HEAD, CHUNK_HEAD, HOME_MALLOC},
-              NULL);
+              nullptr);
     return size;
 }
 
@@ -352,7 +352,7 @@ bool glibc_block_at(Glibc *glibc, uint64_t address, struct heap_block *block)
 
 void glibc_report(const Glibc *glibc, uint64_t resident, uint64_t overhead, Census *census)
 {
-    struct census_row *heap = census_row(census, TABLE_HEAPS, NULL, layer_name(LAYER_GLIBC));
+    struct census_row *heap = census_row(census, TABLE_HEAPS, nullptr, layer_name(LAYER_GLIBC));
     uint64_t count = glibc->used.count - MIN(glibc->cached.count, glibc->used.count);
     uint64_t all_overhead = (count + glibc->mapped_count) * CHUNK_OVERHEAD;
     uint64_t free_resident = glibc->free.resident + glibc->cached.resident;

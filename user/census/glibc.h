@@ -9,7 +9,7 @@
 
 typedef struct glibc Glibc;
 
-// NULL unless the process has a main arena in use. Claims the pages of all arenas.
+// Null unless the process has a main arena in use. Claims the pages of all arenas.
 Glibc *glibc_open(Memory *memory);
 void glibc_free(Glibc *glibc);
 

@@ -19,7 +19,7 @@ static bool find_bias(const Image *image, const struct mapping *code, uint64_t *
 bool loaded_open(int pid, const struct mapping *code, LoadedCode *file)
 {
     file->fd = proc_open_mapped(pid, code->start, code->end, &file->path);
-    file->image = file->fd < 0 ? NULL : image_open(file->fd, NULL);
+    file->image = file->fd < 0 ? nullptr : image_open(file->fd, nullptr);
     return file->image && find_bias(file->image, code, &file->bias);
 }
 
@@ -33,7 +33,8 @@ void loaded_close(LoadedCode *file)
 uint64_t loaded_symbol(const LoadedCode *file, const LoadedCode *program, const char *name)
 {
     const struct symbol *symbol = image_find(file->image, name);
-    const struct symbol *copy = symbol && program->image ? image_find(program->image, name) : NULL;
+    const struct symbol *copy =
+        symbol && program->image ? image_find(program->image, name) : nullptr;
 
     if (copy && copy->exported && !copy->is_function)
         return copy->address + program->bias;

@@ -21,11 +21,11 @@ Memory *memory_open(int pid, GError **error)
     if (memory->fd < 0) {
         (void)fail(error, "cannot read the memory of process %d: %s; %s", pid, g_strerror(errno),
                    errno == EACCES || errno == EPERM ? RUN_AS_ROOT : "name a running process");
-        return NULL;
+        return nullptr;
     }
     memory->cache = g_aligned_alloc(CACHED_PAGES, PAGE_BYTES, PAGE_BYTES);
     memory->pages = pages_open(pid, error);
-    return memory->pages ? g_steal_pointer(&memory) : NULL;
+    return memory->pages ? g_steal_pointer(&memory) : nullptr;
 }
 
 void memory_free(Memory *memory)
@@ -64,7 +64,7 @@ static bool fetch_untouched(Memory *memory, uint64_t address, uint8_t *page)
     if (!is_of_library(memory->pages->mappings, mapping))
         return false;
     if (memory->file_mapping != mapping) {
-        g_autofree char *path = NULL;
+        g_autofree char *path = nullptr;
         close_fd(&memory->file);
         memory->file = proc_open_mapped(memory->pid, mapping->start, mapping->end, &path);
         memory->file_mapping = mapping;
@@ -86,7 +86,7 @@ static size_t fetch_pages(Memory *memory, uint64_t address, enum page_state stat
         return fetch_untouched(memory, address, to);
     // A present page of a shared mapping may be a device's, and holds no heap.
     const struct mapping *mapping =
-        state == PAGE_OWN ? NULL : mappings_from(memory->pages->mappings, address);
+        state == PAGE_OWN ? nullptr : mappings_from(memory->pages->mappings, address);
     if (mapping && mapping->is_shared)
         return 0;
     // This is twice as fast, but it pins pages, for which the kernel copies any that are shared.
@@ -159,6 +159,6 @@ void memory_forget(Memory *memory, uint64_t address, size_t size)
 void memory_refresh(Memory *memory)
 {
     pages_refresh(memory->pages, memory->pid);
-    memory->file_mapping = NULL;
+    memory->file_mapping = nullptr;
     memset(memory->tags, 0, sizeof(memory->tags));
 }

@@ -40,7 +40,7 @@ static void read_entries(int pagemap, uint64_t address, uint64_t *entries, size_
 static uint64_t find_zero_frame(void)
 {
     auto_fd pagemap = proc_open(getpid(), "pagemap");
-    volatile char *page = mmap(NULL, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    volatile char *page = mmap(nullptr, PAGE_BYTES, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     uint64_t entry = 0;
 
     if (page == MAP_FAILED)
@@ -62,14 +62,14 @@ Pages *pages_open(int pid, GError **error)
                        "cannot read /proc/%d/pagemap: %s; it takes root, a running process and "
                        "CONFIG_PROC_PAGE_MONITOR",
                        pid, g_strerror(errno));
-        return NULL;
+        return nullptr;
     }
 
     Pages *pages = g_new0(Pages, 1);
     pages->mappings = g_steal_pointer(&mappings);
     pages->pagemap = pagemap;
     pages->zero_frame = find_zero_frame();
-    pages->regions = g_hash_table_new_full(NULL, NULL, NULL, free_region);
+    pages->regions = g_hash_table_new_full(nullptr, nullptr, nullptr, free_region);
     pages->empty.is_empty = true;
     array_each(struct mapping, mapping, pages->mappings) {
         pages->anonymous += mapping->anonymous;
@@ -112,7 +112,7 @@ static enum page_state state_of(const Pages *pages, uint64_t entry)
 
 static struct region *read_region(Pages *pages, uint64_t start)
 {
-    uint64_t entries[REGION_PAGES] = {0}, any = 0;
+    uint64_t entries[REGION_PAGES] = {}, any = 0;
 
     read_entries(pages->pagemap, start, entries, REGION_PAGES);
     for (size_t i = 0; i < REGION_PAGES; i++)
@@ -143,7 +143,7 @@ struct region *pages_load(Pages *pages, uint64_t address)
 
     if (!region) {
         const struct mapping *mapping =
-            address < ADDRESS_LIMIT ? mappings_from(pages->mappings, start) : NULL;
+            address < ADDRESS_LIMIT ? mappings_from(pages->mappings, start) : nullptr;
         if (!mapping || mapping->start >= start + REGION_BYTES ||
             !pages_spend(pages, REGION_PAGES * 8))
             return &pages->empty;
@@ -169,7 +169,7 @@ static int refresh_region(void *key, void *value, void *pages)
 
 void pages_refresh(Pages *pages, int pid)
 {
-    GArray *mappings = mappings_read(pid, NULL);
+    GArray *mappings = mappings_read(pid, nullptr);
 
     if (!mappings)
         return;

@@ -12,8 +12,8 @@
 #define ADDRESS_LIMIT (1ULL << 47)
 #define RECENT_REGIONS 4096
 
-#define ROUND_UP(value, unit) (((value) + (unit)-1) & ~(uint64_t)((unit)-1))
-#define ROUND_DOWN(value, unit) ((value) & ~(uint64_t)((unit)-1))
+#define ROUND_UP(value, unit) (((value) + (unit) - 1) & ~(uint64_t)((unit) - 1))
+#define ROUND_DOWN(value, unit) ((value) & ~(uint64_t)((unit) - 1))
 
 enum page_state {
     PAGE_UNTOUCHED,

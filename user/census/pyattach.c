@@ -27,7 +27,7 @@ static const struct {
     {"PyType_Type", KIND_TYPE},
 };
 
-// Returns why it cannot be done, or NULL.
+// Returns why it cannot be done, or null.
 static const char *learn_layouts(Pyheap *heap, Image *image, struct python_version version)
 {
     for (int published = 1; published >= 0; published--) {
@@ -35,7 +35,7 @@ static const char *learn_layouts(Pyheap *heap, Image *image, struct python_versi
             return "heapsnoop does not know this version of Python";
         if (python_layout_fits(image, &heap->core) &&
             python_heap_layout_of(image, version, &heap->core, &heap->at))
-            return NULL;
+            return nullptr;
     }
     return "this Python's structures are not those of its version (a debug or patched build?)";
 }
@@ -63,7 +63,7 @@ static Pyheap *pyheap_new(Memory *memory, Glibc *glibc)
     heap->pages = memory->pages;
     heap->glibc = glibc;
     heap->builtins = g_array_new(false, false, sizeof(struct builtin));
-    heap->types = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    heap->types = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
     heap->modules = g_array_new(false, false, sizeof(uint64_t));
     heap->classes = g_array_new(false, false, sizeof(uint64_t));
     heap->frame_objects = g_array_new(false, false, sizeof(uint64_t));
@@ -91,13 +91,13 @@ Pyheap *pyheap_open(const struct census_reading *reading, const LoadedCode *file
     struct python_version version;
 
     if (!python_version_of(file->image, &version))
-        return NULL;
+        return nullptr;
     census->about.runtime = python_version_name(version);
     const char *problem = learn_layouts(heap, file->image, version);
     if (problem) {
         reader_refuse(census, "python_objects", file->path, problem,
                       "they are read from 3.9 to 3.15");
-        return NULL;
+        return nullptr;
     }
     heap->names = census->names;
     learn_addresses(heap, file, program);
@@ -108,5 +108,5 @@ Pyheap *pyheap_open(const struct census_reading *reading, const LoadedCode *file
         return g_steal_pointer(&heap);
     reader_refuse(census, "python_objects", file->path,
                   "the interpreter has not started, or is swapped out", "try again once it runs");
-    return NULL;
+    return nullptr;
 }

@@ -98,8 +98,8 @@ struct builtin {
 typedef struct pyheap {
     Memory *memory;
     Pages *pages;
-    Glibc *glibc;              // or NULL
-    Pymalloc *pymalloc;        // or NULL
+    Glibc *glibc;              // or null
+    Pymalloc *pymalloc;        // or null
     GHashTable *names;         // the census's
     struct python_layout core; // the offsets that BPF needs too
     struct python_heap_layout at;
@@ -114,7 +114,7 @@ typedef struct pyheap {
     void *refer_data;
 } Pyheap;
 
-// pyattach.c: NULL if the file holds no interpreter, or with a notice if it cannot be read.
+// pyattach.c: null if the file holds no interpreter, or with a notice if it cannot be read.
 Pyheap *pyheap_open(const struct census_reading *reading, const LoadedCode *file,
                     const LoadedCode *program);
 void pyheap_free(Pyheap *heap);
@@ -123,7 +123,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pyheap, pyheap_free)
 // pytypes.c
 struct pytype *pytype_load(Pyheap *heap, uint64_t address);
 
-// NULL if it is no type.
+// Null if it is no type.
 static inline struct pytype *pytype_at(Pyheap *heap, uint64_t address)
 {
     struct pytype *type = heap->recent_types[address / GRAIN % RECENT_TYPES];
@@ -131,7 +131,7 @@ static inline struct pytype *pytype_at(Pyheap *heap, uint64_t address)
 }
 
 // pyobjects.c
-// Whether a live object is in a block. If `copy` is NULL, `spare` is filled in its place.
+// Whether a live object is in a block. If `copy` is null, `spare` is filled in its place.
 bool pyobject_in(Pyheap *heap, const struct heap_block *block, const uint8_t *copy,
                  struct head_copy *spare, struct pyobject *object);
 bool pyobject_at(Pyheap *heap, uint64_t address, struct head_copy *copy, struct pyobject *object);
@@ -175,7 +175,7 @@ struct pytext {
 
 // From a copy of the head of a str.
 bool pytext_of(const Pyheap *heap, uint64_t address, const uint8_t *head, struct pytext *text);
-// The start of a str, as UTF-8 that is not yet printable. NULL if it is none. Free with g_free.
+// The start of a str, as UTF-8 that is not yet printable. Null if it is none. Free with g_free.
 char *pytext_read(Pyheap *heap, uint64_t address);
 
 struct pykeys {

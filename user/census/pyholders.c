@@ -112,7 +112,7 @@ static void follow(struct traversal *traversal)
     for (bool is_first = true; traversal->next.count; is_first = false) {
         struct frontier level = traversal->next;
 
-        traversal->next = (struct frontier){0};
+        traversal->next = (struct frontier){};
         if (!is_first)
             frontier_sort(&level);
         for (size_t i = 0; i < level.count && pages_spend(traversal->heap->pages, GRAIN); i++)
@@ -161,7 +161,7 @@ static void start_holder(struct traversal *traversal, const char *kind, char *na
     // A variable of many frames is one holder, which has no one length.
     traversal->holder = GPOINTER_TO_UINT(g_hash_table_lookup(traversal->by_name, name));
     struct holder *namesake =
-        traversal->holder ? &g_array_index(holders, struct holder, traversal->holder) : NULL;
+        traversal->holder ? &g_array_index(holders, struct holder, traversal->holder) : nullptr;
     if (namesake && g_str_equal(namesake->kind, kind)) {
         namesake->has_many_values = true;
     } else if (holders->len < MAX_HOLDERS) {
@@ -181,7 +181,7 @@ static void add_variable(struct traversal *traversal, const char *kind, const ch
     if (!may_be_pointer(value) || pages_is_marked(heap->pages, value, MARK_SEEN))
         return;
     g_autofree char *text = pytext_read(heap, name);
-    start_holder(traversal, kind, g_strconcat(scope, ".", text ? text : "?", NULL), value);
+    start_holder(traversal, kind, g_strconcat(scope, ".", text ? text : "?", nullptr), value);
     refer(traversal, value, false);
 }
 
@@ -194,7 +194,7 @@ static char *module_name(Pyheap *heap, uint64_t globals)
 static void add_scope(struct traversal *traversal, uint64_t address, bool is_class)
 {
     Pyheap *heap = traversal->heap;
-    const struct pytype *class = is_class ? pytype_at(heap, address) : NULL;
+    const struct pytype *class = is_class ? pytype_at(heap, address) : nullptr;
     uint64_t dict =
         memory_word(heap->memory, address + (is_class ? heap->at.type_dict : heap->at.module_dict));
 
@@ -340,7 +340,7 @@ static void add_state(void *data, uint64_t state, bool is_thread)
         run_of_guesses(state, (is_thread ? at->thread_bytes : at->interpreter_kib * 1024) / 8));
 }
 
-static void reserve_state(void *data, uint64_t state, G_GNUC_UNUSED bool is_thread)
+static void reserve_state(void *data, uint64_t state, bool)
 {
     Pyheap *heap = data;
     pages_mark(heap->pages, pyheap_block_start(heap, state), MARK_OWNED);
@@ -385,7 +385,7 @@ void pyheap_traverse(Pyheap *heap, object_visitor visit, void *data, Census *cen
     follow_guesses(&traversal);
     each_state(heap, add_state, &traversal);
     follow_guesses(&traversal);
-    heap->refer = NULL;
+    heap->refer = nullptr;
 
     pages_unmark_all(heap->pages, MARK_SEEN);
     pages_unmark_all(heap->pages, MARK_GUESSED);

@@ -116,7 +116,7 @@ static void close_arena(Pymalloc *pymalloc)
         pymalloc->pinned_live += arena->live;
         pymalloc->pinned.bytes += arena->resident - arena->live;
     }
-    *arena = (struct arena){0};
+    *arena = (struct arena){};
 }
 
 static void count_pool(Pymalloc *pymalloc, uint64_t pool, const struct pool_header *header,
@@ -179,7 +179,7 @@ void pymalloc_report(const Pymalloc *pymalloc, uint64_t charged, Census *census)
     if (!pymalloc->arenas)
         return;
 
-    struct census_row *heap = census_row(census, TABLE_HEAPS, NULL, layer_name(LAYER_PYMALLOC));
+    struct census_row *heap = census_row(census, TABLE_HEAPS, nullptr, layer_name(LAYER_PYMALLOC));
     uint64_t live = MIN(pymalloc->live, pymalloc->resident);
     uint64_t free = pymalloc->resident - live, empty = MIN(pymalloc->empty_resident, free);
 
@@ -190,7 +190,7 @@ void pymalloc_report(const Pymalloc *pymalloc, uint64_t charged, Census *census)
         g_autofree char *name = g_strdup_printf("%u", size);
         if (!sum->blocks && !sum->empty)
             continue;
-        struct census_row *row = census_row(census, TABLE_SIZE_CLASSES, NULL, name);
+        struct census_row *row = census_row(census, TABLE_SIZE_CLASSES, nullptr, name);
         census_add(row, OF_BLOCK, size);
         pool_sum_report(sum, size, row);
         pool_sum_report(sum, size, heap);

@@ -36,7 +36,7 @@ static inline struct pytype *live_type(Pyheap *heap, const uint8_t *head)
 
     if (!references || !may_be_pointer(type) ||
         (references >= LEAST_PROGRAM_ADDRESS && is_reference(heap, references)))
-        return NULL;
+        return nullptr;
     return pytype_at(heap, type);
 }
 

@@ -47,7 +47,7 @@ static void take_loose(Pyheap *heap, const uint64_t *words, size_t count, GArray
 void pyshape_adopt(Pyheap *heap, const struct pyobject *object, struct shape *shape)
 {
     uint64_t words[MAX_FIELD_BYTES / 8];
-    g_autoptr(GArray) taken = NULL;
+    g_autoptr(GArray) taken = nullptr;
 
     take_loose(heap, words, read_fields(heap, object, words), &taken);
     while (taken && taken->len && pages_spend(heap->pages, GRAIN)) {

@@ -248,7 +248,7 @@ static void refer_to_fields(Pyheap *heap, const struct pyobject *object, const s
 static inline void start_shape(struct shape *shape, uint64_t size)
 {
     shape->cost = (struct cost){.reported = size};
-    shape->unpooled = (struct unpooled){0};
+    shape->unpooled = (struct unpooled){};
     shape->avoidable = shape->items = shape->dict = shape->width = shape->attributes = 0;
     shape->entries = UNMEASURED;
 }
@@ -279,7 +279,7 @@ bool pyshape_measure_aside(Pyheap *heap, const struct pyobject *object, struct s
     reference_visitor refer = heap->refer;
     uint64_t torn = heap->memory->torn;
 
-    heap->refer = NULL;
+    heap->refer = nullptr;
     pyshape_measure(heap, object, shape);
     heap->refer = refer;
     bool is_sound = heap->memory->torn == torn;

@@ -89,13 +89,13 @@ void pystrings_report(Pystrings *strings, bool shows_values, Census *census)
     static const char *const width_names[] = {"1 byte", "2 bytes", "4 bytes"};
 
     for (size_t i = 0; i < G_N_ELEMENTS(strings->widths); i++) {
-        struct census_row *row = census_row(census, TABLE_STRINGS, NULL, width_names[i]);
+        struct census_row *row = census_row(census, TABLE_STRINGS, nullptr, width_names[i]);
         census_add(row, OF_COUNT, strings->widths[i].count);
         census_add(row, OF_BYTES, strings->widths[i].bytes);
         census_add(row, OF_PAYLOAD, strings->widths[i].payload);
     }
     census_waste(census, "widened_strings", "str", strings->widened,
                  "made wide by a few characters");
-    duplicates_report(strings->duplicates, "str", shows_values ? read_value : NULL, strings->heap,
-                      census);
+    duplicates_report(strings->duplicates, "str", shows_values ? read_value : nullptr,
+                      strings->heap, census);
 }

@@ -29,7 +29,7 @@ static void *open_tally(const struct census_reading *reading, const LoadedCode *
     Pyheap *heap = pyheap_open(reading, file, program);
 
     if (!heap)
-        return NULL;
+        return nullptr;
 
     Pytally *tally = g_new(Pytally, 1);
     *tally = (Pytally){.heap = heap,
@@ -103,7 +103,7 @@ static void retract_impostor(Pytally *tally, uint64_t buffer)
     struct shape shape;
 
     pyheap_block_at(heap, buffer, &block);
-    if (block.home > HOME_MALLOC || !pyobject_in(heap, &block, NULL, &copy, &impostor))
+    if (block.home > HOME_MALLOC || !pyobject_in(heap, &block, nullptr, &copy, &impostor))
         return;
     pyshape_measure_aside(heap, &impostor, &shape);
     shape.cost = (struct cost){-shape.cost.bytes, -shape.cost.nonresident, -shape.cost.payload,
@@ -204,7 +204,7 @@ static void adopt_buffers(Pytally *tally)
     struct pyobject object;
 
     array_each(uint64_t, address, tally->opaque) {
-        struct shape shape = {0};
+        struct shape shape = {};
         if (!pyobject_at(tally->heap, *address, &copy, &object))
             continue;
         pyshape_adopt(tally->heap, &object, &shape);
@@ -213,7 +213,7 @@ static void adopt_buffers(Pytally *tally)
 }
 
 // An array would hold the number in the very slot that now points at it.
-static void unbox(void *data, uint64_t address, G_GNUC_UNUSED bool is_guess)
+static void unbox(void *data, uint64_t address, bool)
 {
     Pytally *tally = data;
     Pyheap *heap = tally->heap;
@@ -234,13 +234,13 @@ static void find_boxed(Pytally *tally)
         tally->unboxing = sequence->type;
         pyheap_refer_to_all(tally->heap, run_of_words(sequence->items, sequence->count));
     }
-    tally->heap->refer = NULL;
+    tally->heap->refer = nullptr;
     pages_unmark_all(tally->heap->pages, MARK_BOXED);
 }
 
 static void report_type(const struct pytype *type, Census *census)
 {
-    struct census_row *row = census_row(census, TABLE_TYPES, NULL, type->name);
+    struct census_row *row = census_row(census, TABLE_TYPES, nullptr, type->name);
     const struct cost *cost = &type->cost;
 
     census_add_type(row, type->count, cost->reported, !type->has_own_sizeof);
@@ -269,7 +269,7 @@ static void report_types(Pytally *tally, bool shows_values, Census *census)
     adopt_buffers(tally);
     census->coverage = is_whole ? "heap" : "reachable";
     if (!is_whole) {
-        pyheap_traverse(heap, add_reached, tally, NULL);
+        pyheap_traverse(heap, add_reached, tally, nullptr);
         notices_add(census->notices, "reachable_only",
                     has_pools
                         ? "its malloc is not glibc's, so objects over 512 bytes count only if "
@@ -292,8 +292,7 @@ static void report_types(Pytally *tally, bool shows_values, Census *census)
         }
 }
 
-static void count_held(void *data, G_GNUC_UNUSED const struct pyobject *object,
-                       G_GNUC_UNUSED const struct shape *shape)
+static void count_held(void *data, const struct pyobject *, const struct shape *)
 {
     ((Pytally *)data)->visited++;
 }

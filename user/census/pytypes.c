@@ -46,8 +46,8 @@ static const char *name_of(Pyheap *heap, const struct pytype *type, uint64_t dic
         pytext_read(heap, memory_word(heap->memory, type->address + heap->at.class_name));
     g_autofree char *module = pytext_read(heap, pydict_get(heap, dict, "__module__"));
     g_autofree char *whole = name && module && !g_str_equal(module, "builtins")
-                                 ? g_strconcat(module, ".", name, NULL)
-                                 : NULL;
+                                 ? g_strconcat(module, ".", name, nullptr)
+                                 : nullptr;
     return text_keep(heap->names, whole ? whole : name && module ? name : plain);
 }
 
@@ -150,15 +150,15 @@ static struct pytype *load(Pyheap *heap, uint64_t address, int depth)
                           .weak_offset = (int64_t)word_in(copy, at->type_weak_offset)};
     if (!(type.flags & READY_FLAG) || type.flags > UINT32_MAX || basic < at->object_bytes ||
         basic > MAX_BASIC_SIZE || item > UINT16_MAX || !pyobject_references(heap, copy))
-        return NULL;
+        return nullptr;
     const struct pytype *meta =
-        metatype == heap->type_type ? NULL : load(heap, metatype, depth + 1);
+        metatype == heap->type_type ? nullptr : load(heap, metatype, depth + 1);
     if (metatype != heap->type_type && (!meta || meta->kind != KIND_TYPE))
-        return NULL;
-    const struct pytype *base = NULL;
+        return nullptr;
+    const struct pytype *base = nullptr;
     if (address != heap->object_type &&
         !(base = load(heap, word_in(copy, at->type_base), depth + 1)))
-        return NULL;
+        return nullptr;
 
     struct c_name name = read_c_name(heap, word_in(copy, at->type_name));
     type.name = name_of(heap, &type, word_in(copy, at->type_dict), *name.text ? name.text : "?");
@@ -177,7 +177,7 @@ static struct pytype *load(Pyheap *heap, uint64_t address, int depth)
 
 struct pytype *pytype_load(Pyheap *heap, uint64_t address)
 {
-    struct pytype *type = may_be_pointer(address) ? load(heap, address, 0) : NULL;
+    struct pytype *type = may_be_pointer(address) ? load(heap, address, 0) : nullptr;
 
     if (type)
         heap->recent_types[address / GRAIN % RECENT_TYPES] = type;

@@ -38,9 +38,9 @@ char *pytext_read(Pyheap *heap, uint64_t address)
 
     if (!read_text(heap, address, &text) ||
         !memory_read(heap->memory, text.data, characters, MIN(text.length, MAX_NAME) * text.width))
-        return NULL;
+        return nullptr;
 
-    GString *utf8 = g_string_new(NULL);
+    GString *utf8 = g_string_new(nullptr);
     for (size_t i = 0; i < MIN(text.length, MAX_NAME); i++) {
         gunichar character = 0;
         memcpy(&character, characters + i * text.width, text.width);
@@ -85,7 +85,7 @@ bool pykeys_read(Pyheap *heap, uint64_t address, struct pykeys *keys)
 
 struct pydict_cursor pydict_start(Pyheap *heap, uint64_t dict)
 {
-    struct pydict_cursor cursor = {0};
+    struct pydict_cursor cursor = {};
 
     if (!may_be_pointer(dict) || memory_word(heap->memory, dict + heap->at.dict_values) ||
         !pykeys_read(heap, memory_word(heap->memory, dict + heap->at.dict_keys), &cursor.keys))

@@ -195,7 +195,7 @@ static void read_buffer(Rbbuffers *buffers, const struct rbbuffer *buffer)
     if (!bytes || buffer->kind != BUFFER_TEXT)
         return;
     uint64_t length = buffer->size - buffer->spare - 1, hash = duplicates_start(duplicates, length);
-    if (duplicates_read(duplicates, buffer->address, length, &hash, NULL, NULL))
+    if (duplicates_read(duplicates, buffer->address, length, &hash, nullptr, nullptr))
         duplicates_add(duplicates, hash, buffer->address, ROUND_UP(buffer->slot_bytes + bytes, 8));
 }
 
@@ -217,7 +217,7 @@ static void read_waiting(Rbbuffers *buffers)
     while (buffers->order.count) {
         struct frontier order = buffers->order;
 
-        buffers->order = (struct frontier){0};
+        buffers->order = (struct frontier){};
         frontier_sort(&order);
         for (size_t i = 0; i < order.count && pages_spend(buffers->heap->pages, GRAIN); i++) {
             look_ahead(buffers, &order, i);
@@ -254,7 +254,7 @@ static void adopt_all(Rbbuffers *buffers)
     while (buffers->guesses.count) {
         struct frontier level = buffers->guesses;
 
-        buffers->guesses = (struct frontier){0};
+        buffers->guesses = (struct frontier){};
         frontier_sort(&level);
         for (size_t i = 0; i < level.count && pages_spend(buffers->heap->pages, GRAIN); i++)
             adopt(buffers, buffers->types->all->pdata[step_holder(level.steps[i])],

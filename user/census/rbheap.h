@@ -7,7 +7,7 @@
 typedef struct rbheap {
     Memory *memory;
     Pages *pages;
-    Glibc *glibc;      // or NULL
+    Glibc *glibc;      // or null
     GHashTable *names; // the census's
     struct ruby_heap_layout at;
     uint64_t shapes;   // the list of them, from 3.2

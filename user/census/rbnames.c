@@ -12,7 +12,7 @@ static uint64_t flags_of(Rbheap *heap, uint64_t object)
     return may_be_pointer(object) ? memory_word(heap->memory, object + RUBY_FLAGS_AT) : 0;
 }
 
-// NULL if it is no string. Free with g_free.
+// Null if it is no string. Free with g_free.
 static char *read_string(Rbheap *heap, uint64_t string)
 {
     const struct ruby_heap_layout *at = &heap->at;
@@ -21,14 +21,14 @@ static char *read_string(Rbheap *heap, uint64_t string)
 
     if (rbflags_type(flags_of(heap, string)) != TYPE_STRING ||
         !memory_read(heap->memory, string, slot, sizeof(slot)))
-        return NULL;
+        return nullptr;
     bool is_spilled = word_in(slot, RUBY_FLAGS_AT) & at->string_spill_flag;
     uint64_t start = is_spilled ? word_in(slot, at->string_text) : string + at->string_embedded;
     uint64_t length =
         is_spilled ? word_in(slot, at->string_length) : rbstring_embedded_length(heap, slot);
 
     length = MIN(length, sizeof(text));
-    return memory_read(heap->memory, start, text, length) ? g_strndup(text, length) : NULL;
+    return memory_read(heap->memory, start, text, length) ? g_strndup(text, length) : nullptr;
 }
 
 // Steps through the instance variables of a class itself.
@@ -94,7 +94,7 @@ static char *own_name(Rbheap *heap, uint64_t class)
     for (struct variables each = variables_of(heap, class); next_variable(heap, &each);)
         if (each.key == heap->name_key)
             return read_string(heap, each.value);
-    return NULL;
+    return nullptr;
 }
 
 uint64_t rbclass_real(Rbheap *heap, uint64_t class)
@@ -124,7 +124,7 @@ const char *rbclass_name(Rbheap *heap, uint64_t class)
         // Such a name holds the address of the anonymous module that the class is in.
         if (!name || g_str_has_prefix(name, "#<"))
             continue;
-        g_autofree char *anonymous = i ? g_strdup_printf("(anonymous %s)", name) : NULL;
+        g_autofree char *anonymous = i ? g_strdup_printf("(anonymous %s)", name) : nullptr;
         return text_keep(heap->names, i ? anonymous : name);
     }
     return text_name("(anonymous)");

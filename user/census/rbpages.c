@@ -50,7 +50,7 @@ void rboccupancy_add(struct rboccupancy *occupancy, Rbheap *heap, const struct r
 
 void rboccupancy_report(const struct rboccupancy *occupancy, const Rbheap *heap, Census *census)
 {
-    struct census_row *all = census_row(census, TABLE_HEAPS, NULL, layer_name(LAYER_RUBY));
+    struct census_row *all = census_row(census, TABLE_HEAPS, nullptr, layer_name(LAYER_RUBY));
     uint64_t page_bytes = heap->at.page_bytes, overhead = 0, free = 0, sparse = 0;
 
     census->about.layers |= LAYER_BIT(LAYER_RUBY);
@@ -60,7 +60,7 @@ void rboccupancy_report(const struct rboccupancy *occupancy, const Rbheap *heap,
         if (!sum->blocks && !sum->empty)
             continue;
         g_autofree char *name = size ? g_strdup_printf("%u", size) : g_strdup("any");
-        struct census_row *row = census_row(census, TABLE_SIZE_CLASSES, NULL, name);
+        struct census_row *row = census_row(census, TABLE_SIZE_CLASSES, nullptr, name);
         if (size)
             census_add(row, OF_BLOCK, size);
         pool_sum_report(sum, size, row);

@@ -31,7 +31,7 @@ static void *open_tally(const struct census_reading *reading, const LoadedCode *
     Rbheap heap;
 
     if (!rbheap_open(&heap, reading, file, program))
-        return NULL;
+        return nullptr;
 
     Rbtally *tally = g_new0(Rbtally, 1);
     tally->heap = heap;
@@ -53,7 +53,7 @@ static void close_tally(void *self)
     g_free(tally);
 }
 
-static void add_block(void *self, const struct heap_block *block, G_GNUC_UNUSED const uint8_t *copy)
+static void add_block(void *self, const struct heap_block *block, const uint8_t *)
 {
     pages_mark(((Rbtally *)self)->heap.pages, block->address, MARK_LOOSE);
 }
@@ -234,7 +234,7 @@ static char *read_value(void *memory, uint64_t text)
     memory_read(memory, text, bytes, sizeof(bytes) - 1);
     char *end = bytes;
     for (int i = 0; i < MAX_VALUE && *end; i++)
-        end = g_utf8_find_next_char(end, NULL);
+        end = g_utf8_find_next_char(end, nullptr);
     return g_strdup_printf("%.*s%s", (int)(end - bytes), bytes, *end ? "..." : "");
 }
 
@@ -255,7 +255,8 @@ static struct malloc_share report(void *self, struct census_reading *reading)
     rbtypes_report(tally->types, census);
     rboccupancy_report(&tally->occupancy, &tally->heap, census);
     duplicates_report(tally->duplicates, "String",
-                      reading->options->shows_values ? read_value : NULL, reading->memory, census);
+                      reading->options->shows_values ? read_value : nullptr, reading->memory,
+                      census);
     return share;
 }
 

@@ -38,7 +38,7 @@ Rbtypes *rbtypes_new(Rbheap *heap)
 
     types->heap = heap;
     types->all = g_ptr_array_new_with_free_func(g_free);
-    types->by_key = g_hash_table_new(NULL, NULL);
+    types->by_key = g_hash_table_new(nullptr, nullptr);
     types->by_name = g_hash_table_new(hash_type, types_equal);
     return types;
 }
@@ -115,9 +115,9 @@ void rbtypes_report(const Rbtypes *types, Census *census)
     census_open_table(census, TABLE_INTERNAL_TYPES);
     census_open_table(census, TABLE_WASTE);
     pointers_each(struct rbtype, type, types->all) {
-        report_type(type, census_row(census, TABLE_TYPES, NULL, type->name));
-        report_type(type,
-                    census_row(census, TABLE_INTERNAL_TYPES, NULL, internal_names[type->internal]));
+        report_type(type, census_row(census, TABLE_TYPES, nullptr, type->name));
+        report_type(type, census_row(census, TABLE_INTERNAL_TYPES, nullptr,
+                                     internal_names[type->internal]));
         census_waste(census, "unused_capacity", type->name, type->unused,
                      "larger than their contents need");
         resident +=

@@ -31,7 +31,7 @@ Rbtypes *rbtypes_new(Rbheap *heap);
 void rbtypes_free(Rbtypes *types);
 struct rbtype *rbtypes_load(Rbtypes *types, uint64_t key);
 
-// From a copy of a slot in use. NULL if what is in it makes no sense.
+// From a copy of a slot in use. Null if what is in it makes no sense.
 static inline struct rbtype *rbtypes_find(Rbtypes *types, const uint8_t *slot)
 {
     const struct ruby_heap_layout *at = &types->heap->at;

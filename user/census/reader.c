@@ -37,7 +37,7 @@ const struct reader *reader_find(const struct census_reading *reading, void **se
     const GArray *mappings = memory->pages->mappings;
     const struct mapping *past = (struct mapping *)mappings->data + mappings->len;
     g_autofree char *link = g_strdup_printf("/proc/%d/exe", memory->pid);
-    g_autofree char *path = g_file_read_link(link, NULL);
+    g_autofree char *path = g_file_read_link(link, nullptr);
     g_auto(LoadedCode) program = {.fd = -1};
     unsigned tried = 0;
 
@@ -56,5 +56,5 @@ const struct reader *reader_find(const struct census_reading *reading, void **se
                 reader_refuse(reading->census, "unreadable_file", code->name, "it cannot be opened",
                               RUN_AS_ROOT);
         }
-    return NULL;
+    return nullptr;
 }

@@ -9,7 +9,7 @@ struct census_reading {
     const struct census_options *options;
     Census *census;
     Memory *memory;
-    Glibc *glibc;      // or NULL
+    Glibc *glibc;      // or null
     const char *stage; // for people who wait
 };
 
@@ -21,7 +21,7 @@ struct malloc_share {
 // Its functions are called in this order, and take what `open` returned.
 struct reader {
     const char *library; // part of the path of the library that its interpreter may be in
-    // Names the census's runtime if the file holds this one. NULL if not, or else with a notice.
+    // Names the census's runtime if the file holds this one. Null if not, or else with a notice.
     void *(*open)(const struct census_reading *reading, const LoadedCode *file,
                   const LoadedCode *program);
     // For each of malloc's live chunks.
@@ -37,7 +37,7 @@ struct reader {
 
 extern const struct reader python_reader, ruby_reader;
 
-// The reader for the process's interpreter, with what it opened; NULL if none can be read.
+// The reader for the process's interpreter, with what it opened; null if none can be read.
 const struct reader *reader_find(const struct census_reading *reading, void **self);
 // For `open`: says why a file's objects are not counted.
 void reader_refuse(Census *census, const char *code, const char *path, const char *reason,

@@ -17,7 +17,7 @@
 
 struct taking {
     struct census_reading reading;
-    const struct reader *reader; // or NULL
+    const struct reader *reader; // or null
     void *objects;               // what it opened
 };
 
@@ -53,7 +53,7 @@ static uint64_t loaded_size(Memory *memory, uint64_t start)
 
 static uint64_t claim_static_data(Memory *memory)
 {
-    const struct mapping *header = NULL;
+    const struct mapping *header = nullptr;
     uint64_t bytes = 0;
 
     array_each(struct mapping, mapping, memory->pages->mappings) {
@@ -91,7 +91,7 @@ static uint64_t stack_end(Memory *memory, const struct mapping *mapping)
 static uint64_t claim_stacks(Memory *memory)
 {
     Pages *pages = memory->pages;
-    const struct mapping *below = NULL;
+    const struct mapping *below = nullptr;
     uint64_t bytes = 0;
 
     array_each(struct mapping, mapping, pages->mappings) {
@@ -143,11 +143,11 @@ static void read_heaps(struct taking *taking)
     Census *census = reading->census;
     Pages *pages = reading->memory->pages;
     uint64_t static_bytes = claim_static_data(reading->memory);
-    struct malloc_share share = {0};
+    struct malloc_share share = {};
 
     reading->glibc = glibc_open(reading->memory);
     taking->reader = reader_find(reading, &taking->objects);
-    block_visitor visit = taking->reader ? taking->reader->add_block : NULL;
+    block_visitor visit = taking->reader ? taking->reader->add_block : nullptr;
     if (reading->glibc)
         glibc_walk_arenas(reading->glibc, visit, taking->objects);
     sweep(taking, visit);
@@ -207,7 +207,7 @@ Census *census_describe(int pid, GError **error)
     struct proc_stat stat;
 
     if (!proc_stat_of(pid, &stat) || !proc_identity_of(pid, &identity))
-        return (void)fail(error, "process %d has exited; name a running one", pid), NULL;
+        return (void)fail(error, "process %d has exited; name a running one", pid), nullptr;
     return census_new(&(struct about){.pid = pid,
                                       .ns_pid = identity.ns_pid,
                                       .start_time = identity.start_time,
@@ -219,15 +219,15 @@ Census *census_describe(int pid, GError **error)
 Census *census_take(int pid, const struct census_options *options, GError **error)
 {
     g_autoptr(Census) census = census_describe(pid, error);
-    g_autoptr(Pause) pause = NULL;
+    g_autoptr(Pause) pause = nullptr;
     if (!census || (options->pause && !(pause = pause_begin(pid, error))))
-        return NULL;
+        return nullptr;
     g_autoptr(Memory) memory = memory_open(pid, error);
     if (!memory)
-        return NULL;
+        return nullptr;
 
     struct taking taking = {.reading = {options, census, memory, .stage = "reading the heap"}};
-    memory->pages->pulse = options->progress ? pulse : NULL;
+    memory->pages->pulse = options->progress ? pulse : nullptr;
     memory->pages->pulse_data = &taking;
     read_heaps(&taking);
     if (pause)
@@ -244,5 +244,5 @@ Census *census_take(int pid, const struct census_options *options, GError **erro
         (void)fail(error, "process %d exited, or became another program, while it was read", pid);
     else
         return g_steal_pointer(&census);
-    return NULL;
+    return nullptr;
 }

@@ -44,7 +44,7 @@ static bool merge(Merger *merger, const struct file *first, struct file *later, 
 static bool merge_into_first(GArray *files, GError **error)
 {
     struct file *first = &g_array_index(files, struct file, 0);
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
 
     for (unsigned i = files->len; i--;)
         profile_drop_superseded(first[i].loaded->profile, seen);
@@ -106,21 +106,21 @@ Loaded *collection_load(const GPtrArray *paths, const struct options *options, G
     pointers_each(char, path, paths) {
         struct file file = {path, pprof_load(path, error)};
         if (!file.loaded)
-            return NULL;
+            return nullptr;
         g_array_append_val(files, file);
     }
     g_array_sort(files, oldest_first);
 
     struct file *first = &g_array_index(files, struct file, 0);
     if (files->len > 1 && !merge_into_first(files, error))
-        return NULL;
+        return nullptr;
     keep_wanted(first->loaded, &options->session.target);
     if (!options->filter.include && !options->filter.exclude)
         return g_steal_pointer(&first->loaded);
     if (!first->loaded->profile->measures.stacks) {
         (void)fail(error, "%s has no stacks for --include or --exclude to choose from",
                    first->path);
-        return NULL;
+        return nullptr;
     }
     apply_filter(first->loaded->profile, &options->filter);
     return g_steal_pointer(&first->loaded);

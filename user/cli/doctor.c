@@ -12,12 +12,12 @@
 #include <sys/utsname.h>
 
 static const struct argp_option own_options[] = {
-    {"repair", FIRST_OWN_KEY, NULL, 0,
+    {"repair", FIRST_OWN_KEY, nullptr, 0,
      "take out breakpoints that a tracer left behind when it was killed", 2},
-    {0},
+    {},
 };
 
-static error_t parse_own(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+static error_t parse_own(int key, char *, struct argp_state *state)
 {
     struct options *options = state->input;
 
@@ -37,7 +37,7 @@ static bool check_features(json_t *checks)
         bool present = feature->probe();
         json_array_append_new(checks, json_pack("{sssbsbss*}", "name", feature->name, "ok", present,
                                                 "required", feature->required, "message",
-                                                present ? NULL : feature->if_missing));
+                                                present ? nullptr : feature->if_missing));
         if (feature->required && !present)
             return false;
     }
@@ -136,7 +136,7 @@ static void write_report(FILE *out, enum format format, bool is_ready, json_t *c
     if (format == FORMAT_JSON) {
         json_auto_t *report = json_pack("{sisssbsOso*}", "version", 1, "kernel", system.release,
                                         "ok", is_ready, "checks", checks, "processes",
-                                        processes ? describe_processes(processes) : NULL);
+                                        processes ? describe_processes(processes) : nullptr);
         json_dumpf(report, out, JSON_COMPACT);
         fputc('\n', out);
     } else if (format == FORMAT_CSV) {
@@ -153,9 +153,9 @@ static void write_report(FILE *out, enum format format, bool is_ready, json_t *c
 
 static bool examine(const struct options *options, GError **error)
 {
-    g_auto(Output) output = {0};
+    g_auto(Output) output = {};
     json_auto_t *checks = json_array();
-    g_autoptr(GArray) processes = NULL;
+    g_autoptr(GArray) processes = nullptr;
     bool is_ready = check_features(checks);
 
     if (!output_open(&output, options->output, error))
@@ -169,8 +169,8 @@ static bool examine(const struct options *options, GError **error)
 
 int command_doctor(int argc, char **argv)
 {
-    g_auto(Options) options = {0};
-    g_autoptr(GError) error = NULL;
+    g_auto(Options) options = {};
+    g_autoptr(GError) error = nullptr;
 
     options_parse(&options,
                   (struct argp){own_options, parse_own,

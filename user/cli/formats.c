@@ -17,7 +17,7 @@ static const struct {
     [FORMAT_TEXT] = {view_text, view_changes_text, view_census_text},
     [FORMAT_JSON] = {view_json, view_changes_json, view_census_json},
     [FORMAT_CSV] = {view_csv, view_changes_csv, view_census_csv},
-    [FORMAT_FOLDED] = {view_folded, view_folded, NULL},
+    [FORMAT_FOLDED] = {view_folded, view_folded, nullptr},
 };
 
 static bool save(FILE *out, const struct view *view, const struct result *result, GError **error)
@@ -39,10 +39,10 @@ static bool save(FILE *out, const struct view *view, const struct result *result
 static Profile *arrange(const Profile *profile, const GPtrArray *censuses,
                         const struct options *options)
 {
-    g_autoptr(Profile) types = censuses ? profile_of_types(censuses, profile) : NULL;
+    g_autoptr(Profile) types = censuses ? profile_of_types(censuses, profile) : nullptr;
 
     return profile ? profile_arranged(types ? types : profile, options->group, options->view.sort)
-                   : NULL;
+                   : nullptr;
 }
 
 // Folded stacks have no place for what was not seen.

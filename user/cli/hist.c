@@ -11,9 +11,9 @@ static const struct argp_option own_options[] = {
     {"by", KEY_BY, "ROWS", 0,
      "power (of two; the default), or class: the allocator's size classes, with the bytes wasted",
      5},
-    {"include", KEY_FILTER, "GLOB", OPTION_HIDDEN, NULL, 0},
-    {"exclude", KEY_FILTER, "GLOB", OPTION_HIDDEN, NULL, 0},
-    {0},
+    {"include", KEY_FILTER, "GLOB", OPTION_HIDDEN, nullptr, 0},
+    {"exclude", KEY_FILTER, "GLOB", OPTION_HIDDEN, nullptr, 0},
+    {},
 };
 
 static error_t parse_own(int key, char *text, struct argp_state *state)
@@ -36,7 +36,7 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
 
 int command_hist(int argc, char **argv)
 {
-    g_auto(Options) options = {0};
+    g_auto(Options) options = {};
     options_parse(&options,
                   (struct argp){own_options, parse_own, .doc = "Show which sizes are allocated."},
                   OPTIONS_TRACING, argc, argv);

@@ -16,7 +16,7 @@ Survey *holders_begin(const Run *run)
 
     // A launched program is followed from its start, and a whole host is too much to read.
     if (target->command || target_is_everything(target))
-        return NULL;
+        return nullptr;
     g_autoptr(Profile) known = session_peek(run->session);
     g_autoptr(Profile) by_size = profile_arranged(known, GROUP_PROCESS, SORT_RSS);
     g_autoptr(GArray) pids = g_array_new(false, false, sizeof(int));
@@ -25,7 +25,7 @@ Survey *holders_begin(const Run *run)
         if (pids->len < MOST_PROCESSES && process->about.runtime &&
             g_str_has_prefix(process->about.runtime, "py"))
             g_array_append_val(pids, process->about.pid);
-    return pids->len ? survey_start(pids, limits) : NULL;
+    return pids->len ? survey_start(pids, limits) : nullptr;
 }
 
 static struct process *find_running(const Profile *profile, int pid)
@@ -33,7 +33,7 @@ static struct process *find_running(const Profile *profile, int pid)
     pointers_each(struct process, process, profile->processes)
         if (process->about.pid == pid && !process->about.ended)
             return process;
-    return NULL;
+    return nullptr;
 }
 
 static void explain(struct process *process, const char *failure)

@@ -4,7 +4,7 @@
 #include "cli/run.h"
 #include "cli/survey.h"
 
-// NULL if there is no such target.
+// Null if there is no such target.
 Survey *holders_begin(const Run *run);
 // After the counting has stopped. Gives each process its holders, or a notice.
 void holders_finish(Run *run, Survey *first, Profile *profile);

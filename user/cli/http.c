@@ -45,13 +45,13 @@ static bool set_address(struct address *address, const char *host, uint16_t port
 bool http_parse_address(const char *text, struct address *address, GError **error)
 {
     g_autoptr(GRegex) form =
-        g_regex_new("^\\s*(?:http://)?(?:\\[?([^]]*)\\]?(:))?(\\d+)/?\\s*$", 0, 0, NULL);
-    g_autoptr(GMatchInfo) match = NULL;
+        g_regex_new("^\\s*(?:http://)?(?:\\[?([^]]*)\\]?(:))?(\\d+)/?\\s*$", 0, 0, nullptr);
+    g_autoptr(GMatchInfo) match = nullptr;
     g_auto(GStrv) parts =
-        g_regex_match(form, text, 0, &match) ? g_match_info_fetch_all(match) : NULL;
+        g_regex_match(form, text, 0, &match) ? g_match_info_fetch_all(match) : nullptr;
     guint64 port;
 
-    if (parts && g_ascii_string_to_unsigned(parts[3], 10, 0, UINT16_MAX, &port, NULL)) {
+    if (parts && g_ascii_string_to_unsigned(parts[3], 10, 0, UINT16_MAX, &port, nullptr)) {
         bool is_loopback = !*parts[2] || g_str_equal(parts[1], "localhost");
         if (set_address(address,
                         is_loopback ? "127.0.0.1"
@@ -81,7 +81,7 @@ static char *words_address(const struct address *address)
 static bool is_open(const struct client *client)
 {
     bufferevent_event_cb on_event;
-    bufferevent_getcb(client->connection, NULL, NULL, &on_event, NULL);
+    bufferevent_getcb(client->connection, nullptr, nullptr, &on_event, nullptr);
     return on_event;
 }
 
@@ -95,7 +95,7 @@ static void drop(Http *http, unsigned index)
     g_array_remove_index(http->clients, index);
 }
 
-static void sweep(G_GNUC_UNUSED int fd, G_GNUC_UNUSED short what, void *context)
+static void sweep(int, short, void *context)
 {
     Http *http = context;
 
@@ -153,12 +153,12 @@ static void limit_unsent(Http *http)
 
 struct http_reply http_text(int status, const char *text)
 {
-    char *line = g_strconcat(text, "\n", NULL);
+    char *line = g_strconcat(text, "\n", nullptr);
     return (struct http_reply){status, "text/plain; charset=utf-8",
                                .body = g_bytes_new_take(line, strlen(line))};
 }
 
-static void release_body(G_GNUC_UNUSED const void *data, G_GNUC_UNUSED size_t size, void *body)
+static void release_body(const void *, size_t, void *body)
 {
     g_bytes_unref(body);
 }
@@ -185,7 +185,7 @@ static void send_reply(struct evhttp_request *request, struct http_reply reply)
     else
         evbuffer_add_reference(evhttp_request_get_output_buffer(request), data, size, release_body,
                                reply.body);
-    evhttp_send_reply(request, reply.status, NULL, NULL);
+    evhttp_send_reply(request, reply.status, nullptr, nullptr);
 }
 
 static void answer(struct evhttp_request *request, void *context)
@@ -212,12 +212,12 @@ Http *http_listen(struct event_base *events, const struct address *address, http
 {
     g_autofree char *words = words_address(address);
     struct evconnlistener *listener = evconnlistener_new_bind(
-        events, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
+        events, nullptr, nullptr, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
         SOMAXCONN, &address->any, sizeof(*address));
     if (!listener) {
         (void)fail(error, "cannot listen on %s: %s; give --listen another address or port", words,
                    g_strerror(errno));
-        return NULL;
+        return nullptr;
     }
 
     Http *http = g_new(Http, 1);
@@ -250,7 +250,7 @@ void http_free(Http *http)
 
 char *http_address(const Http *http)
 {
-    struct address address = {0};
+    struct address address = {};
     getsockname(http->socket, &address.any, &(socklen_t){sizeof(address)});
     return words_address(&address);
 }

@@ -17,7 +17,7 @@ struct address {
 struct http_reply {
     int status;
     const char *type;
-    const char *file_name; // to save it under, or NULL
+    const char *file_name; // to save it under, or null
     GBytes *body;          // the server takes this reference
 };
 

@@ -17,15 +17,15 @@ struct leaks {
     const struct options *options;
     struct cgroups *cgroups;
     Run *run;
-    Gate *gate;           // or NULL
-    Survey *first_census; // or NULL
+    Gate *gate;           // or null
+    Survey *first_census; // or null
 };
 
 static const struct argp_option own_options[] = {
     {"older", KEY_OLDER, "TIME", 0, "count as live only blocks at least this old, such as 30s", 3},
     {"fail-over", KEY_FAIL_OVER, "SIZE", 0,
      "exit with 3 if more than SIZE is live at the end, and with 1 if that is in doubt", 5},
-    {0},
+    {},
 };
 
 static error_t parse_own(int key, char *text, struct argp_state *state)
@@ -100,7 +100,7 @@ static int conclude(void *context, GError **error)
 
 int command_leaks(int argc, char **argv)
 {
-    g_auto(Options) options = {0};
+    g_auto(Options) options = {};
     options_parse(
         &options,
         (struct argp){own_options, parse_own,
@@ -109,7 +109,7 @@ int command_leaks(int argc, char **argv)
     options.view.subject = SUBJECT_STACKS;
     options.session.measures.stacks = options.session.measures.live = true;
 
-    g_autoptr(Gate) gate = options.has_fail_over ? gate_new() : NULL;
+    g_autoptr(Gate) gate = options.has_fail_over ? gate_new() : nullptr;
     struct leaks leaks = {&options, .gate = gate};
     int status =
         run_report_with(&options, &(struct report_steps){begin, complete, conclude, &leaks});

@@ -23,7 +23,7 @@ static const struct command {
     {"report", command_report, "any view of a saved profile, and what changed since another"},
     {"serve", command_serve, "Prometheus metrics and pprof profiles over HTTP"},
     {"doctor", command_doctor, "what this kernel and user allow, and the probes for a target"},
-    {0},
+    {},
 };
 
 static void print_usage(FILE *out)
@@ -51,15 +51,15 @@ static void plug_closed_streams(void)
 
 static int run_command(const struct command *command, int argc, char **argv)
 {
-    g_autofree char *name = g_strconcat("heapsnoop ", command->name, NULL);
-    g_autoptr(GError) error = NULL;
+    g_autofree char *name = g_strconcat("heapsnoop ", command->name, nullptr);
+    g_autoptr(GError) error = nullptr;
     sigset_t too_large;
 
     plug_closed_streams();
     // A limit on the size of files is then an error like a full disk.
     sigemptyset(&too_large);
     sigaddset(&too_large, SIGXFSZ);
-    sigprocmask(SIG_BLOCK, &too_large, NULL);
+    sigprocmask(SIG_BLOCK, &too_large, nullptr);
     if (!nofile_raise(&error)) {
         complain("%s", error->message);
         return EXIT_FAILED;
@@ -73,7 +73,7 @@ static const struct command *find_command(const char *name)
     for (const struct command *command = commands; command->name; command++)
         if (!g_strcmp0(name, command->name))
             return command;
-    return NULL;
+    return nullptr;
 }
 
 static void complain_of_command(const char *word)
@@ -99,13 +99,13 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return EXIT_USAGE;
     }
-    if (g_strv_contains((const char *[]){"--help", "-h", "-?", "help", NULL}, argv[1])) {
+    if (g_strv_contains((const char *[]){"--help", "-h", "-?", "help", nullptr}, argv[1])) {
         if (find_command(argv[2]))
-            return run_command(find_command(argv[2]), 2, (char *[]){argv[2], "--help", NULL});
+            return run_command(find_command(argv[2]), 2, (char *[]){argv[2], "--help", nullptr});
         print_usage(stdout);
         return EXIT_DONE;
     }
-    if (g_strv_contains((const char *[]){"--version", "-V", "version", NULL}, argv[1])) {
+    if (g_strv_contains((const char *[]){"--version", "-V", "version", nullptr}, argv[1])) {
         puts("heapsnoop " VERSION);
         return EXIT_DONE;
     }

@@ -24,12 +24,12 @@ enum {
 static const struct argp_option own_options[] = {
     {.doc = "Method and time:", .group = 2},
     {"duration", 'd', "TIME", 0, "take a second census after this long, and show what grew", 0},
-    {"no-holders", KEY_NO_HOLDERS, NULL, 0, "count by type alone, which is faster", 0},
-    {"pause", KEY_PAUSE, NULL, 0, "stop each process while it is read, for a consistent picture",
+    {"no-holders", KEY_NO_HOLDERS, nullptr, 0, "count by type alone, which is faster", 0},
+    {"pause", KEY_PAUSE, nullptr, 0, "stop each process while it is read, for a consistent picture",
      0},
     {"top", 'n', "N", 0, "only the first N types, holders and rows of waste", 5},
-    {"show-values", KEY_SHOW_VALUES, NULL, 0, "print the strings that have most copies", 5},
-    {0},
+    {"show-values", KEY_SHOW_VALUES, nullptr, 0, "print the strings that have most copies", 5},
+    {},
 };
 
 // argp gives a parser one input, which is the first member.
@@ -110,7 +110,8 @@ static Census *take(const Census *known, const struct census_options *options, G
 
     progress->pid = known->about.pid;
     if (is_interrupted())
-        return (void)fail(error, "the census of process %d was interrupted", progress->pid), NULL;
+        return (void)fail(error, "the census of process %d was interrupted", progress->pid),
+               nullptr;
     Census *census = census_take(progress->pid, options, error);
     if (census)
         census->about.container = text_keep(census->names, known->about.container);
@@ -137,7 +138,7 @@ static void wait_for_growth(const GPtrArray *censuses, int64_t end)
                 (double)(end - clock_now()) / SECOND);
     for (bool any_left = true; any_left && clock_now() < end;) {
         struct timespec timeout = clock_until(MIN(end, clock_now() + EXIT_POLL));
-        if (sigtimedwait(&stops, NULL, &timeout) > 0)
+        if (sigtimedwait(&stops, nullptr, &timeout) > 0)
             break;
         any_left = false;
         pointers_each(Census, census, censuses)
@@ -155,11 +156,11 @@ static void take_again(GPtrArray *censuses, const GArray *memories,
                        const struct census_options *options)
 {
     for (unsigned i = 0; i < censuses->len; i++) {
-        g_autoptr(GError) error = NULL;
+        g_autoptr(GError) error = nullptr;
         Census *first = censuses->pdata[i];
         bool is_same =
             is_still_there(first) && proc_memory_is_alive(g_array_index(memories, int, i));
-        Census *second = is_same ? take(first, options, &error) : NULL;
+        Census *second = is_same ? take(first, options, &error) : nullptr;
 
         if (!second) {
             first->about.ended = !is_same || !is_still_there(first);
@@ -182,17 +183,17 @@ static GPtrArray *take_all(const GPtrArray *listed, GArray *memories,
                            const struct census_options *options, GError **error)
 {
     g_autoptr(GPtrArray) censuses = g_ptr_array_new_with_free_func((GDestroyNotify)census_free);
-    g_autoptr(GError) first_error = NULL;
+    g_autoptr(GError) first_error = nullptr;
     bool any_read = false;
 
     pointers_each(Census, known, listed) {
         // By a process's turn, its pid may be another's.
         if (!is_still_there(known))
             continue;
-        g_autoptr(GError) failure = NULL;
+        g_autoptr(GError) failure = nullptr;
         Census *census = take(known, options, &failure);
 
-        any_read |= census != NULL;
+        any_read |= census != nullptr;
         if (!census && is_still_there(known)) {
             census = census_new(&known->about);
             notices_add(census->notices, "census_failed", failure->message);
@@ -210,7 +211,7 @@ static GPtrArray *take_all(const GPtrArray *listed, GArray *memories,
         g_propagate_error(error, g_steal_pointer(&first_error));
     else
         (void)fail(error, "no process matches the target; `heapsnoop top` lists them");
-    return NULL;
+    return nullptr;
 }
 
 // Censuses that say only which processes they are.
@@ -219,11 +220,12 @@ static GPtrArray *list_target(const struct target *target, GError **error)
     struct cgroups *cgroups = cgroups_open("");
     struct containers *containers = containers_open("");
     Selector *selector = selector_new(target, cgroups, containers, error);
-    g_autoptr(GArray) pids = selector ? selector_list_families(selector) : NULL;
-    GPtrArray *listed = pids ? g_ptr_array_new_with_free_func((GDestroyNotify)census_free) : NULL;
+    g_autoptr(GArray) pids = selector ? selector_list_families(selector) : nullptr;
+    GPtrArray *listed =
+        pids ? g_ptr_array_new_with_free_func((GDestroyNotify)census_free) : nullptr;
 
     for (unsigned i = 0; pids && i < pids->len; i++) {
-        Census *census = census_describe(g_array_index(pids, int, i), NULL);
+        Census *census = census_describe(g_array_index(pids, int, i), nullptr);
         if (!census)
             continue;
         g_autofree char *cgroup = cgroup_of(cgroups, census->about.pid);
@@ -244,9 +246,9 @@ static int largest_first(gconstpointer left, gconstpointer right)
 static bool report(const struct objects_options *options, GError **error)
 {
     const struct options *shared = &options->shared;
-    g_auto(Output) output = {0};
-    g_autoptr(GPtrArray) listed = NULL;
-    g_autoptr(GPtrArray) censuses = NULL;
+    g_auto(Output) output = {};
+    g_autoptr(GPtrArray) listed = nullptr;
+    g_autoptr(GPtrArray) censuses = nullptr;
     g_autoptr(GArray) memories = g_array_new(false, false, sizeof(int));
     sigset_t stops = signals_that_end();
     int64_t start = clock_now();
@@ -256,8 +258,9 @@ static bool report(const struct objects_options *options, GError **error)
         !(listed = list_target(&shared->session.target, error)))
         return false;
     g_array_set_clear_func(memories, (GDestroyNotify)close_fd);
-    sigprocmask(SIG_BLOCK, &stops, NULL);
-    if (!(censuses = take_all(listed, shared->duration ? memories : NULL, &options->census, error)))
+    sigprocmask(SIG_BLOCK, &stops, nullptr);
+    if (!(censuses =
+              take_all(listed, shared->duration ? memories : nullptr, &options->census, error)))
         return false;
     if (shared->duration) {
         if (!is_interrupted())
@@ -282,7 +285,7 @@ int command_objects(int argc, char **argv)
     struct progress progress = {.next = clock_now() + SECOND};
     struct objects_options options = {
         .census = {.holders = true, .progress = show_progress, .progress_data = &progress}};
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     options_parse(&options.shared,
                   (struct argp){own_options, parse_own,

@@ -18,14 +18,14 @@ int options_choose(struct argp_state *state, const char *option, const char *tex
 int options_positive(struct argp_state *state, const char *option, const char *text)
 {
     gint64 number = 0;
-    if (!g_ascii_string_to_signed(text, 10, 1, G_MAXINT, &number, NULL))
+    if (!g_ascii_string_to_signed(text, 10, 1, G_MAXINT, &number, nullptr))
         argp_failure(state, EXIT_USAGE, 0, "%s: '%s' is not a whole number above 0", option, text);
     return (int)number;
 }
 
 int64_t options_duration(struct argp_state *state, const char *option, const char *text)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     int64_t nanoseconds = 0;
 
     if (!parse_duration(text, &nanoseconds, &error))
@@ -35,7 +35,7 @@ int64_t options_duration(struct argp_state *state, const char *option, const cha
 
 uint64_t options_size(struct argp_state *state, const char *option, const char *text)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     uint64_t bytes = 0;
 
     if (!parse_size(text, &bytes, &error))
@@ -50,7 +50,7 @@ const char *options_not_empty(struct argp_state *state, const char *option, cons
     return text;
 }
 
-static error_t parse_help(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+static error_t parse_help(int key, char *, struct argp_state *state)
 {
     if (key != 'h')
         return ARGP_ERR_UNKNOWN;
@@ -58,7 +58,7 @@ static error_t parse_help(int key, G_GNUC_UNUSED char *text, struct argp_state *
     return 0;
 }
 
-static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+static error_t share_input(int key, char *, struct argp_state *state)
 {
     if (key != ARGP_KEY_INIT)
         return ARGP_ERR_UNKNOWN;
@@ -70,8 +70,8 @@ static error_t share_input(int key, G_GNUC_UNUSED char *text, struct argp_state 
 void options_parse(struct options *options, struct argp own, enum option_groups groups, int argc,
                    char **argv)
 {
-    static const struct argp_option help_options[] = {{.key = 'h', .flags = OPTION_HIDDEN}, {0}};
-    static const struct argp_option none[] = {{0}};
+    static const struct argp_option help_options[] = {{.key = 'h', .flags = OPTION_HIDDEN}, {}};
+    static const struct argp_option none[] = {{}};
     const struct argp help_group = {help_options, .parser = parse_help};
     const struct argp own_group = {own.options ? own.options : none, .parser = own.parser};
     // argp ends them from last to first, so a command's own checks see the groups below complete.
@@ -92,7 +92,7 @@ void options_parse(struct options *options, struct argp own, enum option_groups 
         {&row_group, groups & WITH_ROWS},
         {&weight_group, groups & WITH_WEIGHT},
     };
-    struct argp_child children[G_N_ELEMENTS(parts) + 1] = {0};
+    struct argp_child children[G_N_ELEMENTS(parts) + 1] = {};
 
     for (size_t i = 0, count = 0; i < G_N_ELEMENTS(parts); i++)
         if (parts[i].applies)
@@ -110,7 +110,7 @@ void options_parse(struct options *options, struct argp own, enum option_groups 
         .view = {.is_first = true, .weight = WEIGHT_BYTES},
     };
     argp_err_exit_status = EXIT_USAGE;
-    argp_parse(&whole, argc, argv, ARGP_IN_ORDER, NULL, options);
+    argp_parse(&whole, argc, argv, ARGP_IN_ORDER, nullptr, options);
     options_reconcile_order(options);
 }
 

@@ -22,7 +22,7 @@ struct options {
     struct filter filter;
     enum group group;
     enum format format;
-    const char *output;         // or NULL
+    const char *output;         // or null
     int64_t duration, interval; // 0 if not given
     bool has_format, has_budget, has_sort, has_group, has_weight, is_exact;
     bool repair;
@@ -64,7 +64,7 @@ void options_check_injection(struct argp_state *state);
 // Makes either of --sort and --weight follow the other, if only one was given.
 void options_reconcile_order(struct options *options);
 
-// The index of `text` among `names`, which end with NULL.
+// The index of `text` among `names`, which end with null.
 int options_choose(struct argp_state *state, const char *option, const char *text,
                    const char *const *names);
 // A whole number above 0.

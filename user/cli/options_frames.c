@@ -12,16 +12,16 @@ static const struct argp_option filter_options[] = {
     {"include", KEY_INCLUDE, "GLOB", 0,
      "only stacks through a function, file or module that matches; may be repeated", 3},
     {"exclude", KEY_EXCLUDE, "GLOB", 0, "no stacks through one that matches; may be repeated", 3},
-    {0},
+    {},
 };
 
 static const struct argp_option frame_options[] = {
     {.doc = "Frames:", .group = 4},
-    {"native", KEY_NATIVE, NULL, 0,
+    {"native", KEY_NATIVE, nullptr, 0,
      "fold nothing: keep wrappers such as operator new, and an interpreter's C frames", 0},
-    {"debuginfod", KEY_DEBUGINFOD, NULL, 0,
+    {"debuginfod", KEY_DEBUGINFOD, nullptr, 0,
      "fetch missing debug files from the servers in DEBUGINFOD_URLS", 0},
-    {0},
+    {},
 };
 
 static void add_glob(struct options *options, GPtrArray **globs, const char *glob)

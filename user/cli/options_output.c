@@ -7,8 +7,9 @@ enum {
     KEY_FORMAT = FIRST_OWN_KEY,
 };
 
-static const char *const format_names[] = {"text", "json", "csv", "folded", "pprof", "html", NULL};
-static const char *const plain_format_names[] = {"text", "json", "csv", NULL};
+static const char *const format_names[] = {"text",  "json", "csv",  "folded",
+                                           "pprof", "html", nullptr};
+static const char *const plain_format_names[] = {"text", "json", "csv", nullptr};
 static const struct {
     const char *ending;
     enum format format;
@@ -30,14 +31,14 @@ static const struct argp_option output_options[] = {
      "write to FILE, in the format that its extension names; .pb.gz saves all for `heapsnoop "
      "report`",
      0},
-    {0},
+    {},
 };
 
 static const struct argp_option plain_output_options[] = {
     {.doc = "Output:", .group = 5},
     {"format", KEY_FORMAT, "FORMAT", 0, "text, json or csv", 0},
     {"output", 'o', "FILE", 0, "write to FILE, in the format that its extension names", 0},
-    {0},
+    {},
 };
 
 static enum format format_of(const char *path)
@@ -53,7 +54,7 @@ static enum format format_of(const char *path)
 static const char *take_path(struct argp_state *state, const char *text)
 {
     if (g_str_equal(text, "-"))
-        return NULL;
+        return nullptr;
     if (g_strv_contains(format_names, text))
         argp_failure(state, EXIT_USAGE, 0,
                      "-o names a file; write `--format %s` for the format, or `-o ./%s`", text,

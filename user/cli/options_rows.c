@@ -17,13 +17,13 @@ static const struct argp_option order_options[] = {
     {"sort", KEY_SORT, "KEY", 0,
      "bytes (default), calls, rss, growth (default for leaks), live, cost, pid or name", 0},
     {"group", KEY_GROUP, "BY", 0, "process (default), comm or container", 0},
-    {0},
+    {},
 };
 
 static const struct argp_option weight_options[] = {
     {"weight", KEY_WEIGHT, "FIGURE", 0,
      "weigh stacks by calls, bytes (default), blocks, live (default for leaks) or peak", 5},
-    {0},
+    {},
 };
 
 static const struct argp_option row_options[] = {
@@ -31,9 +31,9 @@ static const struct argp_option row_options[] = {
      "stack (default), or the line, function, file or module of the innermost frame; with "
      "--include, of the innermost that matches",
      5},
-    {"cumulative", KEY_CUMULATIVE, NULL, 0,
+    {"cumulative", KEY_CUMULATIVE, nullptr, 0,
      "with --by, count a call in every row that its stack passes through", 5},
-    {0},
+    {},
 };
 
 static error_t parse_order(int key, char *text, struct argp_state *state)

@@ -13,14 +13,14 @@ static const struct argp_option target_options[] = {
     {"comm", KEY_COMM, "NAME", 0, "processes with this name, now or later", 0},
     {"cgroup", KEY_CGROUP, "PATH", 0, "processes in this cgroup or below it", 0},
     {"container", KEY_CONTAINER, "ID|NAME", 0, "a container, pod or systemd service", 0},
-    {0},
+    {},
 };
 
 static const struct argp_option saved_target_options[] = {
     {"pid", 'p', "PID[,PID]", 0, "only these processes", 3},
     {"comm", KEY_COMM, "NAME", 0, "only processes with this name", 3},
     {"container", KEY_CONTAINER, "NAME", 0, "only processes in the container of this name", 3},
-    {0},
+    {},
 };
 
 // Spaces too, since that is what `pidof` and `pgrep` print.
@@ -66,7 +66,7 @@ static void take_arguments(struct argp_state *state, struct target *target, char
 
 static void finish_target(struct argp_state *state, const struct target *target)
 {
-    if ((target->pids != NULL) + (target->command != NULL) + target_is_open(target) > 1)
+    if ((target->pids != nullptr) + (target->command != nullptr) + target_is_open(target) > 1)
         argp_failure(
             state, EXIT_USAGE, 0,
             "give one kind of target: -p, a program after --, or --comm, --cgroup and --container");

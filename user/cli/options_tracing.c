@@ -21,14 +21,14 @@ static const struct argp_option tracing_options[] = {
     {"user", KEY_USER, "NAME", 0, "run the PROGRAM after -- as this user", 1},
     {.doc = "Method and time:", .group = 2},
     {"budget", KEY_BUDGET, "PCT", 0, "slow no process by more than this (default 2%)", 0},
-    {"exact", KEY_EXACT, NULL, 0, "count every call, whatever it costs", 0},
-    {"inject", KEY_INJECT, NULL, 0, "put the sampler in a running target, for its live heap", 0},
-    {"no-inject", KEY_NO_INJECT, NULL, 0, "keep the sampler out of the PROGRAM after --", 0},
+    {"exact", KEY_EXACT, nullptr, 0, "count every call, whatever it costs", 0},
+    {"inject", KEY_INJECT, nullptr, 0, "put the sampler in a running target, for its live heap", 0},
+    {"no-inject", KEY_NO_INJECT, nullptr, 0, "keep the sampler out of the PROGRAM after --", 0},
     {"duration", 'd', "TIME", 0, "stop after this long, such as 10s or 1.5m", 0},
     {"interval", 'i', "TIME", 0, "report this often", 0},
     {"min-size", KEY_MIN_SIZE, "SIZE", 0, "only requests of at least SIZE, such as 4K", 3},
     {"max-size", KEY_MAX_SIZE, "SIZE", 0, "only requests of at most SIZE", 3},
-    {0},
+    {},
 };
 
 void options_check_injection(struct argp_state *state)
@@ -44,7 +44,7 @@ void options_check_injection(struct argp_state *state)
 static void finish_tracing(struct argp_state *state, struct options *options)
 {
     struct session_options *session = &options->session;
-    const char *problem = NULL;
+    const char *problem = nullptr;
 
     if (options->is_exact && options->has_budget)
         problem = "--exact has no budget; give one or the other";
@@ -63,7 +63,7 @@ static void finish_tracing(struct argp_state *state, struct options *options)
         session->budget_pct = 0;
     session->measures.min_size = session->min_size;
     session->measures.max_size = session->max_size == UINT64_MAX ? 0 : session->max_size;
-    session->measures.globs = filter_in_words(&options->filter, NULL);
+    session->measures.globs = filter_in_words(&options->filter, nullptr);
 }
 
 static void set_injection(struct argp_state *state, enum injection *injection, enum injection how)
@@ -78,7 +78,7 @@ static error_t parse_tracing(int key, char *text, struct argp_state *state)
 {
     struct options *options = state->input;
     struct session_options *session = &options->session;
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     switch (key) {
     case KEY_USER:

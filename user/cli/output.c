@@ -13,7 +13,7 @@ bool output_open(Output *output, const char *path, GError **error)
 
     if (!path && !isatty(STDOUT_FILENO))
         setvbuf(stdout, buffer, _IOFBF, sizeof(buffer));
-    *output = (Output){.path = path, .draft = path ? draft_open(path, error) : NULL};
+    *output = (Output){.path = path, .draft = path ? draft_open(path, error) : nullptr};
     if (!path && (fcntl(STDOUT_FILENO, F_GETFL) & O_ACCMODE) == O_RDONLY)
         return draft_fail(error, "standard output", EBADF);
     return !path || output->draft;
@@ -22,7 +22,7 @@ bool output_open(Output *output, const char *path, GError **error)
 bool output_open_log(Output *output, const char *path, GError **error)
 {
     if (!path)
-        return output_open(output, NULL, error);
+        return output_open(output, nullptr, error);
     *output = (Output){.path = path, .draft = draft_open_log(path, error)};
     return output->draft;
 }
@@ -85,7 +85,7 @@ bool output_result(Output *output, const struct options *options, const struct r
         struct options instead = *options;
         instead.format = readable(options->format);
         instead.view.is_first = true;
-        format_write(stdout, &instead, result, NULL);
+        format_write(stdout, &instead, result, nullptr);
         if (!fflush(stdout))
             g_prefix_error(error, "the result went to standard output; ");
     }

@@ -5,7 +5,7 @@
 #include "cli/options.h"
 
 typedef struct output {
-    const char *path; // NULL for standard output
+    const char *path; // null for standard output
     Draft *draft;
     FILE *stream; // until it is flushed
 } Output;
@@ -15,7 +15,7 @@ bool output_open(Output *output, const char *path, GError **error);
 bool output_open_log(Output *output, const char *path, GError **error);
 void output_close(Output *output);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Output, output_close)
-// Whether a path, which may be NULL, leads to our standard output.
+// Whether a path, which may be null, leads to our standard output.
 bool output_is_standard(const char *path);
 bool output_can_replace(const Output *output);
 

@@ -35,13 +35,13 @@ static bool check_format(const struct options *options, GError **error)
 
 static int report(struct options *options, const struct report_steps *steps, GError **error)
 {
-    g_auto(Output) output = {0};
-    g_auto(Run) run = {0};
-    g_autoptr(Profile) sum = NULL;
-    g_autoptr(Merger) merger = NULL;
+    g_auto(Output) output = {};
+    g_auto(Run) run = {};
+    g_autoptr(Profile) sum = nullptr;
+    g_autoptr(Merger) merger = nullptr;
     bool has_frames = options->view.subject == SUBJECT_PROCESSES &&
                       (options->format == FORMAT_TEXT || options->format == FORMAT_PPROF);
-    g_autoptr(History) history = has_frames ? history_new() : NULL;
+    g_autoptr(History) history = has_frames ? history_new() : nullptr;
 
     if (!check_format(options, error))
         return EXIT_USAGE;
@@ -93,7 +93,7 @@ static int report(struct options *options, const struct report_steps *steps, GEr
 
 int run_report_with(struct options *options, const struct report_steps *steps)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     int status = report(options, steps, &error);
     if (error)
         complain("%s", error->message);
@@ -102,5 +102,5 @@ int run_report_with(struct options *options, const struct report_steps *steps)
 
 int run_report(struct options *options)
 {
-    return run_report_with(options, NULL);
+    return run_report_with(options, nullptr);
 }

@@ -22,10 +22,10 @@ enum command {
     AS_SAVED,
 };
 
-static const char *const command_names[] = {"top", "hist", "stacks", "leaks", "objects", NULL};
+static const char *const command_names[] = {"top", "hist", "stacks", "leaks", "objects", nullptr};
 // The first are those of `enum by`.
 static const char *const row_names[] = {"stack", "line",  "function", "file", "module",
-                                        "size",  "power", "class",    "type", NULL};
+                                        "size",  "power", "class",    "type", nullptr};
 
 static const struct argp_option own_options[] = {
     {.doc = "View:", .group = 1},
@@ -33,9 +33,9 @@ static const struct argp_option own_options[] = {
     {"view", KEY_VIEW, "COMMAND", 0,
      "top, hist, stacks, leaks or objects; by default, that of the command that saved it", 0},
     {"by", KEY_BY, "ROWS", 0, "stack, line, function, file, module, size or type", 0},
-    {"cumulative", KEY_CUMULATIVE, NULL, 0,
+    {"cumulative", KEY_CUMULATIVE, nullptr, 0,
      "with --by, count a call in every row that its stack passes through", 0},
-    {0},
+    {},
 };
 
 // argp gives a parser one input, which is the first member.
@@ -43,7 +43,7 @@ struct report {
     struct options shared;
     GPtrArray *paths, *base_paths;
     enum command command;
-    const char *rows; // one of row_names, or NULL
+    const char *rows; // one of row_names, or null
 };
 
 static bool rows_are(const struct report *report, const char *name)
@@ -54,7 +54,7 @@ static bool rows_are(const struct report *report, const char *name)
 static void finish(struct argp_state *state, const struct report *report)
 {
     const struct options *options = &report->shared;
-    const char *problem = NULL;
+    const char *problem = nullptr;
 
     if (!report->paths->len)
         problem = "name a profile, such as one that `heapsnoop stacks -o FILE.pb.gz` has saved";
@@ -132,7 +132,7 @@ static bool has_stacks(const Profile *profile)
     return profile->measures.stacks;
 }
 
-// What the file lacks for that view, and how to get it; or NULL.
+// What the file lacks for that view, and how to get it; or null.
 static const char *lack_of(const struct report *report, const Loaded *loaded)
 {
     const Profile *profile = loaded->profile;
@@ -140,7 +140,7 @@ static const char *lack_of(const struct report *report, const Loaded *loaded)
     enum command command = report->command;
 
     if (command == OBJECTS)
-        return loaded->censuses ? NULL : "no census; save one with `heapsnoop objects`";
+        return loaded->censuses ? nullptr : "no census; save one with `heapsnoop objects`";
     if (loaded->censuses)
         return "only a census; leave out --view and --by";
     if (command >= STACKS && !has_stacks(profile))
@@ -153,7 +153,7 @@ static const char *lack_of(const struct report *report, const Loaded *loaded)
         return "no size classes; save them with `heapsnoop hist --by class`";
     if (rows_are(report, "power") && measures->by_class)
         return "its sizes by class alone; leave out --by";
-    return NULL;
+    return nullptr;
 }
 
 static bool check_file(const struct report *report, const Loaded *loaded, const GPtrArray *paths,
@@ -237,8 +237,8 @@ static bool write_report(struct report *report, GError **error)
 {
     struct options *options = &report->shared;
     g_autoptr(Loaded) now = collection_load(report->paths, options, error);
-    g_autoptr(Loaded) base = NULL;
-    g_auto(Output) output = {0};
+    g_autoptr(Loaded) base = nullptr;
+    g_auto(Output) output = {};
 
     if (!now || !has_any(report, now, error) || !choose_command(report, now, error) ||
         !check_file(report, now, report->paths, error))
@@ -254,8 +254,8 @@ static bool write_report(struct report *report, GError **error)
         return false;
     set_view(report, now, base);
 
-    struct result result = {now->profile, base ? base->profile : NULL, now->censuses,
-                            base ? base->censuses : NULL};
+    struct result result = {now->profile, base ? base->profile : nullptr, now->censuses,
+                            base ? base->censuses : nullptr};
     return output_open(&output, options->output, error) &&
            output_result(&output, options, &result, error);
 }
@@ -264,7 +264,7 @@ int command_report(int argc, char **argv)
 {
     g_autoptr(GPtrArray) paths = g_ptr_array_new(), base_paths = g_ptr_array_new();
     struct report report = {.paths = paths, .base_paths = base_paths, .command = AS_SAVED};
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     options_parse(&report.shared,
                   (struct argp){own_options, parse_own, "FILE...",

@@ -27,7 +27,7 @@ static int take_signals(void)
     int signals = signalfd(-1, &set, SFD_CLOEXEC);
     for (size_t i = 0; i < G_N_ELEMENTS(unwanted); i++)
         sigaddset(&set, unwanted[i]);
-    sigprocmask(SIG_BLOCK, &set, NULL);
+    sigprocmask(SIG_BLOCK, &set, nullptr);
     signal(SIGCHLD, SIG_DFL);
     return signals;
 }
@@ -80,7 +80,7 @@ static void await_taker(Run *run)
     if (!run->taker)
         return;
     run->snapshot = g_thread_join(g_steal_pointer(&run->taker));
-    eventfd_read(run->taken, &(eventfd_t){0});
+    eventfd_read(run->taken, &(eventfd_t){});
 }
 
 void run_clear(Run *run)
@@ -109,7 +109,7 @@ enum happening run_wait(Run *run, int input)
         clock_until(run->longest_wait ? MIN(due, clock_now() + run->longest_wait) : due);
     struct signalfd_siginfo signal;
 
-    while (ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL) < 0)
+    while (ppoll(sources, G_N_ELEMENTS(sources), &timeout, nullptr) < 0)
         continue;
     if (sources[0].revents && read(run->signals, &signal, sizeof(signal)) == sizeof(signal)) {
         if (signal.ssi_signo == SIGWINCH || signal.ssi_signo == SIGTSTP)
@@ -193,7 +193,7 @@ Profile *run_collect(Run *run)
 
 int run_exit_status(Run *run)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     stop(run);
     if (!nofile_suffices(&error)) {

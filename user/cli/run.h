@@ -41,7 +41,7 @@ void run_linger(Run *run, int fd, const char *reason);
 Profile *run_snapshot(Run *run);
 // The same on another thread, since naming stacks can take seconds. There are no ticks meanwhile.
 void run_snapshot_aside(Run *run);
-// Waits for that snapshot; NULL if there is none.
+// Waits for that snapshot; null if there is none.
 Profile *run_collect(Run *run);
 // Stops the counting, if it is still going on.
 int run_exit_status(Run *run);

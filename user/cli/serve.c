@@ -44,15 +44,15 @@ struct server {
     Run run;
     struct event_base *events;
     Totals *totals;
-    GBytes *drawn[DOCUMENT_COUNT]; // from the totals as they stand, or NULL
+    GBytes *drawn[DOCUMENT_COUNT]; // from the totals as they stand, or null
     int64_t fresh_until;
 };
 
 static const struct route {
     const char *path, *type, *file_name;
 } routes[DOCUMENT_COUNT] = {
-    [DOCUMENT_PAGE] = {"/", "text/html; charset=utf-8", NULL},
-    [DOCUMENT_METRICS] = {"/metrics", METRICS_TYPE, NULL},
+    [DOCUMENT_PAGE] = {"/", "text/html; charset=utf-8", nullptr},
+    [DOCUMENT_METRICS] = {"/metrics", METRICS_TYPE, nullptr},
     [DOCUMENT_ALLOCS] = {"/debug/pprof/allocs", "application/octet-stream", "allocs.pb.gz"},
     [DOCUMENT_HEAP] = {"/debug/pprof/heap", "application/octet-stream", "heap.pb.gz"},
     [DOCUMENT_SAVED] = {"/profile.pb.gz", "application/octet-stream", "profile.pb.gz"},
@@ -62,15 +62,15 @@ static const struct argp_option own_options[] = {
     {.doc = "Filters:", .group = 3},
     {.doc = "Output:", .group = 5},
     {"listen", KEY_LISTEN, "ADDR:PORT", 0, "serve here (default " DEFAULT_ADDRESS ")", 5},
-    {"no-stacks", KEY_NO_STACKS, NULL, 0, "walk no stacks: metrics alone, at less cost", 2},
-    {"live", KEY_LIVE, NULL, 0, "follow blocks with probes where there is no sampler", 2},
-    {"format", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
-    {"sort", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
-    {"group", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
-    {"weight", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, NULL, 5},
-    {"output", 'o', "VALUE", OPTION_HIDDEN, NULL, 5},
-    {"top", 'n', "VALUE", OPTION_HIDDEN, NULL, 5},
-    {0},
+    {"no-stacks", KEY_NO_STACKS, nullptr, 0, "walk no stacks: metrics alone, at less cost", 2},
+    {"live", KEY_LIVE, nullptr, 0, "follow blocks with probes where there is no sampler", 2},
+    {"format", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, nullptr, 5},
+    {"sort", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, nullptr, 5},
+    {"group", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, nullptr, 5},
+    {"weight", KEY_FOR_REPORT, "VALUE", OPTION_HIDDEN, nullptr, 5},
+    {"output", 'o', "VALUE", OPTION_HIDDEN, nullptr, 5},
+    {"top", 'n', "VALUE", OPTION_HIDDEN, nullptr, 5},
+    {},
 };
 
 static void finish_options(struct argp_state *state, struct serve_options *own)
@@ -91,7 +91,7 @@ static void finish_options(struct argp_state *state, struct serve_options *own)
 static error_t parse_own(int key, char *text, struct argp_state *state)
 {
     struct serve_options *own = state->input;
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     switch (key) {
     case ARGP_KEY_INIT:
@@ -175,7 +175,7 @@ static GBytes *draw(struct server *server, enum document document, GError **erro
 
 static struct http_reply reply_with(struct server *server, enum document document)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     collect(server);
     if (!server->drawn[document]) {
@@ -206,13 +206,13 @@ static struct http_reply handle(const char *path, const char *query, void *serve
                                     "/debug/pprof/heap, /profile.pb.gz and /healthz.");
 }
 
-static void on_tick(G_GNUC_UNUSED int fd, G_GNUC_UNUSED short what, void *server)
+static void on_tick(int, short, void *server)
 {
     collect(server);
 }
 
 // Something has happened, so run_wait() does not wait.
-static void on_happening(G_GNUC_UNUSED int fd, G_GNUC_UNUSED short what, void *context)
+static void on_happening(int, short, void *context)
 {
     struct server *server = context;
     enum happening happening = run_wait(&server->run, -1);
@@ -243,7 +243,7 @@ static void serve_until_over(struct server *server, int64_t interval)
                       sources[i].callback, server);
         event_add(event, timeout
                              ? &(struct timeval){timeout / SECOND, timeout % SECOND / MICROSECOND}
-                             : NULL);
+                             : nullptr);
         g_ptr_array_add(events, event);
     }
     event_base_dispatch(server->events);
@@ -268,8 +268,8 @@ static int serve(struct server *server, struct serve_options *own, GError **erro
 
 int command_serve(int argc, char **argv)
 {
-    struct serve_options own = {0};
-    g_autoptr(GError) error = NULL;
+    struct serve_options own = {};
+    g_autoptr(GError) error = nullptr;
 
     options_parse(&own.common,
                   (struct argp){own_options, parse_own,

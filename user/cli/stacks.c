@@ -3,12 +3,12 @@
 #include "cli/run.h"
 
 static const struct argp_option own_options[] = {
-    {"first-touch", FIRST_OWN_KEY, NULL, 0,
+    {"first-touch", FIRST_OWN_KEY, nullptr, 0,
      "count the memory that page faults bring in, with no probes; for any runtime or allocator", 2},
-    {0},
+    {},
 };
 
-static error_t parse(int key, G_GNUC_UNUSED char *text, struct argp_state *state)
+static error_t parse(int key, char *, struct argp_state *state)
 {
     struct session_options *session = &((struct options *)state->input)->session;
 
@@ -27,7 +27,7 @@ static error_t parse(int key, G_GNUC_UNUSED char *text, struct argp_state *state
 
 int command_stacks(int argc, char **argv)
 {
-    g_auto(Options) options = {0};
+    g_auto(Options) options = {};
     options_parse(&options, (struct argp){own_options, parse, .doc = "Show which code allocates."},
                   OPTIONS_ROWS, argc, argv);
     options.view.subject = SUBJECT_STACKS;

@@ -18,7 +18,7 @@ struct survey {
     atomic_bool is_ending, is_over;
 };
 
-static bool may_go_on(void *data, G_GNUC_UNUSED const char *stage, uint64_t objects)
+static bool may_go_on(void *data, const char *, uint64_t objects)
 {
     Survey *survey = data;
 
@@ -47,16 +47,16 @@ static void *take_all(void *data)
         .holders = true, .progress = may_go_on, .progress_data = survey};
 
     array_each(struct finding, finding, survey->findings) {
-        g_autoptr(GError) error = NULL;
+        g_autoptr(GError) error = nullptr;
         survey->objects = 0;
-        if (may_go_on(survey, NULL, 0))
+        if (may_go_on(survey, nullptr, 0))
             finding->census = census_take(finding->pid, &options, &error);
         if (!finding->census)
             finding->failure = explain(survey, error);
     }
     survey->is_over = true;
     eventfd_write(survey->bell, 1);
-    return NULL;
+    return nullptr;
 }
 
 Survey *survey_start(const GArray *pids, struct survey_limits limits)

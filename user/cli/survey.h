@@ -10,7 +10,7 @@ struct survey_limits {
 
 struct finding {
     int pid;
-    Census *census; // or NULL
+    Census *census; // or null
     char *failure;  // and then the reason
 };
 

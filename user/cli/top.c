@@ -47,11 +47,11 @@ static const char *capture_last_line(struct capture *capture)
 
     if (capture->fd < 0 || fstat(capture->fd, &status) ||
         pread(capture->fd, tail, LAST_LINE_BYTES, MAX(status.st_size - LAST_LINE_BYTES, 0)) <= 0)
-        return NULL;
+        return nullptr;
     const char *newline = strrchr(g_strchomp(tail), '\n');
     g_autofree char *line = text_printable(newline ? newline + 1 : tail);
     g_free(capture->last_line);
-    return capture->last_line = g_strconcat("output: ", line, NULL);
+    return capture->last_line = g_strconcat("output: ", line, nullptr);
 }
 
 static void capture_end(struct capture *capture, bool is_running)
@@ -98,8 +98,8 @@ static void update_objects(struct objects *objects, struct top *top, Run *run)
         survey_free(objects->survey);
         g_free(objects->failure);
         *objects = (struct objects){.pid = top->objects_pid};
-        top->census = NULL;
-        objects->survey = objects->pid ? survey_start(pids, limits) : NULL;
+        top->census = nullptr;
+        objects->survey = objects->pid ? survey_start(pids, limits) : nullptr;
         run->bell = objects->survey ? survey_fd(objects->survey) : -1;
     }
     if (run->bell >= 0 && survey_is_over(objects->survey)) {
@@ -121,23 +121,23 @@ static char *save(const struct top *top)
     g_autoptr(GDateTime) now = g_date_time_new_now_local();
     g_autofree char *path = g_date_time_format(now, "heapsnoop-%Y%m%d-%H%M%S.pb.gz");
     g_autoptr(Profile) totals = top_totals(top);
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     return pprof_save(path, &(struct saved){.command = "top", .profile = totals}, &error)
-               ? g_strconcat("Saved ", path, NULL)
+               ? g_strconcat("Saved ", path, nullptr)
                : text_printable(error->message);
 }
 
 static enum happening interact(Run *run, struct top *top, struct capture *capture,
                                struct objects *objects)
 {
-    g_autofree char *message = NULL; // until the next key
+    g_autofree char *message = nullptr; // until the next key
 
     for (;;) {
         update_objects(objects, top, run);
         g_autoptr(GArray) focus = top_focus(top);
         session_focus(run->session, focus);
-        g_autoptr(GError) error = NULL;
+        g_autoptr(GError) error = nullptr;
         if (top->wants_saving)
             message = save(top);
         else if (!session_watch_touches(run->session, top->shows_touches, &error) && !message)
@@ -171,7 +171,7 @@ static void show(Run *run, struct capture *capture)
 {
     const struct options *options = run->options;
     struct top top;
-    struct objects objects = {0};
+    struct objects objects = {};
 
     top_init(&top, options->group, options->view.sort, options->view.top);
     top_update(&top, session_peek(run->session));
@@ -193,8 +193,8 @@ static void show(Run *run, struct capture *capture)
 
 static int run_full_screen(struct options *options)
 {
-    g_autoptr(GError) error = NULL;
-    g_auto(Run) run = {0};
+    g_autoptr(GError) error = nullptr;
+    g_auto(Run) run = {};
     struct capture capture = {.fd = -1};
 
     options->session.offers_touches = true;
@@ -212,7 +212,7 @@ static int run_full_screen(struct options *options)
 
 int command_top(int argc, char **argv)
 {
-    g_auto(Options) options = {0};
+    g_auto(Options) options = {};
     options_parse(&options,
                   (struct argp){.doc = "Show who allocates and grows right now: on the full screen "
                                        "at a terminal, else as plain frames."},

@@ -19,7 +19,7 @@ enum {
 
 static const struct argp_option own_options[] = {
     {.doc = "Method and time:", .group = 2},
-    {"watch", KEY_WATCH, NULL, 0,
+    {"watch", KEY_WATCH, nullptr, 0,
      "keep watching, across restarts, and give an account of each OOM kill; -o may name a folder "
      "for them",
      0},
@@ -27,18 +27,18 @@ static const struct argp_option own_options[] = {
      "with --watch, also give an account when the cgroup is first this full, page cache aside "
      "(default 90%)",
      0},
-    {"inject", KEY_INJECT, NULL, 0, "put the sampler in the target, for its live heap", 0},
+    {"inject", KEY_INJECT, nullptr, 0, "put the sampler in the target, for its live heap", 0},
     {"duration", 'd', "TIME", 0,
      "watch for this long (default 0.5s with no target, 2s with one, and for ever with --watch)",
      0},
     {"top", 'n', "N", 0, "only the first N rows of each list", 5},
-    {0},
+    {},
 };
 
 static void finish(struct argp_state *state, struct triage_options *options)
 {
     const struct session_options *session = &options->shared.session;
-    const char *problem = NULL;
+    const char *problem = nullptr;
 
     if (session->target.command)
         problem = "triage accounts for a cgroup that exists; name it with --container, --cgroup, "
@@ -61,7 +61,7 @@ static error_t parse_own(int key, char *text, struct argp_state *state)
         options->watches = true;
         break;
     case KEY_THRESHOLD:
-        if (!parse_percent(text, &options->threshold_pct, NULL) || options->threshold_pct < 1 ||
+        if (!parse_percent(text, &options->threshold_pct, nullptr) || options->threshold_pct < 1 ||
             options->threshold_pct > 100)
             argp_failure(state, EXIT_USAGE, 0,
                          "--threshold: '%s' is not a share of the limit; give one from 1%% to "
@@ -90,10 +90,10 @@ static void sleep_until(int64_t deadline)
 {
     sigset_t stops = signals_that_end();
 
-    sigprocmask(SIG_BLOCK, &stops, NULL);
+    sigprocmask(SIG_BLOCK, &stops, nullptr);
     for (struct timespec timeout; clock_now() < deadline;) {
         timeout = clock_until(deadline);
-        if (sigtimedwait(&stops, NULL, &timeout) > 0)
+        if (sigtimedwait(&stops, nullptr, &timeout) > 0)
             break;
     }
 }
@@ -105,13 +105,13 @@ static bool rank(const struct options *options, GError **error)
         [FORMAT_JSON] = view_ranking_json,
         [FORMAT_CSV] = view_ranking_csv,
     };
-    g_auto(Output) output = {0};
-    g_autoptr(Tenancy) tenancy = NULL;
+    g_auto(Output) output = {};
+    g_autoptr(Tenancy) tenancy = nullptr;
 
     if (!output_open(&output, options->output, error) ||
         !(tenancy = tenancy_open(&options->session.target, error)))
         return false;
-    g_autoptr(GPtrArray) tenants = tenancy_list(tenancy, NULL);
+    g_autoptr(GPtrArray) tenants = tenancy_list(tenancy, nullptr);
     g_autoptr(GPtrArray) gauges = g_ptr_array_new_with_free_func((GDestroyNotify)gauge_free);
     g_autoptr(GArray) standings = g_array_new(false, false, sizeof(struct standing));
     int64_t start = clock_now();
@@ -136,8 +136,8 @@ static bool rank(const struct options *options, GError **error)
 
 int command_triage(int argc, char **argv)
 {
-    struct triage_options options = {0};
-    g_autoptr(GError) error = NULL;
+    struct triage_options options = {};
+    g_autoptr(GError) error = nullptr;
 
     options_parse(&options.shared,
                   (struct argp){own_options, parse_own,

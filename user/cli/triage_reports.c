@@ -70,7 +70,7 @@ static bool write_in_folder(const char *path, const Reports *reports, const Acco
 {
     g_autofree char *name = g_path_get_basename(path);
     g_autofree char *hidden = g_strdup_printf("%s/.%s.part", reports->options->output, name);
-    g_auto(Output) output = {0};
+    g_auto(Output) output = {};
 
     return output_open(&output, hidden, error) &&
            write_to(&output, reports, account, true, error) &&
@@ -83,7 +83,7 @@ void reports_write(const Account *account, void *context)
     Reports *reports = context;
     g_autofree char *path =
         reports->is_folder ? path_for(reports, account) : g_strdup(reports->options->output);
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     bool is_written = reports->is_folder
                           ? write_in_folder(path, reports, account, &error)
                           : write_to(&reports->output, reports, account, !reports->count, &error);
@@ -96,10 +96,10 @@ void reports_write(const Account *account, void *context)
     if (is_written)
         return;
     // The kill cannot be had again, so its account is not dropped with the file.
-    g_auto(Output) standard = {0};
+    g_auto(Output) standard = {};
     reports->is_cut_off = !path;
-    if (path && output_open(&standard, NULL, NULL))
-        write_to(&standard, reports, account, true, NULL);
+    if (path && output_open(&standard, nullptr, nullptr))
+        write_to(&standard, reports, account, true, nullptr);
     if (!reports->failure)
         reports->failure = g_steal_pointer(&error);
 }

@@ -30,7 +30,7 @@ struct triage {
     Recorder *recorder;
     Run *run;
     Reports *reports;
-    Survey *survey;    // one that runs meanwhile, or NULL
+    Survey *survey;    // one that runs meanwhile, or null
     uint64_t surveyed; // its reel
     int64_t survey_start;
 };
@@ -63,7 +63,7 @@ static void keep_findings(Survey *survey, Reel *reel)
 static void end_survey(struct triage *triage)
 {
     g_autoptr(Survey) survey = g_steal_pointer(&triage->survey);
-    Reel *reel = survey ? recorder_find(triage->recorder, triage->surveyed) : NULL;
+    Reel *reel = survey ? recorder_find(triage->recorder, triage->surveyed) : nullptr;
 
     if (!reel)
         return;
@@ -163,9 +163,9 @@ static bool wait_for_step(const struct triage *triage)
     struct timespec timeout = clock_until(MIN(recorder_due(triage->recorder), run->end));
     struct signalfd_siginfo signal;
 
-    ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL);
+    ppoll(sources, G_N_ELEMENTS(sources), &timeout, nullptr);
     if (!sources[0].revents || read(run->signals, &signal, sizeof(signal)) != sizeof(signal))
-        return !sources[3].revents && nofile_suffices(NULL) && clock_now() < run->end;
+        return !sources[3].revents && nofile_suffices(nullptr) && clock_now() < run->end;
     if (signal.ssi_signo == SIGTSTP && run->session)
         run_suspend(run);
     return signal.ssi_signo == SIGTSTP || signal.ssi_signo == SIGWINCH;
@@ -175,7 +175,7 @@ static bool wait_for_step(const struct triage *triage)
 static bool has_target(const struct triage *triage, bool is_by_pid)
 {
     pointers_each(Reel, reel, recorder_reels(triage->recorder)) {
-        g_autoptr(GArray) pids = is_by_pid ? residents_pids(reel->residents, 0) : NULL;
+        g_autoptr(GArray) pids = is_by_pid ? residents_pids(reel->residents, 0) : nullptr;
         if (!pids || pids->len)
             return true;
     }
@@ -187,7 +187,7 @@ static bool start_tracing(struct triage *triage, struct options *traced, char **
                           GError **error)
 {
     struct session_options *session = &traced->session;
-    g_autoptr(GError) failure = NULL;
+    g_autoptr(GError) failure = nullptr;
 
     // Stacks are wanted for all that share a process's cgroup, but only it may be entered.
     *directory = g_strdup(recorder_only_directory(triage->recorder));
@@ -200,7 +200,7 @@ static bool start_tracing(struct triage *triage, struct options *traced, char **
     triage->run->end = traced->duration ? clock_now() + traced->duration : NEVER;
     recorder_use_session(triage->recorder, triage->run->session,
                          failure && recorder_sees_kills(triage->recorder) ? failure->message
-                                                                          : NULL);
+                                                                          : nullptr);
     return true;
 }
 
@@ -208,10 +208,10 @@ bool triage_watch(struct triage_options *options, GError **error)
 {
     const struct target *target = &options->shared.session.target;
     struct options traced = options->shared;
-    g_autofree char *directory = NULL;
-    g_auto(Reports) reports = {0};
-    g_auto(Run) run = {0};
-    g_autoptr(Recorder) recorder = NULL;
+    g_autofree char *directory = nullptr;
+    g_auto(Reports) reports = {};
+    g_auto(Run) run = {};
+    g_autoptr(Recorder) recorder = nullptr;
 
     if (!reports_open(&reports, &options->shared, error) ||
         !(recorder = recorder_open(target, options->watches, error)))

@@ -46,7 +46,7 @@ static void add_entry(Cfi *cfi, const Dwarf_FDE *fde, uint64_t address)
 
 static void read_entries(Cfi *cfi, Elf *elf, Elf_Data *data, uint64_t section_address)
 {
-    const unsigned char *ident = (const unsigned char *)elf_getident(elf, NULL);
+    const unsigned char *ident = (const unsigned char *)elf_getident(elf, nullptr);
     struct cfi_common common;
     Dwarf_CFI_Entry entry;
 
@@ -75,7 +75,7 @@ static void add_v8_builtins(Cfi *cfi, Image *image)
     const struct entry *all = (void *)cfi->entries->data;
 
     for (unsigned i = 1; i < cfi->entries->len; i++) {
-        struct entry gap = {{all[i - 1].range.end, all[i].range.start}, &framed, {0}};
+        struct entry gap = {{all[i - 1].range.end, all[i].range.start}, &framed, {}};
         if (gap.range.end > gap.range.start + LEAST_V8_BUILTINS &&
             image_find(image, V8_VERSION_FUNCTION)) {
             g_array_insert_val(cfi->entries, i, gap);
@@ -104,9 +104,9 @@ Cfi *cfi_open(Image *image)
     Cfi *cfi = g_new0(Cfi, 1);
     GElf_Shdr header;
     Elf_Scn *section = image_section(image, ".eh_frame", &header);
-    Elf_Data *data = section ? elf_rawdata(section, NULL) : NULL;
+    Elf_Data *data = section ? elf_rawdata(section, nullptr) : nullptr;
 
-    cfi->commons = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    cfi->commons = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
     cfi->entries = g_array_new(false, false, sizeof(struct entry));
     cfi->functions = g_array_new(false, false, sizeof(struct range));
     if (data && data->d_buf)
@@ -141,7 +141,7 @@ static int compare_address_to_range(const void *key, const void *element)
 const struct range *cfi_function_at(const Cfi *cfi, uint64_t address)
 {
     if (!cfi->functions->len)
-        return NULL;
+        return nullptr;
     return bsearch(&address, cfi->functions->data, cfi->functions->len, sizeof(struct range),
                    compare_address_to_range);
 }

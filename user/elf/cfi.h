@@ -13,7 +13,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Cfi, cfi_free)
 
 // As struct range, in order and apart.
 const GArray *cfi_functions(const Cfi *cfi);
-// NULL if none holds the address.
+// Null if none holds the address.
 const struct range *cfi_function_at(const Cfi *cfi, uint64_t address);
 
 // The rule at an address, and in *end where it stops holding (0 outside of functions).

@@ -4,6 +4,7 @@
 
 #include <dwarf.h>
 #include <glib.h>
+#include <stdckdint.h>
 #include <string.h>
 
 #define MAX_PROGRAM_BYTES (256 << 10)
@@ -107,7 +108,7 @@ static bool take_operation(struct cfi_run *run, struct operation *operation)
 {
     uint8_t byte = *run->program.at++, code = byte & PRIMARY_MASK ?: byte, first = byte - code;
 
-    *operation = (struct operation){code, first, code == DW_CFA_advance_loc ? first : 0, {0}};
+    *operation = (struct operation){code, first, code == DW_CFA_advance_loc ? first : 0, {}};
     for (const char *kind = operands[code]; kind && *kind; kind++)
         if (!take_operand(run, *kind, operation))
             return false;
@@ -177,8 +178,7 @@ static bool apply(struct cfi_run *run, const struct operation *operation)
     case DW_CFA_advance_loc2:
     case DW_CFA_advance_loc4:
         run->start = run->end;
-        return !__builtin_add_overflow(run->start, operation->number * run->common->code_unit,
-                                       &run->end);
+        return !ckd_add(&run->end, run->start, operation->number * run->common->code_unit);
     case DW_CFA_remember_state:
         if (run->depth == MOST_REMEMBERED_STATES)
             return false;
@@ -192,7 +192,7 @@ static bool apply(struct cfi_run *run, const struct operation *operation)
     case DW_CFA_def_cfa:
     case DW_CFA_def_cfa_sf:
         state->cfa_kind = cfa_kind_of(operation->reg);
-        G_GNUC_FALLTHROUGH;
+        [[fallthrough]];
     case DW_CFA_def_cfa_offset:
     case DW_CFA_def_cfa_offset_sf:
         state->cfa_offset = (int64_t)operation->number;
@@ -320,5 +320,5 @@ bool cfi_find_program(const Dwarf_FDE *fde, struct cfi_bytes *program)
 {
     *program = (struct cfi_bytes){fde->start, fde->end};
     return is_modest(*program) && skip(program, 2 * sizeof(int32_t)) &&
-           take_block(program, &(struct cfi_bytes){0});
+           take_block(program, &(struct cfi_bytes){});
 }

@@ -5,7 +5,6 @@
 #include "include/unwind.h"
 
 #include <elfutils/libdw.h>
-#include <stdbool.h>
 
 #define MOST_REMEMBERED_STATES 16
 

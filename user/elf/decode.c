@@ -199,19 +199,19 @@ GArray *decode_function(Decoder *decoder, struct range function)
     struct instruction instruction = {.next = function.start};
 
     if (function.end - function.start > MAX_FUNCTION_BYTES)
-        return NULL;
+        return nullptr;
     while (instruction.next < function.end) {
         if (!decode(decoder, instruction.next, &instruction))
-            return NULL;
+            return nullptr;
         g_array_append_val(code, instruction);
     }
     array_each(struct instruction, jump, code) {
         uint64_t landing = jump->to.value;
         if (decode_is_direct_jump(jump) && landing >= function.start && landing < function.end &&
             !decode_is_boundary(code, landing))
-            return NULL;
+            return nullptr;
     }
-    return instruction.next == function.end ? g_steal_pointer(&code) : NULL;
+    return instruction.next == function.end ? g_steal_pointer(&code) : nullptr;
 }
 
 uint64_t decode_target(Decoder *decoder, const struct instruction *instruction)

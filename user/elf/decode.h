@@ -73,11 +73,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Decoder, decoder_free)
 
 bool decode(Decoder *decoder, uint64_t address, struct instruction *instruction);
 
-// A function's instructions. NULL unless they fill it exactly and its own jumps land on them: the
+// A function's instructions. Null unless they fill it exactly and its own jumps land on them: the
 // kernel does not check boundaries, and a probe inside an instruction corrupts the target.
 GArray *decode_function(Decoder *decoder, struct range function);
 
-// The one of a function's instructions that has a byte at `address`, or NULL.
+// The one of a function's instructions that has a byte at `address`, or null.
 const struct instruction *decode_covering(const GArray *code, uint64_t address);
 // Whether an instruction of the function starts at `address`.
 bool decode_is_boundary(const GArray *code, uint64_t address);

@@ -31,13 +31,13 @@ Image *image_open(int fd, GError **error)
         pread(fd, &raw, sizeof(raw), 0) == sizeof(raw) && !memcmp(raw.e_ident, ELFMAG, SELFMAG);
     if (is_elf && (raw.e_ident[EI_CLASS] != ELFCLASS64 || raw.e_ident[EI_DATA] != ELFDATA2LSB ||
                    raw.e_machine != EM_X86_64))
-        return (void)fail(error, "a 32-bit or foreign program"), NULL;
+        return (void)fail(error, "a 32-bit or foreign program"), nullptr;
     // libelf allocates for every section at once, and a count of 0 means "see elsewhere".
     if (is_elf && (raw.e_shnum || !raw.e_shoff))
-        image->elf = elf_begin(fd, ELF_C_READ, NULL);
+        image->elf = elf_begin(fd, ELF_C_READ, nullptr);
     if (!image->elf || elf_getphdrnum(image->elf, &segments) ||
         elf_getshdrnum(image->elf, &sections) || segments > MAX_SEGMENTS || sections > MAX_SECTIONS)
-        return (void)fail(error, "not a valid ELF file"), NULL;
+        return (void)fail(error, "not a valid ELF file"), nullptr;
 
     image->entry = raw.e_entry;
     image->substance = substance_of(fd);
@@ -121,11 +121,11 @@ const char *image_string_at(const Image *image, size_t table, size_t offset)
     GElf_Shdr header;
     Elf_Scn *section = elf_getscn(image->elf, table);
     Elf_Data *data = admit(image, section, &header) && header.sh_type == SHT_STRTAB
-                         ? elf_rawdata(section, NULL)
-                         : NULL;
+                         ? elf_rawdata(section, nullptr)
+                         : nullptr;
 
     if (!data || !data->d_buf || offset >= data->d_size)
-        return NULL;
+        return nullptr;
     // libdw shares the table, and would otherwise search all of it for the end of each string.
     ((char *)data->d_buf)[data->d_size - 1] = '\0';
     return (char *)data->d_buf + offset;
@@ -134,29 +134,29 @@ const char *image_string_at(const Image *image, size_t table, size_t offset)
 const char *image_section_name(const Image *image, const GElf_Shdr *header)
 {
     size_t names;
-    return elf_getshdrstrndx(image->elf, &names) ? NULL
+    return elf_getshdrstrndx(image->elf, &names) ? nullptr
                                                  : image_string_at(image, names, header->sh_name);
 }
 
 Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header)
 {
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(image->elf, section));)
+    for (Elf_Scn *section = nullptr; (section = elf_nextscn(image->elf, section));)
         if (gelf_getshdr(section, header) && !g_strcmp0(image_section_name(image, header), name))
-            return admit(image, section, header) ? section : NULL;
-    return NULL;
+            return admit(image, section, header) ? section : nullptr;
+    return nullptr;
 }
 
 Elf_Data *image_section_data(const Image *image, const char *name, GElf_Shdr *header)
 {
     Elf_Scn *section = image_section(image, name, header);
-    return section ? elf_getdata(section, NULL) : NULL;
+    return section ? elf_getdata(section, nullptr) : nullptr;
 }
 
 char *image_spell_id(const void *bytes, size_t length)
 {
     if (length < MIN_ID_BYTES || length > MAX_ID_BYTES)
-        return NULL;
-    GString *text = g_string_new(NULL);
+        return nullptr;
+    GString *text = g_string_new(nullptr);
     for (size_t i = 0; i < length; i++)
         g_string_append_printf(text, "%02x", ((const uint8_t *)bytes)[i]);
     return g_string_free(text, false);
@@ -169,17 +169,17 @@ char *image_build_id(const Image *image)
     GElf_Shdr header;
     GElf_Nhdr note;
 
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(image->elf, section));) {
+    for (Elf_Scn *section = nullptr; (section = elf_nextscn(image->elf, section));) {
         if (!gelf_getshdr(section, &header) || header.sh_type != SHT_NOTE || header.sh_size > room)
             continue;
         room -= header.sh_size;
-        Elf_Data *data = elf_getdata(section, NULL);
+        Elf_Data *data = elf_getdata(section, nullptr);
         for (size_t at = 0; data && (at = gelf_getnote(data, at, &note, &name, &id));)
             if (note.n_type == NT_GNU_BUILD_ID && note.n_namesz == sizeof(ELF_NOTE_GNU) &&
                 !memcmp((char *)data->d_buf + name, ELF_NOTE_GNU, sizeof(ELF_NOTE_GNU)))
                 return image_spell_id((char *)data->d_buf + id, note.n_descsz);
     }
-    return NULL;
+    return nullptr;
 }
 
 static const GElf_Phdr *segment_at(const Image *image, uint64_t address)
@@ -187,7 +187,7 @@ static const GElf_Phdr *segment_at(const Image *image, uint64_t address)
     array_each(GElf_Phdr, segment, image->segments)
         if (address - segment->p_vaddr < segment->p_filesz)
             return segment;
-    return NULL;
+    return nullptr;
 }
 
 bool image_offset_of(const Image *image, uint64_t address, uint64_t *offset)

@@ -38,12 +38,12 @@ uint64_t image_entry(const Image *image);
 uint64_t image_substance(const Image *image);
 // The most that its compressed parts may come to.
 uint64_t image_most_unpacked(const Image *image);
-// NULL if it is missing or too large.
+// Null if it is missing or too large.
 Elf_Scn *image_section(const Image *image, const char *name, GElf_Shdr *header);
-// NULL if it cannot be read.
+// Null if it cannot be read.
 const char *image_section_name(const Image *image, const GElf_Shdr *header);
 
-// In hexadecimal, or NULL. Free with g_free.
+// In hexadecimal, or null. Free with g_free.
 char *image_build_id(const Image *image);
 // The same for the bytes of one that another file refers to.
 char *image_spell_id(const void *bytes, size_t length);
@@ -59,7 +59,7 @@ size_t image_read(const Image *image, uint64_t address, void *buffer, size_t len
 
 // Of the full and the dynamic symbol table together, as struct symbol.
 const GArray *image_symbols(Image *image);
-// NULL unless the file defines it.
+// Null unless the file defines it.
 const struct symbol *image_find(Image *image, const char *name);
 bool image_imports(Image *image, const char *name);
 

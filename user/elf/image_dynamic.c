@@ -80,7 +80,7 @@ static const struct relocation *relocation_at(Image *image, uint64_t address)
     struct relocation wanted = {.address = address};
     return g_array_binary_search(relocations_of(image), &wanted, compare_relocations, &index)
                ? &g_array_index(image->relocations, struct relocation, index)
-               : NULL;
+               : nullptr;
 }
 
 bool image_pointer(Image *image, uint64_t address, uint64_t *target)
@@ -109,7 +109,7 @@ GPtrArray *image_dynamic_strings(const Image *image, int64_t tag)
 
     for (int i = 0; data && i < MAX_DYNAMIC_TAGS && gelf_getdyn(data, i, &entry); i++) {
         const char *value =
-            entry.d_tag == tag ? image_string_at(image, header.sh_link, entry.d_un.d_val) : NULL;
+            entry.d_tag == tag ? image_string_at(image, header.sh_link, entry.d_un.d_val) : nullptr;
         size_t length = value ? strnlen(value, room) : room;
         if (length < room) {
             g_ptr_array_add(strings, (void *)value);

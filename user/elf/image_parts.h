@@ -18,7 +18,7 @@ struct image {
     GArray *relocations;
 };
 
-// Each is NULL if it is missing or too large.
+// Each is null if it is missing or too large.
 Elf_Data *image_section_data(const Image *image, const char *name, GElf_Shdr *header);
 const char *image_string_at(const Image *image, size_t table, size_t offset);
 

@@ -51,7 +51,7 @@ static const struct symbol *find_symbol(Image *image, const char *name, bool def
                 g_hash_table_insert(*index, (void *)symbol->name, symbol);
         }
     }
-    return may_be_sought(name) ? g_hash_table_lookup(*index, name) : NULL;
+    return may_be_sought(name) ? g_hash_table_lookup(*index, name) : nullptr;
 }
 
 const struct symbol *image_find(Image *image, const char *name)

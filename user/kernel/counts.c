@@ -29,14 +29,14 @@ struct count_batch kernel_take_counts(Kernel *kernel)
     atomic_thread_fence(memory_order_seq_cst);
     wait_for_writers(kernel, side);
     if (!bpf->bss->count_entries[side])
-        return (struct count_batch){0};
+        return (struct count_batch){};
 
     // It ends with ENOENT, having reached the end of the table.
     int status = bpf_map_lookup_and_delete_batch(
-        bpf_map__fd(side ? bpf->maps.counts_odd : bpf->maps.counts_even), NULL, &cursor,
-        kernel->keys, kernel->counts, &length, NULL);
+        bpf_map__fd(side ? bpf->maps.counts_odd : bpf->maps.counts_even), nullptr, &cursor,
+        kernel->keys, kernel->counts, &length, nullptr);
     if (status && status != -ENOENT)
-        return (struct count_batch){0}; // they stay for the table's next turn
+        return (struct count_batch){}; // they stay for the table's next turn
     bpf->bss->count_entries[side] = 0;
     return (struct count_batch){kernel->keys, kernel->counts, length};
 }
@@ -45,7 +45,7 @@ void kernel_forget_stacks(Kernel *kernel)
 {
     const struct bpf_map *map = kernel->bpf->maps.sent;
     size_t size = (size_t)bpf_map__max_entries(map) * bpf_map__value_size(map);
-    void *sent = mmap(NULL, size, PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
+    void *sent = mmap(nullptr, size, PROT_WRITE, MAP_SHARED, bpf_map__fd(map), 0);
 
     if (sent != MAP_FAILED) {
         memset(sent, 0, size);

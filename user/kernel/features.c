@@ -15,7 +15,7 @@
 static bool has_capability(int capability)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {0};
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
 
     syscall(SYS_capget, &header, sets);
     return sets[CAP_TO_INDEX(capability)].effective & CAP_TO_MASK(capability);
@@ -64,11 +64,12 @@ static bool has_uprobes(void)
 
 static bool has_helpers(void)
 {
-    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_loop, NULL) == 1 &&
-           libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_probe_read_kernel, NULL) == 1 &&
+    return libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_loop, nullptr) == 1 &&
+           libbpf_probe_bpf_helper(BPF_PROG_TYPE_KPROBE, BPF_FUNC_probe_read_kernel, nullptr) ==
+               1 &&
            // User ring buffers came in the same release as the iterators over one process, which
            // cannot be tried without a whole program.
-           libbpf_probe_bpf_map_type(BPF_MAP_TYPE_USER_RINGBUF, NULL) == 1;
+           libbpf_probe_bpf_map_type(BPF_MAP_TYPE_USER_RINGBUF, nullptr) == 1;
 }
 
 // The first kernels with these links filtered by thread, not by process. The fix also made a
@@ -76,7 +77,7 @@ static bool has_helpers(void)
 bool features_have_multi_links(void)
 {
     auto_fd program = features_empty_program(true);
-    struct uprobe_request all = {.offsets = &(uint64_t){0}, .count = 1}, none = all;
+    struct uprobe_request all = {.offsets = &(uint64_t){}, .count = 1}, none = all;
 
     none.pid = -1;
     return program >= 0 && uprobe_multi_create(program, "/", &all) == -EBADF &&
@@ -85,7 +86,7 @@ bool features_have_multi_links(void)
 
 bool features_can_write_code(void)
 {
-    void *page = mmap(NULL, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *page = mmap(nullptr, 1, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     auto_fd memory = open("/proc/self/mem", O_RDWR | O_CLOEXEC);
     bool written = page != MAP_FAILED && memory >= 0 && pwrite(memory, "", 1, (off_t)page) == 1;
 
@@ -122,7 +123,7 @@ const struct feature features[] = {
     {"priority", false, has_priority,
      "on a busy host a pause waits for a CPU, and the target goes over budget meanwhile; grant "
      "CAP_SYS_NICE"},
-    {0},
+    {},
 };
 
 bool features_require(GError **error)

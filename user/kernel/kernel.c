@@ -18,8 +18,8 @@ static int log_libbpf(enum libbpf_print_level level, const char *format, va_list
 
 static void *view_array(const struct bpf_map *map, size_t size)
 {
-    void *view = mmap(NULL, size, PROT_READ, MAP_SHARED, bpf_map__fd(map), 0);
-    return view == MAP_FAILED ? NULL : view;
+    void *view = mmap(nullptr, size, PROT_READ, MAP_SHARED, bpf_map__fd(map), 0);
+    return view == MAP_FAILED ? nullptr : view;
 }
 
 static bool load(Kernel *kernel, const struct settings *settings, bool multi, GError **error)
@@ -57,7 +57,7 @@ static bool load(Kernel *kernel, const struct settings *settings, bool multi, GE
            fail(error, "cannot map a BPF array: %s", g_strerror(errno));
 }
 
-#define ATTACH(bpf, name) (((bpf)->links.name = bpf_program__attach((bpf)->progs.name)) != NULL)
+#define ATTACH(bpf, name) (((bpf)->links.name = bpf_program__attach((bpf)->progs.name)) != nullptr)
 
 static bool attach(Kernel *kernel, const struct settings *settings, GError **error)
 {
@@ -81,7 +81,7 @@ bool kernel_watch_faults(Kernel *kernel, bool watches, GError **error)
     struct heapsnoop_bpf *bpf = kernel->bpf;
     bool attached = true;
 
-    if (watches == (bpf->links.on_pages != NULL))
+    if (watches == (bpf->links.on_pages != nullptr))
         return true;
     detach_faults(kernel);
     bpf_link__destroy(g_steal_pointer(&bpf->links.on_pages));
@@ -106,12 +106,12 @@ Kernel *kernel_open(struct settings settings, GError **error)
     settings.cpus = libbpf_num_possible_cpus();
     bool ready = load(kernel, &settings, multi, error) &&
                  ((kernel_enrol(kernel, getpid(), &kernel->self) &&
-                   kernel_steer(kernel, &kernel->self, COMMAND_SET_MODE, MODE_OFF, NULL)) ||
+                   kernel_steer(kernel, &kernel->self, COMMAND_SET_MODE, MODE_OFF, nullptr)) ||
                   fail(error, "the kernel's task iterator does not work: %s", g_strerror(errno))) &&
                  attach(kernel, &settings, error);
     if (!ready) {
         kernel_free(kernel);
-        return NULL;
+        return nullptr;
     }
     kernel->uprobes = uprobes_open(bpf_program__fd(kernel->bpf->progs.on_allocation), multi);
     return kernel;
@@ -163,7 +163,7 @@ static int ring_fd(const Kernel *kernel, enum ring ring)
 struct ring_buffer *kernel_ring(Kernel *kernel, enum ring ring, ring_buffer_sample_fn handle,
                                 void *context)
 {
-    struct ring_buffer *buffer = ring_buffer__new(ring_fd(kernel, ring), handle, context, NULL);
+    struct ring_buffer *buffer = ring_buffer__new(ring_fd(kernel, ring), handle, context, nullptr);
     if (!buffer)
         g_error("cannot map a BPF ring: %s", g_strerror(errno));
     return buffer;

@@ -52,7 +52,7 @@ bool kernel_enrol(Kernel *kernel, int pid, struct process_identity *identity);
 GArray *kernel_list_code(Kernel *kernel, int pid);
 // The inode that a mapping of this file would have, or 0.
 uint64_t kernel_inode_of(Kernel *kernel, int fd);
-// `result` may be NULL.
+// `result` may be null.
 bool kernel_steer(Kernel *kernel, const struct process_identity *identity, enum command_type type,
                   uint32_t argument, struct command *result);
 bool kernel_set_interpreters(Kernel *kernel, const struct process_identity *identity,
@@ -66,9 +66,9 @@ bool kernel_read_process(Kernel *kernel, const struct process_identity *identity
 bool kernel_add_site(Kernel *kernel, const struct site *site, uint64_t *cookie);
 const volatile uint32_t *kernel_site_activity(const Kernel *kernel, uint64_t cookie);
 void kernel_remove_site(Kernel *kernel, uint64_t cookie);
-// `mappings` is from kernel_list_code(), or NULL to take them away.
+// `mappings` is from kernel_list_code(), or null to take them away.
 void kernel_put_mappings(Kernel *kernel, uint64_t process, const GArray *mappings);
-// `inner_calls` holds uint32_t and `rows` struct unwind_row. Either may be NULL. The record is
+// `inner_calls` holds uint32_t and `rows` struct unwind_row. Either may be null. The record is
 // stored even if there was no room for them.
 bool kernel_put_file(Kernel *kernel, uint64_t inode, struct file_record *record,
                      const GArray *inner_calls, const GArray *rows);

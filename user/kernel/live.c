@@ -13,14 +13,15 @@ static void sweep(const struct bpf_map *map, kernel_visitor keeps, void *context
     uint32_t cursor;
     int status = 0;
 
-    for (void *from = NULL; !status; from = &cursor) {
+    for (void *from = nullptr; !status; from = &cursor) {
         uint32_t count = BATCH, unwanted = 0;
-        status = bpf_map_lookup_batch(bpf_map__fd(map), from, &cursor, keys, values, &count, NULL);
+        status =
+            bpf_map_lookup_batch(bpf_map__fd(map), from, &cursor, keys, values, &count, nullptr);
         for (uint32_t i = 0; i < count && (!status || status == -ENOENT); i++)
             if (!keeps(keys + i * key_size, values + i * value_size, context))
                 memmove(keys + unwanted++ * key_size, keys + i * key_size, key_size);
         if (unwanted)
-            bpf_map_delete_batch(bpf_map__fd(map), keys, &unwanted, NULL);
+            bpf_map_delete_batch(bpf_map__fd(map), keys, &unwanted, nullptr);
     }
 }
 

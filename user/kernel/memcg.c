@@ -14,7 +14,7 @@ struct memcg {
     GArray *kills, *programs; // during memcg_take()
 };
 
-static int append(void *array, void *data, G_GNUC_UNUSED size_t size)
+static int append(void *array, void *data, size_t)
 {
     g_array_append_vals(*(GArray **)array, data, 1);
     return 0;
@@ -29,7 +29,8 @@ static bool start(Memcg *memcg, uint32_t pid_namespace)
     bpf->rodata->pid_namespace = pid_namespace;
     if (memcg_bpf__load(bpf) || memcg_bpf__attach(bpf))
         return false;
-    memcg->rings = ring_buffer__new(bpf_map__fd(bpf->maps.kill_ring), append, &memcg->kills, NULL);
+    memcg->rings =
+        ring_buffer__new(bpf_map__fd(bpf->maps.kill_ring), append, &memcg->kills, nullptr);
     return memcg->rings && !ring_buffer__add(memcg->rings, bpf_map__fd(bpf->maps.exec_ring), append,
                                              &memcg->programs);
 }
@@ -37,9 +38,9 @@ static bool start(Memcg *memcg, uint32_t pid_namespace)
 Memcg *memcg_open(uint32_t pid_namespace, GError **error)
 {
     if (!g_getenv("HEAPSNOOP_DEBUG"))
-        libbpf_set_print(NULL);
+        libbpf_set_print(nullptr);
     if (!features_require(error))
-        return NULL;
+        return nullptr;
 
     Memcg *memcg = g_new0(Memcg, 1);
     if (start(memcg, pid_namespace))
@@ -49,7 +50,7 @@ Memcg *memcg_open(uint32_t pid_namespace, GError **error)
                "shows its log",
                g_strerror(errno));
     memcg_free(memcg);
-    return NULL;
+    return nullptr;
 }
 
 void memcg_free(Memcg *memcg)
@@ -105,5 +106,5 @@ struct page_sample memcg_sample_pages(Memcg *memcg, int handle, uint64_t pages)
 {
     memcg->bpf->bss->asked_pages = pages;
     return ask(memcg, memcg->bpf->progs.sample_asked, handle) ? memcg->bpf->bss->sample
-                                                              : (struct page_sample){0};
+                                                              : (struct page_sample){};
 }

@@ -15,7 +15,8 @@ static int iterate(const struct bpf_program *program, int pid)
     // To the kernel, 0 means every process.
     if (pid <= 0)
         return -1;
-    union bpf_iter_link_info task = {.task.tid = pid};
+    union bpf_iter_link_info task = {}; // a designated member would not clear the rest
+    task.task.tid = pid;
     LIBBPF_OPTS(bpf_link_create_opts, options, .iter_info = &task, .iter_info_len = sizeof(task));
     auto_fd link = bpf_link_create(bpf_program__fd(program), 0, BPF_TRACE_ITER, &options);
     return link < 0 ? -1 : bpf_iter_create(link);
@@ -54,7 +55,7 @@ GArray *kernel_list_code(Kernel *kernel, int pid)
 uint64_t kernel_inode_of(Kernel *kernel, int fd)
 {
     // Shared, so that the kernel puts no breakpoints in it.
-    void *page = mmap(NULL, 1, PROT_NONE, MAP_SHARED, fd, 0);
+    void *page = mmap(nullptr, 1, PROT_NONE, MAP_SHARED, fd, 0);
     uint64_t inode = 0;
     if (page == MAP_FAILED)
         return 0;

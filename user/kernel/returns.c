@@ -54,8 +54,8 @@ bool features_returns_are_safe(void)
     }
     Uprobes *uprobes = uprobes_open(program, multi);
     struct uprobe_request request = {file, &offset, &cookie, 1, child, .on_return = true};
-    Link *link = child > 0 ? uprobes_attach(uprobes, &request, NULL) : NULL;
-    (void)!write(gate[1], "", link != NULL);
+    Link *link = child > 0 ? uprobes_attach(uprobes, &request, nullptr) : nullptr;
+    (void)!write(gate[1], "", link != nullptr);
     close(gate[0]);
     close(gate[1]);
     if (child > 0)

@@ -45,7 +45,7 @@ void kernel_remove_site(Kernel *kernel, uint64_t cookie)
 
 void kernel_put_mappings(Kernel *kernel, uint64_t process, const GArray *mappings)
 {
-    struct listed_code code = {0};
+    struct listed_code code = {};
 
     if (!mappings) {
         bpf_map_delete_elem(bpf_map__fd(kernel->bpf->maps.listed_code), &process);
@@ -60,7 +60,7 @@ static bool put_rows(Kernel *kernel, struct file_record *record, const GArray *r
 {
     for (record->rows = 0; record->rows < rows->len;) {
         struct file_place place = {record->id, record->rows / ROWS_PER_CHUNK};
-        struct unwind_chunk chunk = {0};
+        struct unwind_chunk chunk = {};
         unsigned count = MIN(ROWS_PER_CHUNK, rows->len - record->rows);
         memcpy(chunk.rows, &g_array_index(rows, struct unwind_row, record->rows),
                count * sizeof(struct unwind_row));

@@ -69,7 +69,7 @@ static int perf_link_create(const Uprobes *uprobes, const char *path,
 }
 
 // heapsnoop itself is the first that is listed.
-static int turn_into_offset(struct dl_phdr_info *object, G_GNUC_UNUSED size_t size, void *data)
+static int turn_into_offset(struct dl_phdr_info *object, size_t, void *data)
 {
     uint64_t *place = data, address = *place - object->dlpi_addr;
 
@@ -107,15 +107,15 @@ static void close_descriptor(void *descriptor, void *data)
 Uprobes *uprobes_open(int program, bool multi)
 {
     Uprobes *uprobes = g_new0(Uprobes, 1);
-    g_autofree char *pmu = NULL;
+    g_autofree char *pmu = nullptr;
 
     uprobes->program = program;
     uprobes->multi = multi;
-    if (g_file_get_contents(UPROBE_PMU_TYPE, &pmu, NULL, NULL))
-        uprobes->pmu = strtoul(pmu, NULL, 10);
-    uprobes->open = g_hash_table_new(NULL, NULL);
+    if (g_file_get_contents(UPROBE_PMU_TYPE, &pmu, nullptr, nullptr))
+        uprobes->pmu = strtoul(pmu, nullptr, 10);
+    uprobes->open = g_hash_table_new(nullptr, nullptr);
     uprobes->closers =
-        g_thread_pool_new(close_descriptor, uprobes, multi ? MULTI_CLOSERS : 1, false, NULL);
+        g_thread_pool_new(close_descriptor, uprobes, multi ? MULTI_CLOSERS : 1, false, nullptr);
     return uprobes;
 }
 
@@ -174,7 +174,7 @@ Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *
         if (descriptor < 0) {
             uprobes_detach(uprobes, link);
             g_set_error_literal(error, HEAPSNOOP_ERROR, -descriptor, g_strerror(-descriptor));
-            return NULL;
+            return nullptr;
         }
         g_array_append_val(link->descriptors, descriptor);
     }
@@ -189,7 +189,7 @@ void uprobes_detach(Uprobes *uprobes, Link *link)
     array_each(int, descriptor, link->descriptors) {
         g_hash_table_add(uprobes->open, GINT_TO_POINTER(*descriptor));
         uprobes->closing++;
-        g_thread_pool_push(uprobes->closers, GINT_TO_POINTER(*descriptor), NULL);
+        g_thread_pool_push(uprobes->closers, GINT_TO_POINTER(*descriptor), nullptr);
     }
     g_array_unref(link->descriptors);
     g_free(link);

@@ -14,7 +14,7 @@ struct uprobe_request {
     const uint64_t *cookies;
     unsigned count;
     int pid;                    // 0 for every process
-    const uint64_t *semaphores; // their offsets, or 0s; NULL for none
+    const uint64_t *semaphores; // their offsets, or 0s; null for none
     bool on_return;
 };
 
@@ -32,7 +32,7 @@ void uprobes_free(Uprobes *uprobes);
 
 // The error's code is an errno.
 Link *uprobes_attach(Uprobes *uprobes, const struct uprobe_request *request, GError **error);
-// Adds further probes to a link. If that fails, the link is detached and the result is NULL.
+// Adds further probes to a link. If that fails, the link is detached and the result is null.
 Link *uprobes_extend(Uprobes *uprobes, Link *link, const struct uprobe_request *request,
                      GError **error);
 void uprobes_detach(Uprobes *uprobes, Link *link);

@@ -42,7 +42,7 @@ struct borrowed {
 // status nor a signal is lost with us.
 static int next_stop(int tid)
 {
-    siginfo_t info = {0};
+    siginfo_t info = {};
 
     while (waitid(P_PID, tid, &info, WEXITED | WSTOPPED | WNOWAIT | __WALL | __WNOTHREAD))
         if (errno != EINTR)
@@ -52,7 +52,7 @@ static int next_stop(int tid)
 
 static bool run_until(Borrowed *thread, enum __ptrace_request how, int wanted)
 {
-    while (!ptrace(how, thread->tid, NULL, 0)) {
+    while (!ptrace(how, thread->tid, nullptr, 0)) {
         int stop = next_stop(thread->tid);
         if (stop == wanted || (wanted == INTERRUPT_STOP && stop >> 8 == PTRACE_EVENT_STOP))
             return true;
@@ -79,7 +79,7 @@ static bool aim(Borrowed *thread, long number, const uint64_t arguments[6])
     registers.r10 = arguments[3];
     registers.r8 = arguments[4];
     registers.r9 = arguments[5];
-    return !ptrace(PTRACE_SETREGS, thread->tid, NULL, &registers);
+    return !ptrace(PTRACE_SETREGS, thread->tid, nullptr, &registers);
 }
 
 int64_t borrowed_call(Borrowed *thread, long number, const uint64_t arguments[6])
@@ -91,7 +91,8 @@ int64_t borrowed_call(Borrowed *thread, long number, const uint64_t arguments[6]
     for (int stops = 0; stops < 2; stops++) // its entry and its exit
         if (!run_until(thread, PTRACE_SYSCALL, SYSCALL_STOP))
             return -ESRCH;
-    return ptrace(PTRACE_GETREGS, thread->tid, NULL, &registers) ? -ESRCH : (int64_t)registers.rax;
+    return ptrace(PTRACE_GETREGS, thread->tid, nullptr, &registers) ? -ESRCH
+                                                                    : (int64_t)registers.rax;
 }
 
 uint64_t borrowed_text(Borrowed *thread, const char *text)
@@ -113,7 +114,7 @@ static uint64_t stack_floor(const Borrowed *thread)
 {
     const GArray *mappings = thread->request->mappings;
     const struct mapping *stack = mapping_at(mappings, thread->own.rsp);
-    const struct mapping *guard = stack ? mapping_at(mappings, stack->start - 1) : NULL;
+    const struct mapping *guard = stack ? mapping_at(mappings, stack->start - 1) : nullptr;
     bool is_threads = guard && !guard->is_writable && thread->own.fs_base > thread->own.rsp &&
                       thread->own.fs_base < stack->end && thread->tid != thread->request->pid;
 
@@ -123,7 +124,7 @@ static uint64_t stack_floor(const Borrowed *thread)
 // The kernel restarts an interrupted restartable sequence only if it finds the thread inside it.
 static bool is_in_sequence(const Borrowed *thread)
 {
-    struct __ptrace_rseq_configuration area = {0};
+    struct __ptrace_rseq_configuration area = {};
     struct rseq_cs sequence;
 
     ptrace(PTRACE_GET_RSEQ_CONFIGURATION, thread->tid, sizeof(area), &area);
@@ -168,14 +169,14 @@ static void work(Borrowed *thread)
                                            request->sigreturn, floor, &thread->frame))
         return;
     thread->is_settled = true;
-    aim(thread, -1, (const uint64_t[6]){0});
+    aim(thread, -1, (const uint64_t[6]){});
     ptrace(PTRACE_SETSIGMASK, tid, sizeof(all), &all);
     thread->succeeded = request->job(thread, request->context, &thread->error);
     // Back to where the kernel decides whether its own system call is to be made again.
-    if (!request->is_held && !ptrace(PTRACE_INTERRUPT, tid, NULL, 0))
+    if (!request->is_held && !ptrace(PTRACE_INTERRUPT, tid, nullptr, 0))
         run_until(thread, PTRACE_CONT, INTERRUPT_STOP);
     ptrace(PTRACE_SETSIGMASK, tid, sizeof(mask), &mask);
-    ptrace(PTRACE_SETREGS, tid, NULL, &thread->own);
+    ptrace(PTRACE_SETREGS, tid, nullptr, &thread->own);
     if (thread->owes_stop)
         kill(request->pid, SIGSTOP);
 }
@@ -186,27 +187,27 @@ static void *seize_and_work(void *data)
     Borrowed *thread = data;
     int tid = thread->tid;
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
     urgency_begin();
     // Again, now that nothing can come between the look and the stop. Its memory reads only while
     // it lives, and so while its pid is still its own.
-    if (!space_read(thread->memory, thread->request->call, &(char){0}, 1) ||
+    if (!space_read(thread->memory, thread->request->call, &(char){}, 1) ||
         fitness_may_be_writing(tid) ||
         fitness_of_thread(thread->request->pid, tid).exposure > thread->exposure ||
-        ptrace(PTRACE_SEIZE, tid, NULL, PTRACE_O_TRACESYSGOOD) ||
-        ptrace(PTRACE_INTERRUPT, tid, NULL, 0))
-        return NULL;
-    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+        ptrace(PTRACE_SEIZE, tid, nullptr, PTRACE_O_TRACESYSGOOD) ||
+        ptrace(PTRACE_INTERRUPT, tid, nullptr, 0))
+        return nullptr;
+    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, nullptr);
     int stop = next_stop(tid);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-    if (!stop || ptrace(PTRACE_GETREGS, tid, NULL, &thread->own))
-        return NULL;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    if (!stop || ptrace(PTRACE_GETREGS, tid, nullptr, &thread->own))
+        return nullptr;
     frame_hide_interruption(&thread->own);
-    ptrace(PTRACE_SETREGS, tid, NULL, &thread->own);
+    ptrace(PTRACE_SETREGS, tid, nullptr, &thread->own);
     if (stop == INTERRUPT_STOP)
         work(thread);
-    ptrace(PTRACE_DETACH, tid, NULL, stop >> 8 ? 0 : stop);
-    return NULL;
+    ptrace(PTRACE_DETACH, tid, nullptr, stop >> 8 ? 0 : stop);
+    return nullptr;
 }
 
 static void try_thread(Borrowed *thread, int tid)
@@ -217,11 +218,11 @@ static void try_thread(Borrowed *thread, int tid)
     thread->tid = tid;
     clock_gettime(CLOCK_REALTIME, &deadline);
     deadline.tv_sec += STOP_LIMIT_SECONDS;
-    if (pthread_create(&tracer, NULL, seize_and_work, thread) ||
-        !pthread_timedjoin_np(tracer, NULL, &deadline))
+    if (pthread_create(&tracer, nullptr, seize_and_work, thread) ||
+        !pthread_timedjoin_np(tracer, nullptr, &deadline))
         return;
     pthread_cancel(tracer);
-    pthread_join(tracer, NULL);
+    pthread_join(tracer, nullptr);
     thread->is_settled = true;
 }
 
@@ -252,7 +253,7 @@ bool borrow(const struct borrow_request *request, GError **error)
 
     if (!request->is_held)
         try_threads(&thread);
-    else if (!ptrace(PTRACE_GETREGS, thread.tid, NULL, &thread.own))
+    else if (!ptrace(PTRACE_GETREGS, thread.tid, nullptr, &thread.own))
         work(&thread);
     if (thread.error)
         g_propagate_error(error, thread.error);

@@ -4,7 +4,6 @@
 // own kills the process, so the caller must forget a file's sites before the link on them closes.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct breakpoints Breakpoints;

@@ -3,7 +3,6 @@
 // holder.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 enum claim {

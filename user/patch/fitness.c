@@ -42,7 +42,7 @@ static const char *value_of(const char *text, const char *label)
 
 static long number_of(const char *text, const char *label)
 {
-    return strtol(value_of(text, label), NULL, 10);
+    return strtol(value_of(text, label), nullptr, 10);
 }
 
 bool fitness_check(int tid, bool is_ours, GError **error)
@@ -158,13 +158,13 @@ static int compare_candidates(const void *left, const void *right)
 GArray *fitness_rank_threads(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
-    g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
+    g_autoptr(GDir) threads = g_dir_open(path, 0, nullptr);
     GArray *ranked = g_array_new(false, false, sizeof(struct candidate));
     const char *name;
 
     for (int seen = 0; threads && seen < MAX_THREADS_SEEN && (name = g_dir_read_name(threads));
          seen++) {
-        struct candidate candidate = fitness_of_thread(pid, (int)strtol(name, NULL, 10));
+        struct candidate candidate = fitness_of_thread(pid, (int)strtol(name, nullptr, 10));
         g_array_append_val(ranked, candidate);
     }
     g_array_sort(ranked, compare_candidates);

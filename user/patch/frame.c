@@ -67,7 +67,7 @@ static size_t end_of_component(unsigned component)
 static size_t read_vector_state(int tid, uint8_t state[MOST_VECTOR_STATE])
 {
     struct iovec buffer = {state, MOST_VECTOR_STATE - XSAVE_ALIGNMENT};
-    struct _fpx_sw_bytes software = {0};
+    struct _fpx_sw_bytes software = {};
     size_t size = LEGACY_STATE;
 
     if (!ptrace(PTRACE_GETREGSET, tid, NT_X86_XSTATE, &buffer)) {
@@ -85,7 +85,7 @@ static size_t read_vector_state(int tid, uint8_t state[MOST_VECTOR_STATE])
                                           .xstate_size = size};
         memcpy(state + size, &(uint32_t){FP_XSTATE_MAGIC2}, FP_XSTATE_MAGIC2_SIZE);
         size = software.extended_size;
-    } else if (ptrace(PTRACE_GETFPREGS, tid, NULL, state)) {
+    } else if (ptrace(PTRACE_GETFPREGS, tid, nullptr, state)) {
         return 0;
     }
     memcpy(state + LEGACY_STATE - sizeof(software), &software, sizeof(software));
@@ -99,7 +99,7 @@ static long call_to_repeat(int memory, const struct user_regs_struct *registers)
     struct __attribute__((packed)) {
         uint8_t opcode;
         uint32_t number;
-    } load = {0};
+    } load = {};
     long number = (long)registers->orig_rax;
 
     if (number != SYS_restart_syscall)

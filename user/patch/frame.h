@@ -2,7 +2,6 @@
 // borrowed the thread.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 #include <sys/user.h>
 

@@ -24,20 +24,13 @@
 #define WHOLE_SIZE (SAMPLER_CODE_SIZE + sizeof(struct sampler_memory))
 #define PRIVATE_SIZE(member) sizeof(((struct sampler_private *)0)->member)
 
-extern const char sampler_start[], sampler_end[];
-__asm__(".pushsection .rodata\n"
-        "sampler_start: .incbin \"heapsnoop-sampler\"\n"
-        "sampler_end:\n"
-        ".popsection");
-
-static size_t code_size(void)
-{
-    return (uintptr_t)sampler_end - (uintptr_t)sampler_start;
-}
+static const uint8_t sampler_code[] = {
+#embed "heapsnoop-sampler"
+};
 
 static bool write_code(int fd)
 {
-    return pwrite(fd, sampler_start, code_size(), 0) == (ssize_t)code_size();
+    return pwrite(fd, sampler_code, sizeof(sampler_code), 0) == sizeof(sampler_code);
 }
 
 bool implant_is_code(int file)
@@ -45,9 +38,9 @@ bool implant_is_code(int file)
     int seals = fcntl(file, F_GET_SEALS);
     if (seals < 0 || (seals & CODE_SEALS) != CODE_SEALS)
         return false;
-    g_autofree char *found = g_malloc(code_size() + 1);
-    return pread(file, found, code_size() + 1, 0) == (ssize_t)code_size() &&
-           !memcmp(found, sampler_start, code_size());
+    g_autofree char *found = g_malloc(sizeof(sampler_code) + 1);
+    return pread(file, found, sizeof(sampler_code) + 1, 0) == sizeof(sampler_code) &&
+           !memcmp(found, sampler_code, sizeof(sampler_code));
 }
 
 static void *find_hooks(void *result)
@@ -59,7 +52,7 @@ static void *find_hooks(void *result)
     } shapes[] = {HOOK_SHAPES(SHAPE_ROW)};
     uint64_t *offsets = result;
     auto_fd fd = memfd_create(SAMPLER_CODE_NAME, MFD_CLOEXEC);
-    g_autoptr(Image) image = write_code(fd) ? image_open(fd, NULL) : NULL;
+    g_autoptr(Image) image = write_code(fd) ? image_open(fd, nullptr) : nullptr;
 
     for (size_t shape = 0; image && shape < SHAPE_COUNT; shape++) {
         for (unsigned i = 0; i < shapes[shape].count; i++) {
@@ -124,7 +117,7 @@ static int64_t create_file(const struct job *job, const char *name, const char *
         g_strdup_printf("/proc/%d/fd/%d", borrowed_tid(job->thread), (int)theirs);
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
     int failure = handle < 0 && errno != ENOENT ? errno : 0;
-    g_autofree char *found = g_file_read_link(descriptor_path(handle).text, NULL);
+    g_autofree char *found = g_file_read_link(descriptor_path(handle).text, nullptr);
 
     if (!g_strcmp0(found, path)) {
         errno = 0;
@@ -149,7 +142,7 @@ static bool map_code(const struct job *job)
     struct implant *implant = job->implant;
     auto_fd ours = -1;
     int64_t theirs = create_file(job, SAMPLER_CODE_NAME, MEMFD_PATH(SAMPLER_CODE_NAME), &ours);
-    struct stat status = {0};
+    struct stat status = {};
 
     if (theirs < 0)
         return false;
@@ -157,7 +150,8 @@ static bool map_code(const struct job *job)
                                 !fcntl(ours, F_ADD_SEALS, CODE_SEALS));
     implant->inode = status.st_ino;
     claim_take(job->claims, CLAIM_SAMPLER, implant->inode);
-    done = done && map(job, implant->base, code_size(), PROT_READ | PROT_EXEC, MAP_PRIVATE, theirs);
+    done = done && map(job, implant->base, sizeof(sampler_code), PROT_READ | PROT_EXEC, MAP_PRIVATE,
+                       theirs);
     BORROWED_CALL(job->thread, SYS_close, theirs);
     return done;
 }
@@ -216,7 +210,7 @@ static bool install(Borrowed *thread, void *context, GError **error)
 
 static int open_mapping(int pid, const struct mapping *mapping)
 {
-    g_autofree char *path = NULL;
+    g_autofree char *path = nullptr;
     return mapping ? proc_open_mapped(pid, mapping->start, mapping->end, &path) : -1;
 }
 
@@ -251,7 +245,7 @@ static bool create(struct implant *implant, struct borrow_request request, int c
     if (!borrow(&request, error))
         return false;
 
-    void *shared = mmap(NULL, sizeof(*implant->shared), PROT_READ | PROT_WRITE, MAP_SHARED,
+    void *shared = mmap(nullptr, sizeof(*implant->shared), PROT_READ | PROT_WRITE, MAP_SHARED,
                         implant->counts, 0);
     if (shared == MAP_FAILED)
         return fail(error, "cannot map the sampler's counts: %s", g_strerror(errno));

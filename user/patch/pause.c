@@ -26,7 +26,7 @@ struct pause {
 // WNOWAIT leaves a signal that the thread was about to take with it, to be delivered on release.
 static bool is_still(int tid)
 {
-    siginfo_t stop = {0};
+    siginfo_t stop = {};
     return waitid(P_PID, tid, &stop, WSTOPPED | WEXITED | WNOHANG | WNOWAIT | __WALL) ||
            stop.si_pid;
 }
@@ -51,15 +51,15 @@ static bool seize(int pid, int tid, GError **error)
 static bool hold_all(int pid, GError **error)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
-    g_autoptr(GHashTable) seized = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) seized = g_hash_table_new(nullptr, nullptr);
     int64_t deadline = clock_now() + PATIENCE;
 
     for (int quiet_rounds = 0; quiet_rounds < 2;) {
-        g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
+        g_autoptr(GDir) threads = g_dir_open(path, 0, nullptr);
         bool is_quiet = true;
 
         for (const char *name; threads && (name = g_dir_read_name(threads));) {
-            int tid = (int)strtol(name, NULL, 10);
+            int tid = (int)strtol(name, nullptr, 10);
             bool is_new = g_hash_table_add(seized, GINT_TO_POINTER(tid));
             if (is_new && !seize(pid, tid, error))
                 return false;
@@ -84,7 +84,7 @@ static void *trace(void *data)
     hold_all(pause->pid, &pause->error);
     g_async_queue_push(pause->held, pause);
     g_async_queue_pop(pause->done);
-    return NULL;
+    return nullptr;
 }
 
 Pause *pause_begin(int pid, GError **error)
@@ -103,7 +103,7 @@ Pause *pause_begin(int pid, GError **error)
     if (!pause->error)
         return g_steal_pointer(&pause);
     g_propagate_error(error, pause->error);
-    return NULL;
+    return nullptr;
 }
 
 void pause_end(Pause *pause)
@@ -116,7 +116,7 @@ void pause_end(Pause *pause)
     for (int64_t deadline = clock_now() + PATIENCE;
          !tgkill(getpid(), pause->tracer, 0) && clock_now() < deadline;)
         g_usleep(POLL_US);
-    pthread_sigmask(SIG_SETMASK, &pause->old_signals, NULL);
+    pthread_sigmask(SIG_SETMASK, &pause->old_signals, nullptr);
     g_async_queue_unref(pause->held);
     g_async_queue_unref(pause->done);
     g_free(pause);

@@ -23,13 +23,13 @@ int space_open(int pid)
 
 const char *space_obstacle(int pid)
 {
-    if (!nofile_suffices(NULL))
+    if (!nofile_suffices(nullptr))
         return NOFILE_RAN_OUT;
     auto_fd memory = space_open(pid);
     return memory < 0 && (errno == EACCES || errno == EPERM)
                ? "heapsnoop may not open its memory; grant CAP_DAC_OVERRIDE, and lift any AppArmor "
                  "or SELinux profile"
-               : NULL;
+               : nullptr;
 }
 
 bool space_read(int memory, uint64_t address, void *buffer, size_t size)

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 // A descriptor, or -1. It is bound to the address space that the process has now.
 int space_open(int pid);
-// What keeps heapsnoop from a process's memory and files, with its cure; or NULL.
+// What keeps heapsnoop from a process's memory and files, with its cure; or null.
 const char *space_obstacle(int pid);
 bool space_read(int memory, uint64_t address, void *buffer, size_t size);
 bool space_write(int memory, uint64_t address, const void *buffer, size_t size);

@@ -98,7 +98,7 @@ static bool read_guard(struct planner *planner, const struct instruction *compar
 
     if (guards->len >= MAX_SITES_PER_FILE)
         return false;
-    struct guard guard = {branch.address, other_edge(&branch, if_different), {0}};
+    struct guard guard = {branch.address, other_edge(&branch, if_different), {}};
     flow_start(&guard.at_call, planner->image);
     guard_find_call(planner, &guard.at_call, if_different, &call);
     g_array_append_val(guards, guard);
@@ -127,7 +127,7 @@ static void learn(struct tracking *tracking, struct fact fact, uint64_t address)
         return;
     }
     g_hash_table_add(tracking->seen, key);
-    g_queue_push_tail(&tracking->waiting, (void *)g_bytes_get_data(key, NULL));
+    g_queue_push_tail(&tracking->waiting, (void *)g_bytes_get_data(key, nullptr));
 }
 
 static bool fact_of(const struct place *place, struct fact *fact)
@@ -193,7 +193,7 @@ static bool advance(struct planner *planner, struct tracking *tracking, struct f
 bool guard_follow(struct planner *planner, const struct instruction *mention, GArray *guards)
 {
     g_autoptr(GHashTable) seen =
-        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
+        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, nullptr);
     struct tracking tracking = {seen, G_QUEUE_INIT};
     struct fact first;
     bool followed = true;

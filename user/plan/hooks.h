@@ -26,7 +26,7 @@ struct hook_plan {
     uint64_t exported_malloc; // its address, if so
     bool is_loader, is_dynamic;
     uint64_t debug_slot;
-    const char *obstacle;             // why its allocator cannot be hooked, or NULL
+    const char *obstacle;             // why its allocator cannot be hooked, or null
     struct relocated_word own_malloc; // through which its own code calls malloc
     struct relocated_word python_malloc;
     uint64_t call, sigreturn; // in a C library: X86_CALL_AND_RETURN and X86_SIGRETURN

@@ -30,11 +30,11 @@ static const struct instruction *after_system_call(const GArray *code,
     array_each(struct instruction, jump, code)
         if (decode_is_direct_jump(jump) && next < end && (uint64_t)jump->to.value >= call->next &&
             (uint64_t)jump->to.value <= next->address)
-            return NULL;
+            return nullptr;
     next = next < end && next->emulated ? next : call + 1;
     return next < end && next->op != OP_NOTHING && next->op != OP_CALL && next->op != OP_SYSTEM_CALL
                ? next
-               : NULL;
+               : nullptr;
 }
 
 // False unless the function makes system calls itself, and the result of each can be seen.
@@ -45,7 +45,7 @@ static bool add_result_sites(struct planner *planner, const struct wrapper *wrap
         symbol->size <= MAX_WRAPPER_BYTES
             ? decode_function(planner->decoder,
                               (struct range){symbol->address, symbol->address + symbol->size})
-            : NULL;
+            : nullptr;
     // A system call keeps its first three arguments where a function has them.
     struct site site = {.subject = operand_register(argument_register(0)),
                         .count = operand_register(argument_register(1)),
@@ -58,7 +58,7 @@ static bool add_result_sites(struct planner *planner, const struct wrapper *wrap
     for (unsigned i = 0; code && i < code->len; i++) {
         const struct instruction *call = &g_array_index(code, struct instruction, i);
         const struct instruction *after =
-            call->op == OP_SYSTEM_CALL ? after_system_call(code, call) : NULL;
+            call->op == OP_SYSTEM_CALL ? after_system_call(code, call) : nullptr;
         calls += call->op == OP_SYSTEM_CALL;
         seen += after && planner_add_site(planner, after->address, wrapper->name, site);
     }

@@ -36,7 +36,7 @@ static const struct function c_functions[] = {
     {"free", {.block = 1}, FREES},
     {"free_sized", {.block = 1}, FREES},
     {"free_aligned_sized", {.block = 1}, FREES},
-    {0},
+    {},
 };
 
 static const struct function cxx_functions[] = {
@@ -58,19 +58,19 @@ static const struct function cxx_functions[] = {
     {"_ZdaPvSt11align_val_t", {.block = 1}, FREES},
     {"_ZdlPvmSt11align_val_t", {.block = 1}, FREES},
     {"_ZdaPvmSt11align_val_t", {.block = 1}, FREES},
-    {0},
+    {},
 };
 
 // What a linked-in allocator runs before main, if the program keeps its symbols.
 static const struct function constructors[] = {
-    {"jemalloc_constructor", {0}, MAPS_ONLY},
-    {"_mi_process_init", {0}, MAPS_ONLY},
-    {0},
+    {"jemalloc_constructor", {}, MAPS_ONLY},
+    {"_mi_process_init", {}, MAPS_ONLY},
+    {},
 };
 
 static const struct function libc_functions[] = {
-    {"reallocarray", {0}, OVERFLOWS_ONLY},
-    {0},
+    {"reallocarray", {}, OVERFLOWS_ONLY},
+    {},
 };
 
 static const struct function jemalloc_functions[] = {
@@ -79,14 +79,14 @@ static const struct function jemalloc_functions[] = {
     {"xallocx", {.block = 1, .size = 2, .extra = 1}, ALLOCATES},
     {"dallocx", {.block = 1}, FREES},
     {"sdallocx", {.block = 1}, FREES},
-    {"mallctl", {0}, MAPS_ONLY},
-    {0},
+    {"mallctl", {}, MAPS_ONLY},
+    {},
 };
 
 static const struct function tcmalloc_functions[] = {
     {"malloc_skip_new_handler", {.size = 1}, ALLOCATES},
     {"cfree", {.block = 1}, FREES},
-    {0},
+    {},
 };
 
 static const struct function mimalloc_functions[] = {
@@ -112,23 +112,23 @@ static const struct function mimalloc_functions[] = {
     {"heap_zalloc", {.size = 2}, ALLOCATES_UNSEEN},
     {"heap_calloc", {.count = 2, .size = 3}, ALLOCATES_UNSEEN},
     {"heap_realloc", {.block = 2, .size = 3}, ALLOCATES_UNSEEN},
-    {0},
+    {},
 };
 
 // The first whose marker a file defines is its allocator. The others export glibc's names too.
 static const struct allocator {
     enum layer layer;
     const char *marker;
-    const char *prefix; // NULL: whatever stands before the marker, which the build chooses
+    const char *prefix; // null: whatever stands before the marker, which the build chooses
     const struct function *own_functions;
 } allocators[] = {
-    {LAYER_JEMALLOC, "rallocx", NULL, jemalloc_functions},
+    {LAYER_JEMALLOC, "rallocx", nullptr, jemalloc_functions},
     {LAYER_TCMALLOC, "tc_malloc", "tc_", tcmalloc_functions},
     {LAYER_MIMALLOC, "mi_malloc", "mi_", mimalloc_functions},
     {LAYER_MUSL, "__dls3", "", libc_functions},
     {LAYER_MUSL, "__libc_malloc_impl", "", libc_functions},
     {LAYER_GLIBC, "__libc_malloc", "", libc_functions},
-    {LAYER_MALLOC, "malloc", "", NULL},
+    {LAYER_MALLOC, "malloc", "", nullptr},
 };
 
 struct entry {
@@ -141,18 +141,18 @@ struct entry {
 static char *find_prefix(Image *image, const struct allocator *allocator)
 {
     if (allocator->prefix)
-        return image_find(image, allocator->marker) ? g_strdup(allocator->prefix) : NULL;
+        return image_find(image, allocator->marker) ? g_strdup(allocator->prefix) : nullptr;
     array_each(struct symbol, symbol, image_symbols(image))
         if (symbol->defined && symbol->is_function &&
             strnlen(symbol->name, MAX_PREFIX) < MAX_PREFIX &&
             g_str_has_suffix(symbol->name, allocator->marker)) {
             g_autofree char *prefix =
                 g_strndup(symbol->name, strlen(symbol->name) - strlen(allocator->marker));
-            g_autofree char *plain = g_strconcat(prefix, "malloc", NULL);
+            g_autofree char *plain = g_strconcat(prefix, "malloc", nullptr);
             if (image_find(image, plain))
                 return g_steal_pointer(&prefix);
         }
-    return NULL;
+    return nullptr;
 }
 
 static const struct entry *entry_at(const GArray *entries, uint64_t address)
@@ -160,7 +160,7 @@ static const struct entry *entry_at(const GArray *entries, uint64_t address)
     array_each(struct entry, entry, entries)
         if (entry->address == address)
             return entry;
-    return NULL;
+    return nullptr;
 }
 
 static bool may_throw(const struct function *function)
@@ -187,7 +187,7 @@ static void collect(struct planner *planner, GArray *entries, enum layer layer, 
                     const struct function *functions)
 {
     for (const struct function *function = functions; function && function->name; function++) {
-        g_autofree char *name = g_strconcat(prefix, function->name, NULL);
+        g_autofree char *name = g_strconcat(prefix, function->name, nullptr);
         const struct symbol *symbol = image_find(planner->image, name);
         if (!symbol || !symbol->is_function)
             continue;
@@ -255,7 +255,7 @@ static uint32_t study_nesting(struct planner *planner, const GArray *entries, co
     array_each(struct instruction, call, calls) {
         planner_add_inner_call(planner, call);
         calls_entry |=
-            NULL !=
+            nullptr !=
             entry_at(entries, entry_resolve(planner, decode_target(planner->decoder, call)));
     }
     // With no unwind tables, a mapping is known to be malloc's by its direct caller alone.

@@ -12,8 +12,8 @@ static const struct {
     const char *symbol;
     const char *gap;
 } foreign_heaps[] = {
-    {"go", ".go.buildinfo", NULL, "the Go heap is not covered; use Go's pprof"},
-    {"jvm", NULL, "JVM_GC", "the Java heap is not covered, only the JVM's own allocations"},
+    {"go", ".go.buildinfo", nullptr, "the Go heap is not covered; use Go's pprof"},
+    {"jvm", nullptr, "JVM_GC", "the Java heap is not covered, only the JVM's own allocations"},
 };
 
 static void free_code(void *code)
@@ -25,9 +25,9 @@ static void free_code(void *code)
 const GArray *planner_function(struct planner *planner, uint64_t address)
 {
     const struct range *function = cfi_function_at(planner->cfi, address);
-    void *code = NULL;
+    void *code = nullptr;
 
-    if (function && !g_hash_table_lookup_extended(planner->functions, function, NULL, &code) &&
+    if (function && !g_hash_table_lookup_extended(planner->functions, function, nullptr, &code) &&
         planner->decoded_bytes < MAX_DECODED_BYTES) {
         planner->decoded_bytes += function->end - function->start;
         code = decode_function(planner->decoder, *function);
@@ -48,7 +48,7 @@ GArray *planner_mentions(struct planner *planner, uint64_t target, unsigned most
     array_each(struct range, code, image_code_ranges(planner->image))
         if (code->end - code->start >= MAX_SEARCHED_BYTES ||
             !decode_add_mentions(planner->image, *code, target, most, mentions))
-            return NULL;
+            return nullptr;
     return g_steal_pointer(&mentions);
 }
 
@@ -104,8 +104,8 @@ static void note_foreign_heap(Image *image, struct plan *plan)
     for (size_t i = 0; i < G_N_ELEMENTS(foreign_heaps); i++) {
         GElf_Shdr header;
         if (foreign_heaps[i].section
-                ? image_section(image, foreign_heaps[i].section, &header) != NULL
-                : image_find(image, foreign_heaps[i].symbol) != NULL) {
+                ? image_section(image, foreign_heaps[i].section, &header) != nullptr
+                : image_find(image, foreign_heaps[i].symbol) != nullptr) {
             plan->runtime = foreign_heaps[i].runtime;
             plan->gap = foreign_heaps[i].gap;
         }
@@ -116,7 +116,7 @@ struct plan *plan_file(Image *image, Cfi *cfi, unsigned flags)
 {
     g_autoptr(Decoder) decoder = decoder_open(image);
     struct plan *plan = g_new0(struct plan, 1);
-    g_autoptr(GHashTable) functions = g_hash_table_new_full(NULL, NULL, NULL, free_code);
+    g_autoptr(GHashTable) functions = g_hash_table_new_full(nullptr, nullptr, nullptr, free_code);
     struct planner planner = {image, cfi, decoder, plan, functions, flags & PLAN_FOLLOWS, 0, 0};
 
     plan->sites = g_array_new(false, false, sizeof(struct planned_site));

@@ -14,7 +14,7 @@ struct planned_site {
 
 // Why an interpreter's frames cannot be read.
 struct frames_gap {
-    const char *cause; // NULL if they can
+    const char *cause; // null if they can
     const char *notice;
     const char *versions; // that are known
 };
@@ -29,8 +29,8 @@ struct plan {
     bool has_samples;     // USDT probes that tell of blocks
     bool is_sampler;      // and they are our sampler's
     bool interposes;      // it exports a malloc that takes the C library's place
-    const char *runtime;  // such as "py3.11" or "go"; NULL for plain native code
-    const char *gap;      // why allocations in this file will be missed, or NULL
+    const char *runtime;  // such as "py3.11" or "go"; null for plain native code
+    const char *gap;      // why allocations in this file will be missed, or null
     struct interpreters interpreters; // with the addresses that the file was linked for
     struct frames_gap frames_gap;
 };

@@ -32,11 +32,11 @@ struct signature {
 };
 
 // plan.c
-// The instructions of the function that holds `address`; NULL if they cannot be trusted.
+// The instructions of the function that holds `address`; null if they cannot be trusted.
 const GArray *planner_function(struct planner *planner, uint64_t address);
 // Whether `address` is in a function whose instructions cannot be trusted.
 bool planner_is_blind_at(struct planner *planner, uint64_t address);
-// The places whose bytes could encode `target` in an instruction, as uint64_t. NULL if there are
+// The places whose bytes could encode `target` in an instruction, as uint64_t. Null if there are
 // more than `most`, or too much code to search.
 GArray *planner_mentions(struct planner *planner, uint64_t target, unsigned most);
 // False, with a gap in the plan, if it cannot be probed or is 0.

@@ -41,7 +41,7 @@ struct hunt {
 static uint64_t find_table(struct planner *planner, const char *public_malloc)
 {
     const struct symbol *symbol = image_find(planner->image, public_malloc);
-    struct table_call call = {0};
+    struct table_call call = {};
     struct flow flow;
 
     flow_start(&flow, planner->image);
@@ -126,7 +126,7 @@ static void study_mention(const struct hunt *hunt, uint64_t mention, GArray *gua
 {
     struct planner *planner = hunt->planner;
     const GArray *code = planner_function(planner, mention);
-    const struct instruction *instruction = code ? decode_covering(code, mention) : NULL;
+    const struct instruction *instruction = code ? decode_covering(code, mention) : nullptr;
 
     // The zeros that end the padding before a function also read as a way to it.
     if (!instruction && mention + sizeof(uint32_t) == hunt->function)
@@ -165,7 +165,7 @@ static void plan_domain(struct planner *planner, const char *domain, uint64_t ta
 {
     for (size_t i = 0; i < G_N_ELEMENTS(slots); i++) {
         g_autofree char *name = g_strdup_printf("%s %s", domain, slots[i].name);
-        g_autoptr(GHashTable) whole_calls = g_hash_table_new(NULL, NULL);
+        g_autoptr(GHashTable) whole_calls = g_hash_table_new(nullptr, nullptr);
         uint64_t function = default_function(planner, table, i);
         struct hunt hunt = {planner, &slots[i], name, function, layer, whole_calls, unresolved};
         struct site site;

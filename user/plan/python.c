@@ -57,7 +57,7 @@ static void add_evaluator_part(GArray *parts, const struct range *part)
 static void find_evaluator(struct planner *planner)
 {
     const struct symbol *symbol = image_find(planner->image, "_PyEval_EvalFrameDefault");
-    const struct range *first = symbol ? cfi_function_at(planner->cfi, symbol->address) : NULL;
+    const struct range *first = symbol ? cfi_function_at(planner->cfi, symbol->address) : nullptr;
     GArray *parts = planner->plan->evaluators;
 
     if (!first)
@@ -71,7 +71,7 @@ static void find_evaluator(struct planner *planner)
             continue;
         const struct range *part = cfi_function_at(planner->cfi, target);
         struct unwind_rule rule = part && part != first ? cfi_rule_at(planner->cfi, target, &end)
-                                                        : (struct unwind_rule){0};
+                                                        : (struct unwind_rule){};
         if (rule.kind == RULE_FP || (rule.kind == RULE_SP && rule.cfa_offset > 8))
             add_evaluator_part(parts, part);
     }
@@ -86,7 +86,7 @@ static bool may_be_inlined(struct planner *planner, uint64_t function)
         return true;
     array_each(uint64_t, mention, mentions) {
         const GArray *code = planner_function(planner, *mention);
-        const struct instruction *instruction = code ? decode_covering(code, *mention) : NULL;
+        const struct instruction *instruction = code ? decode_covering(code, *mention) : nullptr;
         if (instruction ? planner_names(instruction, function)
                         : planner_is_blind_at(planner, *mention))
             return true;
@@ -98,7 +98,7 @@ static bool add_dealloc_site(struct planner *planner, uint64_t function)
 {
     unsigned count = planner->plan->sites->len;
     struct site site;
-    uint64_t address = entry_site(planner, function, (struct signature){0}, &site);
+    uint64_t address = entry_site(planner, function, (struct signature){}, &site);
 
     if (!address || !count || may_be_inlined(planner, function))
         return false;
@@ -129,7 +129,7 @@ static bool is_only_interpreter(struct planner *planner)
            entry_resolve(planner, main.is.constant) == start->address;
 }
 
-// Returns why it cannot be done, or NULL.
+// Returns why it cannot be done, or null.
 static const char *plan_frames(struct planner *planner, struct python_version version)
 {
     const struct symbol *runtime = image_find(planner->image, "_PyRuntime");
@@ -154,7 +154,7 @@ static const char *plan_frames(struct planner *planner, struct python_version ve
     python.sees_deallocs = add_dealloc_site(planner, dealloc);
     planner->plan->interpreters.python = python;
     planner->plan->rule_flags |= is_only_interpreter(planner) ? RULE_INTERPRETER : 0;
-    return NULL;
+    return nullptr;
 }
 
 void plan_python_frames(struct planner *planner)

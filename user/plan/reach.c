@@ -26,7 +26,7 @@ static GArray *reach_instructions(struct planner *planner, enum op op, uint64_t 
                                   const GArray *entries, GArray *reached)
 {
     GArray *found = g_array_new(false, false, sizeof(struct instruction));
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GArray) waiting = g_array_new(false, false, sizeof(uint64_t));
 
     g_array_append_val(waiting, entry);

@@ -18,7 +18,7 @@ static const GArray *code_of(struct planner *planner, const char *name)
     static const GArray none;
     const struct symbol *symbol = image_find(planner->image, name);
     const GArray *code =
-        symbol ? planner_function(planner, entry_resolve(planner, symbol->address)) : NULL;
+        symbol ? planner_function(planner, entry_resolve(planner, symbol->address)) : nullptr;
     return code ? code : &none;
 }
 
@@ -127,12 +127,12 @@ static bool follow_route(struct planner *planner, uint64_t address, struct route
 static struct route route_of(struct planner *planner, const char *name, unsigned length)
 {
     const struct symbol *symbol = image_find(planner->image, name);
-    struct route route = {0};
+    struct route route = {};
     bool is_found = symbol && follow_route(planner, symbol->address, &route, MAX_CALL_DEPTH);
 
     return is_found && route.length == length && (route.offsets[0] | route.offsets[1]) >> 16 == 0
                ? route
-               : (struct route){0};
+               : (struct route){};
 }
 
 // The library passes the address of an index to __tls_get_addr, and reads through the result.
@@ -141,7 +141,7 @@ static bool find_context(struct planner *planner, struct ruby *ruby)
     g_autoptr(GPtrArray) needed = image_dynamic_strings(planner->image, DT_NEEDED);
     bool has_called = false;
 
-    ruby->tls_stride = g_ptr_array_find_with_equal_func(needed, "libc.so.6", g_str_equal, NULL)
+    ruby->tls_stride = g_ptr_array_find_with_equal_func(needed, "libc.so.6", g_str_equal, nullptr)
                            ? GLIBC_TLS_STRIDE
                            : MUSL_TLS_STRIDE;
     array_each(struct instruction, instruction, code_of(planner, "rb_block_given_p")) {
@@ -216,7 +216,7 @@ static bool is_only_interpreter(const Image *image)
     return sonames->len && g_str_has_prefix(sonames->pdata[0], "libruby");
 }
 
-// Returns why it cannot be done, or NULL.
+// Returns why it cannot be done, or null.
 static const char *plan_frames(struct planner *planner, struct ruby ruby)
 {
     const struct range *evaluator = find_evaluator(planner);
@@ -234,14 +234,14 @@ static const char *plan_frames(struct planner *planner, struct ruby ruby)
     g_array_append_vals(planner->plan->evaluators, evaluator, 1);
     planner->plan->interpreters.ruby = ruby;
     planner->plan->rule_flags |= is_only_interpreter(planner->image) ? RULE_INTERPRETER : 0;
-    return NULL;
+    return nullptr;
 }
 
 void plan_ruby(struct planner *planner)
 {
     struct plan *plan = planner->plan;
     struct ruby_version version;
-    struct ruby ruby = {0};
+    struct ruby ruby = {};
 
     if (!ruby_version_of(planner->image, &version))
         return;

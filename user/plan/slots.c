@@ -26,7 +26,7 @@ static bool is_test_of_bits(const struct instruction *test)
            test->to.size == 2 && test->from.kind == PLACE_CONSTANT;
 }
 
-// The branch of the gate that starts with this instruction, or NULL.
+// The branch of the gate that starts with this instruction, or null.
 static const struct instruction *gate_at(const struct hunt *hunt, const GArray *code,
                                          const struct instruction *test)
 {
@@ -35,15 +35,15 @@ static const struct instruction *gate_at(const struct hunt *hunt, const GArray *
     if (!is_test_of_bits(test) ||
         (hunt->test.address &&
          (test->to.value != hunt->test.to.value || test->from.value != hunt->test.from.value)))
-        return NULL;
+        return nullptr;
     for (const struct instruction *next = test + 1;
          next < end && next <= test + MAX_GATE_INSTRUCTIONS; next++) {
         if (next->op == OP_BRANCH)
-            return next->condition == IF_EQUAL || next->condition == IF_NOT_EQUAL ? next : NULL;
+            return next->condition == IF_EQUAL || next->condition == IF_NOT_EQUAL ? next : nullptr;
         if (next->writes_flags || next->op >= OP_CALL)
             break;
     }
-    return NULL;
+    return nullptr;
 }
 
 // Runs the flow from a gate to the call of a slow path, and returns that function, or 0.
@@ -145,7 +145,7 @@ static bool add_gates(const struct hunt *hunt, const GArray *code)
         const struct instruction *branch = gate_at(hunt, code, test);
         if (branch && !add_gate(hunt, branch))
             return false;
-        has_gate |= branch != NULL;
+        has_gate |= branch != nullptr;
     }
     return has_gate;
 }
@@ -153,7 +153,7 @@ static bool add_gates(const struct hunt *hunt, const GArray *code)
 static bool add_callers(const struct hunt *hunt, uint64_t slow_path)
 {
     struct planner *planner = hunt->planner;
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GArray) mentions = planner_mentions(planner, slow_path, MAX_MENTIONS);
     bool is_whole = true;
 
@@ -161,7 +161,7 @@ static bool add_callers(const struct hunt *hunt, uint64_t slow_path)
         return false;
     array_each(uint64_t, mention, mentions) {
         const GArray *code = planner_function(planner, *mention);
-        const struct instruction *call = code ? decode_covering(code, *mention) : NULL;
+        const struct instruction *call = code ? decode_covering(code, *mention) : nullptr;
         is_whole &= !planner_is_blind_at(planner, *mention);
         if (call && call->op == OP_CALL && (uint64_t)call->to.value == slow_path &&
             g_hash_table_add(seen, (void *)code))
@@ -173,7 +173,7 @@ static bool add_callers(const struct hunt *hunt, uint64_t slow_path)
 static bool add_unprotected(const struct hunt *hunt, uint64_t function)
 {
     struct signature signature = {.size = hunt->has_pools ? POOL_ARGUMENT : 0};
-    struct site site = {0};
+    struct site site = {};
     uint64_t address = function ? entry_site(hunt->planner, function, signature, &site) : 0;
 
     if (address)

@@ -57,12 +57,12 @@ static bool read_argument(const char *text, struct operand *operand)
     for (unsigned i = 0; i <= SCALE && parts[i]; i++)
         part[i] = parts[i];
     if (*part[CONSTANT]) {
-        *operand = operand_constant((int32_t)strtol(part[CONSTANT], NULL, 10));
+        *operand = operand_constant((int32_t)strtol(part[CONSTANT], nullptr, 10));
         return true;
     }
     *operand = operand_register(register_named(*part[REGISTER] ? part[REGISTER] : part[BASE]));
     operand->loaded = !*part[REGISTER];
-    operand->constant = (int32_t)strtol(part[OFFSET], NULL, 10);
+    operand->constant = (int32_t)strtol(part[OFFSET], nullptr, 10);
     operand->index = register_named(part[INDEX]);
     operand->scale = *part[SCALE] ? *part[SCALE] - '0' : *part[INDEX] != '\0';
     return operand->base != REG_NONE && (!*part[INDEX] || operand->index != REG_NONE);
@@ -111,13 +111,13 @@ static GArray *read_notes(Image *image, bool is_sampler)
     GArray *notes = g_array_new(false, true, sizeof(struct note));
     GElf_Shdr header;
     Elf_Scn *section = image_section(image, ".note.stapsdt", &header);
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+    Elf_Data *data = section ? elf_getdata(section, nullptr) : nullptr;
     GElf_Nhdr entry;
     size_t name, body;
 
     for (size_t at = 0; data && notes->len < MAX_SITES_PER_FILE &&
                         (at = gelf_getnote(data, at, &entry, &name, &body));) {
-        struct note note = {0};
+        struct note note = {};
         // Three zeros stay, to end its strings.
         memcpy(&note, (char *)data->d_buf + body, MIN(entry.n_descsz, sizeof(note) - 3));
         if (entry.n_type == NOTE_TYPE && (g_str_equal(note.text, OTEL_PROVIDER) ||

@@ -9,7 +9,7 @@ void *arena_try(Arena *arena, size_t size)
     if (!arena->next || size > (size_t)(arena->end - arena->next)) {
         arena->next = g_try_malloc0(MAX(size, BLOCK_BYTES));
         if (!arena->next)
-            return NULL;
+            return nullptr;
         arena->end = arena->next + MAX(size, BLOCK_BYTES);
         arena->blocks = g_slist_prepend(arena->blocks, arena->next);
     }
@@ -29,5 +29,5 @@ void *arena_take(Arena *arena, size_t size)
 void arena_clear(Arena *arena)
 {
     g_slist_free_full(arena->blocks, g_free);
-    *arena = (Arena){0};
+    *arena = (Arena){};
 }

@@ -11,7 +11,7 @@ typedef struct arena {
 
 // Zeroed.
 void *arena_take(Arena *arena, size_t size);
-// The same, or NULL if memory has run out.
+// The same, or null if memory has run out.
 void *arena_try(Arena *arena, size_t size);
 // It can be used again afterwards.
 void arena_clear(Arena *arena);

@@ -24,7 +24,7 @@ struct code_reader {
 const char *code_text(const CodeReader *reader, int64_t place)
 {
     if (place <= 0 || (size_t)place >= reader->message->n_string_table)
-        return NULL;
+        return nullptr;
     if (!reader->texts[place])
         reader->texts[place] = text_name(reader->message->string_table[place]);
     return reader->texts[place];
@@ -120,8 +120,8 @@ CodeReader *code_reader_new(const Pb__Profile *message, Loaded *loaded, GError *
     g_autoptr(CodeReader) reader = g_new(CodeReader, 1);
 
     *reader = (CodeReader){message, g_new0(const char *, message->n_string_table),
-                           g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL),
-                           g_hash_table_new(NULL, NULL)};
+                           g_hash_table_new(nullptr, nullptr), g_hash_table_new(nullptr, nullptr),
+                           g_hash_table_new(nullptr, nullptr)};
     for (size_t i = 0; i < message->n_function; i++)
         g_hash_table_insert(reader->functions, GSIZE_TO_POINTER(message->function[i]->id),
                             message->function[i]);
@@ -133,7 +133,7 @@ CodeReader *code_reader_new(const Pb__Profile *message, Loaded *loaded, GError *
         g_ptr_array_add(loaded->frames, place);
         g_hash_table_insert(reader->places, GSIZE_TO_POINTER(message->location[i]->id), place);
     }
-    return check_samples(reader, error) ? g_steal_pointer(&reader) : NULL;
+    return check_samples(reader, error) ? g_steal_pointer(&reader) : nullptr;
 }
 
 void code_reader_free(CodeReader *reader)

@@ -11,7 +11,7 @@ CodeReader *code_reader_new(const Pb__Profile *message, Loaded *loaded, GError *
 void code_reader_free(CodeReader *reader);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CodeReader, code_reader_free)
 
-// Interned and printable; NULL for 0, and for a place that is not in the table.
+// Interned and printable; null for 0, and for a place that is not in the table.
 const char *code_text(const CodeReader *reader, int64_t place);
 // With the key that sifting would give it.
 struct backtrace *code_backtrace(const CodeReader *reader, const Pb__Sample *sample, enum loss cut,

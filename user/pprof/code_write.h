@@ -9,7 +9,7 @@ CodeWriter *code_writer_new(bool is_plain);
 void code_writer_free(CodeWriter *writer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CodeWriter, code_writer_free)
 
-// Its place in the string table; 0 for NULL.
+// Its place in the string table; 0 for null.
 int64_t code_string(CodeWriter *writer, const char *text);
 // Sets the sample's locations. The frames must last as long as the writer.
 void code_locate(CodeWriter *writer, Arena *arena, const struct backtrace *backtrace,

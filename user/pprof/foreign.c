@@ -65,7 +65,7 @@ static void find_columns(struct import *import)
 
 static bool refuse_types(const struct import *import, GError **error)
 {
-    g_autoptr(GString) names = g_string_new(NULL);
+    g_autoptr(GString) names = g_string_new(nullptr);
 
     for (size_t i = 0; i < MIN(import->message->n_sample_type, MOST_TYPES_NAMED); i++) {
         const char *name = code_text(import->code, import->message->sample_type[i]->type);
@@ -158,7 +158,7 @@ static void add_sample(struct import *import, const Pb__Sample *sample)
     struct process *process = process_of(import, &labels);
     enum layer layer =
         labels.layer ? record_layer(labels.layer, import->loaded->profile) : LAYER_MALLOC;
-    double of[WEIGHT_COUNT] = {0};
+    double of[WEIGHT_COUNT] = {};
 
     for (enum weight weight = 0; weight < WEIGHT_COUNT; weight++)
         if (!(import->unmeasured & WEIGHT_BIT(weight)))
@@ -171,7 +171,7 @@ static void add_sample(struct import *import, const Pb__Sample *sample)
                           .bytes = estimate(import, of[WEIGHT_BYTES], size, true)};
     struct holding level = {.blocks = estimate(import, of[WEIGHT_BLOCKS], size, false),
                             .bytes = estimate(import, of[WEIGHT_LIVE], size, true)};
-    const struct holding *holding = process->heap ? &level : NULL;
+    const struct holding *holding = process->heap ? &level : nullptr;
 
     process->about.layers |= LAYER_BIT(layer);
     tally_add(&process->total, &tally);
@@ -200,7 +200,7 @@ static const char *program_name(const struct import *import, const char *fallbac
 {
     const Pb__Profile *message = import->message;
     const char *path =
-        message->n_mapping ? code_text(import->code, message->mapping[0]->filename) : NULL;
+        message->n_mapping ? code_text(import->code, message->mapping[0]->filename) : nullptr;
     g_autofree char *name = g_path_get_basename(path && *path ? path : fallback);
 
     return text_name(name);
@@ -209,7 +209,8 @@ static const char *program_name(const struct import *import, const char *fallbac
 bool foreign_read(const Pb__Profile *message, const CodeReader *code, const char *name,
                   Loaded *loaded, GError **error)
 {
-    g_autoptr(GHashTable) processes = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) processes =
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
     struct import import = {message, code, loaded, .processes = processes};
     Profile *profile = loaded->profile;
 

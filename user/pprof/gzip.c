@@ -124,11 +124,11 @@ GByteArray *gzip_read(const char *path, GError **error)
     if (fd < 0 || fstat(fd, &status)) {
         (void)fail(error, "%s%s", g_strerror(errno),
                    errno == EACCES ? "; a saved profile is for its owner alone, so use chown" : "");
-        return NULL;
+        return nullptr;
     }
     gzFile file = gzdopen(fd, "r");
     bool is_read = check_size(status.st_size, error) && read_all(file, bytes, error);
 
     gzclose(file);
-    return is_read ? g_steal_pointer(&bytes) : NULL;
+    return is_read ? g_steal_pointer(&bytes) : nullptr;
 }

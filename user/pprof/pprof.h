@@ -18,7 +18,7 @@
 struct saved {
     const char *command;       // whose view `report` gives: top, hist, stacks, leaks or objects
     const Profile *profile;    // sifted, and not grouped; with censuses, it gives only the period
-    const GPtrArray *censuses; // or NULL
+    const GPtrArray *censuses; // or null
     bool prefers_live;         // other tools then open it at inuse_space, as they do for `leaks`
     bool is_plain;             // pprof's own fields alone, for a collector
 };
@@ -33,7 +33,7 @@ bool pprof_save(const char *path, const struct saved *saved, GError **error);
 typedef struct loaded {
     const char *command;
     Profile *profile;
-    GPtrArray *censuses; // or NULL
+    GPtrArray *censuses; // or null
     bool prefers_live;
     GPtrArray *frames;
 } Loaded;

@@ -19,13 +19,13 @@ static void *allocate(void *data, size_t size)
     struct allowance *allowance = data;
 
     allowance->is_spent |= allowance->arena->bytes + size > allowance->most;
-    void *block = allowance->is_spent ? NULL : arena_try(allowance->arena, size);
+    void *block = allowance->is_spent ? nullptr : arena_try(allowance->arena, size);
 
     allowance->is_spent = !block;
     return block;
 }
 
-static void keep(G_GNUC_UNUSED void *data, G_GNUC_UNUSED void *block)
+static void keep(void *, void *)
 {
 }
 
@@ -33,7 +33,7 @@ static Pb__Profile *unpack(const char *path, Arena *arena, GError **error)
 {
     g_autoptr(GByteArray) bytes = gzip_read(path, error);
     if (!bytes)
-        return NULL;
+        return nullptr;
     struct allowance allowance = {
         arena, .most = MIN((size_t)bytes->len * MOST_EXPANSION + (1 << 20), MOST_UNPACKED)};
     Pb__Profile *message = pb__profile__unpack(&(ProtobufCAllocator){allocate, keep, &allowance},
@@ -46,7 +46,7 @@ static Pb__Profile *unpack(const char *path, Arena *arena, GError **error)
                    "it would take more memory than there is, or than any real profile of its size");
     else
         (void)fail(error, PPROF_IS_FOREIGN);
-    return NULL;
+    return nullptr;
 }
 
 static bool read_stack(const Pb__Sample *sample, const CodeReader *code, Profile *profile)
@@ -74,7 +74,7 @@ static bool read_stack(const Pb__Sample *sample, const CodeReader *code, Profile
 
 static bool read_file(const char *path, Loaded *loaded, GError **error)
 {
-    g_auto(Arena) arena = {0};
+    g_auto(Arena) arena = {};
     const Pb__Profile *message = unpack(path, &arena, error);
 
     if (!message)
@@ -105,12 +105,12 @@ Loaded *pprof_load(const char *path, GError **error)
     g_autoptr(Loaded) loaded = g_new(Loaded, 1);
 
     *loaded = (Loaded){.command = "stacks",
-                       .profile = profile_new((struct measures){0}),
+                       .profile = profile_new((struct measures){}),
                        .frames = g_ptr_array_new_with_free_func(g_free)};
     if (read_file(path, loaded, error))
         return g_steal_pointer(&loaded);
     g_prefix_error(error, "cannot read %s: ", g_str_equal(path, "-") ? "standard input" : path);
-    return NULL;
+    return nullptr;
 }
 
 void loaded_free(Loaded *loaded)

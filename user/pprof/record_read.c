@@ -13,7 +13,7 @@
 #define MOST_SECONDS 1e10
 
 #define AMOUNT(message, field) amount_from((message)->field, (message)->n_##field)
-#define NAME(message, field) ((message)->n_##field ? text_name((message)->field[0]) : NULL)
+#define NAME(message, field) ((message)->n_##field ? text_name((message)->field[0]) : nullptr)
 #define READ_SERIES(series, message, field)                                                        \
     read_series(series, (message)->field, (message)->n_##field)
 
@@ -24,7 +24,7 @@ static double bounded(double number, double least, double most)
 
 static struct amount amount_from(const double *numbers, size_t count)
 {
-    double all[5] = {0};
+    double all[5] = {};
 
     for (size_t i = 0; i < MIN(count, G_N_ELEMENTS(all)); i++)
         all[i] = bounded(numbers[i], -MOST, MOST);
@@ -103,7 +103,7 @@ static void read_notices(GArray *all, Pb__Notice **notices, size_t count)
 static struct tally tally_from(const Pb__Tally *message)
 {
     if (!message)
-        return (struct tally){0};
+        return (struct tally){};
     return (struct tally){AMOUNT(message, calls), AMOUNT(message, bytes), AMOUNT(message, usable)};
 }
 
@@ -187,7 +187,7 @@ static struct about about_from(const Pb__About *message, Profile *profile)
         .seconds_to_limit = AMOUNT(message, seconds_to_limit),
         .imported = message->imported,
         .run = text_name(message->run),
-        .origin = message->imported ? NULL : text_name(message->origin),
+        .origin = message->imported ? nullptr : text_name(message->origin),
     };
     for (size_t i = 0; i < message->n_layers; i++)
         about.layers |= LAYER_BIT(record_layer(message->layers[i], profile));
@@ -204,7 +204,7 @@ static void read_entry(Census *census, enum census_table table, const Pb__Entry 
                        Profile *profile)
 {
     bool needs_kind = table == TABLE_HOLDERS || table == TABLE_WASTE;
-    const char *kind = entry->n_kind ? *entry->kind : needs_kind ? "" : NULL;
+    const char *kind = entry->n_kind ? *entry->kind : needs_kind ? "" : nullptr;
     struct census_row *row = census_row(census, table, kind, entry->name);
 
     row->type = NAME(entry, type);
@@ -252,8 +252,8 @@ static struct process *process_from(const Pb__Process *message, Profile *profile
     process->cost_ns = bounded(message->cost_ns, -MOST, MOST);
     process->total = tally_from(message->total);
     process->left_out = tally_from(message->left_out);
-    process->heap = message->heap ? heap_from(message->heap) : NULL;
-    process->holders = message->holders ? census_from(message->holders, profile) : NULL;
+    process->heap = message->heap ? heap_from(message->heap) : nullptr;
+    process->holders = message->holders ? census_from(message->holders, profile) : nullptr;
     process->oversize_calls = AMOUNT(message, oversize_calls);
     read_losses(process->lost, message->lost, message->n_lost, profile);
     read_notices(process->notices, message->notices, message->n_notices);

@@ -14,7 +14,7 @@
 #define PUT_SERIES(message, field, series)                                                         \
     ((message)->field = (float *)(series), (message)->n_##field = series_length(series))
 #define PUT_NAME(message, field, name)                                                             \
-    ((message)->field = (char **)&(name), (message)->n_##field = (name) != NULL)
+    ((message)->field = (char **)&(name), (message)->n_##field = (name) != nullptr)
 #define PUT_LOSSES(message, losses) ((message)->lost = losses_of(arena, losses, &(message)->n_lost))
 #define PUT_NOTICES(message, all)                                                                  \
     ((message)->notices = notices_of(arena, all), (message)->n_notices = (all)->len)
@@ -97,7 +97,7 @@ Pb__Row *record_of_row(Arena *arena, const struct row *row)
 
     message->layer = (char *)layer_name(row->layer);
     message->tally = tally_of(arena, &row->tally);
-    message->holding = row->holding ? holding_of(arena, row->holding) : NULL;
+    message->holding = row->holding ? holding_of(arena, row->holding) : nullptr;
     if (row->backtrace) {
         message->cut = (char *)loss_name(row->backtrace->cut);
         message->charged = row->charged;
@@ -148,10 +148,11 @@ static const char *this_origin(void)
     static const char *id;
 
     if (!id) {
-        g_autofree char *boot = NULL, *namespace = g_file_read_link("/proc/self/ns/pid", NULL);
-        g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, NULL, NULL);
+        g_autofree char *boot = nullptr,
+                        *namespace = g_file_read_link("/proc/self/ns/pid", nullptr);
+        g_file_get_contents("/proc/sys/kernel/random/boot_id", &boot, nullptr, nullptr);
         g_autofree char *both =
-            g_strjoin(" ", boot ? g_strchomp(boot) : this_run(), namespace, NULL);
+            g_strjoin(" ", boot ? g_strchomp(boot) : this_run(), namespace, nullptr);
         id = text_name(both);
     }
     return id;
@@ -252,8 +253,8 @@ static Pb__Process *process_of(Arena *arena, const struct process *process)
     message->cost_ns = process->cost_ns;
     message->total = tally_of(arena, &process->total);
     message->left_out = tally_of(arena, &process->left_out);
-    message->heap = process->heap ? heap_of(arena, process->heap) : NULL;
-    message->holders = process->holders ? census_of(arena, process->holders) : NULL;
+    message->heap = process->heap ? heap_of(arena, process->heap) : nullptr;
+    message->holders = process->holders ? census_of(arena, process->holders) : nullptr;
     PUT_AMOUNT(message, oversize_calls, process->oversize_calls);
     PUT_LOSSES(message, process->lost);
     PUT_NOTICES(message, process->notices);

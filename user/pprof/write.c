@@ -91,7 +91,7 @@ static Pb__Sample *add_sample(struct writer *writer, const struct about *about,
     for (size_t i = 0; i < type_count(writer); i++)
         APPEND(sample, value, values[i]);
     RESERVE(&writer->arena, sample, label, MOST_LABELS);
-    add_label(writer, sample, "pid", NULL, about->pid);
+    add_label(writer, sample, "pid", nullptr, about->pid);
     add_label(writer, sample, "comm", about->comm, 0);
     add_label(writer, sample, "container", about->container, 0);
     return sample;
@@ -106,7 +106,7 @@ static struct amount row_weight(const struct process *process, const struct row 
 
 static double total_weight(const struct process *process, size_t type)
 {
-    return weigh(&process->total, process->heap ? &process->heap->total : NULL,
+    return weigh(&process->total, process->heap ? &process->heap->total : nullptr,
                  sample_types[type].weight)
         .value;
 }
@@ -152,7 +152,7 @@ static Pb__Sample *add_row(struct writer *writer, const struct process *process,
         add_label(writer, sample, "layer", layer_name(row->layer), 0);
     // A collector takes differences by label, and a stack's mean size changes.
     if (count_and_bytes[0] > 0 && !(writer->saved->is_plain && row->backtrace))
-        add_label(writer, sample, "bytes", NULL, count_and_bytes[1] / count_and_bytes[0]);
+        add_label(writer, sample, "bytes", nullptr, count_and_bytes[1] / count_and_bytes[0]);
     return sample;
 }
 
@@ -261,7 +261,7 @@ static uint64_t count_frames(const Profile *profile)
 bool pprof_write(FILE *out, const struct saved *saved, GError **error)
 {
     g_autoptr(Profile) types =
-        saved->censuses ? profile_of_types(saved->censuses, saved->profile) : NULL;
+        saved->censuses ? profile_of_types(saved->censuses, saved->profile) : nullptr;
     const Profile *profile = types ? types : saved->profile;
 
     if (profile->processes->len > PPROF_MOST_PROCESSES)
@@ -292,7 +292,7 @@ GBytes *pprof_bytes(const struct saved *saved, GError **error)
 
     fclose(out);
     g_autoptr(GBytes) bytes = g_bytes_new_with_free_func(data, size, free, data);
-    return is_written ? g_steal_pointer(&bytes) : NULL;
+    return is_written ? g_steal_pointer(&bytes) : nullptr;
 }
 
 bool pprof_save(const char *path, const struct saved *saved, GError **error)

@@ -9,7 +9,7 @@
 
 struct mount {
     char *point;
-    char **options; // v1's name its controllers; NULL for v2
+    char **options; // v1's name its controllers; null for v2
     char *cgroup;   // one whose directory is known, which locates all the others
     char *directory;
 };
@@ -19,12 +19,12 @@ struct cgroups {
     GPtrArray *mounts; // the memory controller's first, then v2's
 };
 
-// What follows `top` in `path`, or NULL if `path` is neither `top` nor below it.
+// What follows `top` in `path`, or null if `path` is neither `top` nor below it.
 static const char *below(const char *path, const char *top)
 {
     size_t length = g_str_equal(top, "/") ? 0 : strlen(top);
     return !strncmp(path, top, length) && (!path[length] || path[length] == '/') ? path + length
-                                                                                 : NULL;
+                                                                                 : nullptr;
 }
 
 // Not counting the ".." that lead out of our cgroup namespace.
@@ -52,7 +52,7 @@ static char **read_memberships(const struct cgroups *cgroups, int pid)
 static const char *path_in(const char *membership)
 {
     const char *colon = strstr(membership, ":/");
-    return colon ? colon + 1 : NULL;
+    return colon ? colon + 1 : nullptr;
 }
 
 // The path in the hierarchy that has a controller: "" is v2's.
@@ -66,14 +66,14 @@ static const char *path_under(char **memberships, const char *controller)
                 strchr(":,", at[1 + length]))
                 return path;
     }
-    return NULL;
+    return nullptr;
 }
 
 // A hierarchy that was mounted outside our cgroup namespace has a root such as "/../..", which
 // hides the names in between. Our own pid shows which directory at that depth is the namespace's.
 static void locate_namespace(struct mount *mount, char **memberships)
 {
-    const char *own = mount->options ? NULL : path_under(memberships, "");
+    const char *own = mount->options ? nullptr : path_under(memberships, "");
     for (char **option = mount->options; option && *option && !own; option++)
         own = path_under(memberships, *option);
     if (!own || below(own, "/.."))
@@ -82,10 +82,10 @@ static void locate_namespace(struct mount *mount, char **memberships)
     g_autoptr(GString) pattern = g_string_new(mount->point);
     for (const char *at = mount->cgroup; (at = below(at, "/.."));)
         g_string_append(pattern, "/*");
-    g_autofree char *procs = g_strconcat(own, "/cgroup.procs", NULL);
+    g_autofree char *procs = g_strconcat(own, "/cgroup.procs", nullptr);
     g_autofree char *pid = g_strdup_printf("%d", getpid());
-    glob_t found = {0};
-    glob(pattern->str, GLOB_ONLYDIR, NULL, &found);
+    glob_t found = {};
+    glob(pattern->str, GLOB_ONLYDIR, nullptr, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         g_auto(GStrv) pids = rows_read_lines(found.gl_pathv[i], procs);
         if (g_strv_contains((const char **)pids, pid)) {
@@ -104,15 +104,15 @@ static struct mount *parse_mount(const char *root, const char *line)
     g_auto(GStrv) fields = g_strsplit(line, " ", -1);
     unsigned count = g_strv_length(fields);
     if (count < 10)
-        return NULL;
+        return nullptr;
     bool v1 = g_str_equal(fields[count - 3], "cgroup");
     if (!v1 && !g_str_equal(fields[count - 3], "cgroup2"))
-        return NULL;
+        return nullptr;
 
     g_autofree char *point = g_strcompress(fields[4]);
     struct mount *mount = g_new(struct mount, 1);
-    mount->point = g_strconcat(root, point, NULL);
-    mount->options = v1 ? g_strsplit(fields[count - 1], ",", -1) : NULL;
+    mount->point = g_strconcat(root, point, nullptr);
+    mount->options = v1 ? g_strsplit(fields[count - 1], ",", -1) : nullptr;
     mount->cgroup = g_strcompress(fields[3]);
     mount->directory = g_strdup(mount->point);
     return mount;
@@ -179,20 +179,20 @@ char *cgroup_of(const struct cgroups *cgroups, int pid)
     return g_strdup(best);
 }
 
-// NULL if the mount does not reach the cgroup.
+// Null if the mount does not reach the cgroup.
 static char *directory_of(const struct mount *mount, const char *cgroup)
 {
     const char *rest = below(cgroup, mount->cgroup);
     if (!rest)
-        return NULL;
-    g_autofree char *joined = g_strconcat(mount->directory, rest, NULL);
-    g_autofree char *directory = g_canonicalize_filename(joined, NULL);
-    return below(directory, mount->point) ? g_steal_pointer(&directory) : NULL;
+        return nullptr;
+    g_autofree char *joined = g_strconcat(mount->directory, rest, nullptr);
+    g_autofree char *directory = g_canonicalize_filename(joined, nullptr);
+    return below(directory, mount->point) ? g_steal_pointer(&directory) : nullptr;
 }
 
 static bool is_cgroup(const char *directory)
 {
-    g_autofree char *procs = g_strconcat(directory, "/cgroup.procs", NULL);
+    g_autofree char *procs = g_strconcat(directory, "/cgroup.procs", nullptr);
     return g_file_test(procs, G_FILE_TEST_EXISTS);
 }
 
@@ -201,18 +201,18 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
     // An unset shell variable must not select the whole machine.
     if (!*typed) {
         (void)fail(error, "the cgroup's path is empty");
-        return NULL;
+        return nullptr;
     }
-    g_autofree char *absolute = g_canonicalize_filename(typed, NULL);
-    g_autofree char *literal = g_strconcat(cgroups->root, absolute, NULL);
+    g_autofree char *absolute = g_canonicalize_filename(typed, nullptr);
+    g_autofree char *literal = g_strconcat(cgroups->root, absolute, nullptr);
     if (is_cgroup(literal))
         return g_steal_pointer(&literal);
 
-    g_autofree char *cgroup = g_build_filename("/", typed, NULL);
-    g_autofree char *plain = g_canonicalize_filename(cgroup, NULL);
+    g_autofree char *cgroup = g_build_filename("/", typed, nullptr);
+    g_autofree char *plain = g_canonicalize_filename(cgroup, nullptr);
     if (*typed != '/' && g_str_equal(plain, "/")) {
         (void)fail(error, "%s is no cgroup's directory; for the root cgroup, give /", typed);
-        return NULL;
+        return nullptr;
     }
     pointers_each(struct mount, mount, cgroups->mounts) {
         g_autofree char *directory = directory_of(mount, cgroup);
@@ -222,7 +222,7 @@ char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **err
     (void)fail(error, "there is no cgroup %s: %s", typed,
                cgroups->mounts->len ? "give a path as /proc/PID/cgroup shows it, or a directory"
                                     : "no cgroup file system is mounted");
-    return NULL;
+    return nullptr;
 }
 
 // How far above the root of our cgroup namespace a mount starts; negative if it starts below.
@@ -237,7 +237,7 @@ static int height_of(const struct mount *mount)
 // A container may have the hierarchy twice, and only the host's mount shows it all.
 static const struct mount *memory_mount(const struct cgroups *cgroups)
 {
-    const struct mount *best = NULL;
+    const struct mount *best = nullptr;
 
     pointers_each(struct mount, mount, cgroups->mounts)
         if (best ? rank_of(mount) == rank_of(best) && height_of(mount) > height_of(best)
@@ -249,16 +249,16 @@ static const struct mount *memory_mount(const struct cgroups *cgroups)
 const char *cgroups_memory_top(const struct cgroups *cgroups)
 {
     const struct mount *mount = memory_mount(cgroups);
-    return mount ? mount->point : NULL;
+    return mount ? mount->point : nullptr;
 }
 
 char *cgroup_memory_directory(const struct cgroups *cgroups, int pid)
 {
     const struct mount *mount = memory_mount(cgroups);
     g_auto(GStrv) memberships = read_memberships(cgroups, pid);
-    const char *cgroup = mount ? path_under(memberships, mount->options ? "memory" : "") : NULL;
+    const char *cgroup = mount ? path_under(memberships, mount->options ? "memory" : "") : nullptr;
 
-    return cgroup ? directory_of(mount, cgroup) : NULL;
+    return cgroup ? directory_of(mount, cgroup) : nullptr;
 }
 
 char *cgroup_at(const struct cgroups *cgroups, const char *directory)
@@ -273,7 +273,7 @@ char *cgroup_at(const struct cgroups *cgroups, const char *directory)
         g_string_append(cgroup, below(directory, known));
         return g_string_free(cgroup->len ? cgroup : g_string_assign(cgroup, "/"), false);
     }
-    return NULL;
+    return nullptr;
 }
 
 static void apply_limit(struct cgroup_memory *memory, const char *directory)
@@ -299,7 +299,7 @@ struct cgroup_memory cgroup_memory_of(const struct cgroups *cgroups, int pid)
     // A container may have the hierarchy twice, and only the host's mount shows the ancestors.
     pointers_each(struct mount, mount, cgroups->mounts) {
         g_autofree char *directory =
-            has_controller(mount, v1 ? "memory" : "") ? directory_of(mount, cgroup) : NULL;
+            has_controller(mount, v1 ? "memory" : "") ? directory_of(mount, cgroup) : nullptr;
         if (!directory)
             continue;
         for (char *slash; below(directory, mount->point) && (slash = strrchr(directory, '/'));

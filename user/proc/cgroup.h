@@ -13,18 +13,18 @@ struct cgroups *cgroups_open(const char *root);
 void cgroups_free(struct cgroups *cgroups);
 
 // The process's cgroup as /proc/PID/cgroup spells it: its memory controller's, or, where that is
-// the root, the deepest in another hierarchy. NULL if the process has gone. Free with g_free.
+// the root, the deepest in another hierarchy. Null if the process has gone. Free with g_free.
 char *cgroup_of(const struct cgroups *cgroups, int pid);
 
 // The directory for what a user typed: a path in the file system, or one within a hierarchy, with
 // or without its leading slash. Free with g_free.
 char *cgroup_find(const struct cgroups *cgroups, const char *typed, GError **error);
 
-// The directory of the highest memory cgroup that can be seen, or NULL.
+// The directory of the highest memory cgroup that can be seen, or null.
 const char *cgroups_memory_top(const struct cgroups *cgroups);
-// The directory of the process's cgroup in that hierarchy, or NULL. Free with g_free.
+// The directory of the process's cgroup in that hierarchy, or null. Free with g_free.
 char *cgroup_memory_directory(const struct cgroups *cgroups, int pid);
-// A directory's cgroup as /proc/PID/cgroup would spell it, or NULL. Free with g_free.
+// A directory's cgroup as /proc/PID/cgroup would spell it, or null. Free with g_free.
 char *cgroup_at(const struct cgroups *cgroups, const char *directory);
 
 struct cgroup_memory {

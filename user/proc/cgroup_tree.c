@@ -15,7 +15,7 @@ GPtrArray *cgroup_children(const char *directory)
     for (struct dirent *entry; entries && (entry = readdir(entries));)
         if (entry->d_type == DT_DIR && !g_str_equal(entry->d_name, ".") &&
             !g_str_equal(entry->d_name, ".."))
-            g_ptr_array_add(children, g_build_filename(directory, entry->d_name, NULL));
+            g_ptr_array_add(children, g_build_filename(directory, entry->d_name, nullptr));
     if (entries)
         closedir(entries);
     return children;
@@ -40,7 +40,7 @@ void cgroup_own_members(const char *directory, GArray *pids)
     g_auto(GStrv) lines = rows_read_lines(directory, "cgroup.procs");
 
     for (char **line = lines; *line; line++) {
-        int pid = (int)strtol(*line, NULL, 10);
+        int pid = (int)strtol(*line, nullptr, 10);
         if (pid > 0) // 0 stands for a process outside our PID namespace
             g_array_append_val(pids, pid);
     }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 
 // Appends, as ints, the pids in the directory's cgroup and in all below it. False if it has gone.
 // v1 repeats a process whose threads are in several of them.

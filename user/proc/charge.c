@@ -46,7 +46,7 @@ static const struct version {
 
 static bool has_file(const char *directory, const char *name)
 {
-    g_autofree char *path = g_strconcat(directory, "/", name, NULL);
+    g_autofree char *path = g_strconcat(directory, "/", name, nullptr);
     return !access(path, F_OK);
 }
 
@@ -136,5 +136,5 @@ double charge_pressure(const char *directory)
     static const char start[] = "some avg10=";
     g_autofree char *text = rows_read(directory, "memory.pressure");
 
-    return g_str_has_prefix(text, start) ? g_ascii_strtod(text + strlen(start), NULL) : NAN;
+    return g_str_has_prefix(text, start) ? g_ascii_strtod(text + strlen(start), nullptr) : NAN;
 }

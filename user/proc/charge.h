@@ -3,7 +3,6 @@
 
 #include "include/charge.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 
 // Whether the cgroup has counters of its own. v2's root has none, nor has one whose parent does not

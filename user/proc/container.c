@@ -85,24 +85,24 @@ static struct container make_container(const struct containers *containers, cons
                               text_name(runtime)};
 }
 
-// The id that ends a cgroup's name, and what comes before it. NULL if there is none.
+// The id that ends a cgroup's name, and what comes before it. Null if there is none.
 static char *split_id(const char *name, char **prefix)
 {
     size_t end = strlen(name) - (g_str_has_suffix(name, ".scope") ? strlen(".scope") : 0);
     if (end < ID_LENGTH)
-        return NULL;
+        return nullptr;
     g_autofree char *id = g_strndup(name + end - ID_LENGTH, ID_LENGTH);
     *prefix = g_strndup(name, end - ID_LENGTH);
-    return is_random_id(id) ? g_steal_pointer(&id) : NULL;
+    return is_random_id(id) ? g_steal_pointer(&id) : nullptr;
 }
 
 // A container with a name. Where there is an id but no name, `unnamed` gets that instead.
 static struct container by_random_id(const struct containers *containers, const struct level *level,
                                      struct container *unnamed)
 {
-    g_autofree char *prefix = NULL;
+    g_autofree char *prefix = nullptr;
     g_autofree char *id = split_id(level->name, &prefix);
-    const char *runtime = NULL;
+    const char *runtime = nullptr;
     for (size_t i = 0; id && i < G_N_ELEMENTS(shapes); i++) {
         if (fnmatch(shapes[i].prefix, prefix, 0))
             continue;
@@ -113,13 +113,13 @@ static struct container by_random_id(const struct containers *containers, const 
             return make_container(containers, runtime, id, name);
     }
     if (!runtime)
-        return (struct container){0};
+        return (struct container){};
 
     // A bare id does not tell its runtime, so guess from where Docker puts its own.
     if (!*prefix && (g_str_equal(level->parent, "docker") || g_str_equal(level->parent, "..")))
         runtime = "docker";
     *unnamed = make_container(containers, runtime, id, "");
-    return (struct container){0};
+    return (struct container){};
 }
 
 // runc and ctr take ids from their users, so only their state tells that a cgroup is theirs.
@@ -138,7 +138,7 @@ static struct container by_chosen_id(const struct containers *containers, const 
         if (name)
             return make_container(containers, "containerd", level->name, name);
     }
-    return (struct container){0};
+    return (struct container){};
 }
 
 // systemd puts "_" before a name that could clash with a controller's file.
@@ -170,7 +170,7 @@ static uid_t user_in(const char *name, const char *prefix, const char *suffix)
     g_autofree char *digits =
         g_strndup(name + strlen(prefix), strlen(name) - strlen(prefix) - strlen(suffix));
     guint64 user;
-    return g_ascii_string_to_unsigned(digits, 10, 0, NO_USER, &user, NULL) ? user : NO_USER;
+    return g_ascii_string_to_unsigned(digits, 10, 0, NO_USER, &user, nullptr) ? user : NO_USER;
 }
 
 static uid_t user_of(const char *name)
@@ -199,7 +199,7 @@ static struct container by_unit(const struct containers *containers, const char 
         names = skip_slices(names + 1);
     return *names && is_unit(unescape(*names), ".service")
                ? make_container(containers, "systemd", unescape(*names), "")
-               : (struct container){0};
+               : (struct container){};
 }
 
 // The innermost container that a runtime has on record. Failing that, the outermost id, since
@@ -207,9 +207,9 @@ static struct container by_unit(const struct containers *containers, const char 
 static struct answer identify(const struct containers *containers, const char *cgroup)
 {
     g_auto(GStrv) names = g_strsplit(cgroup, "/", -1);
-    g_autoptr(GString) path = g_string_new(NULL);
+    g_autoptr(GString) path = g_string_new(nullptr);
     struct level level = {.parent = "", .user = NO_USER};
-    struct container recorded = {0}, outermost = {0};
+    struct container recorded = {}, outermost = {};
     int64_t lifetime = RUNTIMES_RECHECK;
     for (char **name = names; *name && level.depth < MOST_LEVELS; level.parent = *name++) {
         if (g_str_equal(*name, ".."))
@@ -219,7 +219,7 @@ static struct answer identify(const struct containers *containers, const char *c
         level.name = *name;
         level.path = g_string_append(g_string_append_c(path, '/'), *name)->str;
 
-        struct container unnamed = {0};
+        struct container unnamed = {};
         struct container found = by_random_id(containers, &level, &unnamed);
         // A level below may yet turn out to be a container, but not crun's "container".
         if (found.id || !g_str_equal(*name, "container"))
@@ -241,7 +241,7 @@ static struct answer identify(const struct containers *containers, const char *c
 struct container container_of(struct containers *containers, const char *cgroup)
 {
     if (!cgroup)
-        return (struct container){0};
+        return (struct container){};
     int64_t now = clock_now();
     if (now >= containers->swept_at + SWEEP_INTERVAL) {
         g_hash_table_remove_all(containers->answers);
@@ -308,7 +308,7 @@ bool container_matches(const struct container *container, const char *typed)
         g_str_has_prefix(container->id, typed))
         return true;
     if (g_str_equal(container->runtime, "systemd")) {
-        g_autofree char *unit = g_strconcat(typed, ".service", NULL);
+        g_autofree char *unit = g_strconcat(typed, ".service", nullptr);
         return g_str_equal(container->name, unit);
     }
     const char *pod = strchr(container->name, '/');

@@ -2,8 +2,6 @@
 // asked, since a sick one would hang us.
 #pragma once
 
-#include <stdbool.h>
-
 // The strings are names. Unless they are held, they last for a minute, or until containers_free().
 struct container {
     const char *id;      // the runtime's whole id, or the unit's name
@@ -18,7 +16,7 @@ struct containers;
 struct containers *containers_open(const char *root);
 void containers_free(struct containers *containers);
 
-// What a cgroup, as cgroup_of() gives it, belongs to. All NULL if it belongs to nothing.
+// What a cgroup, as cgroup_of() gives it, belongs to. All null if it belongs to nothing.
 // Ask again later: a runtime may write its state after the first process has joined the cgroup.
 struct container container_of(struct containers *containers, const char *cgroup);
 

@@ -10,13 +10,14 @@
 static char *read_rows(int pid, const char *name, const char *needed)
 {
     g_autofree char *process = g_strdup_printf("/proc/%d", pid);
-    g_autofree char *tasks = g_strconcat(process, "/task", NULL);
+    g_autofree char *tasks = g_strconcat(process, "/task", nullptr);
     char *text = rows_read(process, name);
-    g_autoptr(GDir) threads = rows_number(text, needed) < 0 ? g_dir_open(tasks, 0, NULL) : NULL;
+    g_autoptr(GDir) threads =
+        rows_number(text, needed) < 0 ? g_dir_open(tasks, 0, nullptr) : nullptr;
 
     for (const char *tid;
          threads && rows_number(text, needed) < 0 && (tid = g_dir_read_name(threads));) {
-        g_autofree char *thread = g_build_filename(tasks, tid, NULL);
+        g_autofree char *thread = g_build_filename(tasks, tid, nullptr);
         g_free(text);
         text = rows_read(thread, name);
     }

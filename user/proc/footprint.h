@@ -1,7 +1,6 @@
 // How much memory a process has, in bytes.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct footprint {

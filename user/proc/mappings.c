@@ -46,23 +46,23 @@ static void add_mapping(GArray *mappings, char *line)
 static void take_kib(const char *line, const char *label, uint64_t *bytes)
 {
     if (g_str_has_prefix(line, label))
-        *bytes = strtoull(line + strlen(label), NULL, 10) << 10;
+        *bytes = strtoull(line + strlen(label), nullptr, 10) << 10;
 }
 
 static GArray *read_mappings(int pid, const char *name, GError **error)
 {
     int fd = proc_open(pid, name);
-    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    FILE *file = fd < 0 ? nullptr : fdopen(fd, "r");
 
     if (!file) {
         (void)fail(error, "cannot read the mappings of process %d: %s; %s", pid, g_strerror(errno),
                    errno == EACCES ? RUN_AS_ROOT : "name a running process");
         close_fd(&fd);
-        return NULL;
+        return nullptr;
     }
 
     GArray *mappings = g_array_new(false, false, sizeof(struct mapping));
-    char *line = NULL;
+    char *line = nullptr;
     size_t room = 0;
     g_array_set_clear_func(mappings, clear_mapping);
     while (mappings->len < MAX_MAPPINGS && getline(&line, &room, file) > 0) {
@@ -86,14 +86,14 @@ GArray *mappings_read(int pid, GError **error)
 
 GArray *mappings_list(int pid)
 {
-    GArray *mappings = read_mappings(pid, "maps", NULL);
+    GArray *mappings = read_mappings(pid, "maps", nullptr);
     return mappings ? mappings : g_array_new(false, false, sizeof(struct mapping));
 }
 
 const struct mapping *mapping_at(const GArray *mappings, uint64_t address)
 {
     const struct mapping *mapping = mappings_from(mappings, address);
-    return mapping && mapping->start <= address ? mapping : NULL;
+    return mapping && mapping->start <= address ? mapping : nullptr;
 }
 
 const struct mapping *mappings_from(const GArray *mappings, uint64_t address)
@@ -101,5 +101,5 @@ const struct mapping *mappings_from(const GArray *mappings, uint64_t address)
     const struct mapping *all = (void *)mappings->data;
     unsigned below = count_leading(i, mappings->len, all[i].end <= address);
 
-    return below < mappings->len ? &all[below] : NULL;
+    return below < mappings->len ? &all[below] : nullptr;
 }

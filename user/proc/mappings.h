@@ -13,11 +13,11 @@ struct mapping {
     bool is_readable, is_writable, is_code, is_shared;
 };
 
-// As struct mapping, in order of address. NULL, or empty, if the process has gone.
+// As struct mapping, in order of address. Null, or empty, if the process has gone.
 GArray *mappings_read(int pid, GError **error);
 // The same without the sizes, which the kernel takes long to add up. Empty on any failure.
 GArray *mappings_list(int pid);
-// NULL if nothing is mapped there.
+// Null if nothing is mapped there.
 const struct mapping *mapping_at(const GArray *mappings, uint64_t address);
-// The first that ends above the address, or NULL.
+// The first that ends above the address, or null.
 const struct mapping *mappings_from(const GArray *mappings, uint64_t address);

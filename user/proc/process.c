@@ -60,13 +60,13 @@ bool proc_stat_of(int pid, struct proc_stat *stat)
     for (int index = 0; rest && index <= STAT_START_TIME; index++) {
         const char *field = strsep(&rest, " ");
         if (index == STAT_PARENT)
-            stat->parent = (int)strtol(field, NULL, 10);
+            stat->parent = (int)strtol(field, nullptr, 10);
         else if (index == STAT_FLAGS)
-            stat->is_kernel_thread = strtoul(field, NULL, 10) & KERNEL_THREAD_FLAG;
+            stat->is_kernel_thread = strtoul(field, nullptr, 10) & KERNEL_THREAD_FLAG;
         else if (index == STAT_CHILD_FAULTS)
-            stat->has_had_children = strtoul(field, NULL, 10);
+            stat->has_had_children = strtoul(field, nullptr, 10);
         else if (index == STAT_START_TIME)
-            stat->start_time = strtoull(field, NULL, 10);
+            stat->start_time = strtoull(field, nullptr, 10);
     }
     return rest;
 }
@@ -79,7 +79,7 @@ int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files)
     if (!strtoll(text, &rest, 10))
         return -1;
     int64_t most = INT64_MAX / getpagesize(), pages = strtoll(rest, &rest, 10);
-    int64_t file_pages = strtoll(rest, NULL, 10);
+    int64_t file_pages = strtoll(rest, nullptr, 10);
     if (pages < 0 || pages > most || file_pages < 0 || file_pages > most)
         return -1;
     *of_files = file_pages * getpagesize();
@@ -88,12 +88,12 @@ int64_t proc_read_rss_parts(int statm_fd, int64_t *of_files)
 
 int64_t proc_read_rss(int statm_fd)
 {
-    return proc_read_rss_parts(statm_fd, &(int64_t){0});
+    return proc_read_rss_parts(statm_fd, &(int64_t){});
 }
 
 bool proc_identity_of(int pid, struct proc_identity *identity)
 {
-    struct proc_stat stat = {0};
+    struct proc_stat stat = {};
     bool is_there = proc_stat_of(pid, &stat);
     g_autofree char *status = proc_read(pid, "status");
     char *pids = strstr(status, "\nNSpid:\t");
@@ -102,7 +102,7 @@ bool proc_identity_of(int pid, struct proc_identity *identity)
     if (pids)
         *strchrnul(pids + 1, '\n') = '\0';
     *identity = (struct proc_identity){
-        .ns_pid = pids ? (int)strtol(strrchr(pids, '\t'), NULL, 10) : pid,
+        .ns_pid = pids ? (int)strtol(strrchr(pids, '\t'), nullptr, 10) : pid,
         .start_time = stat.start_time,
         .rss = proc_read_rss(statm),
     };
@@ -119,11 +119,11 @@ bool proc_memory_is_alive(int mem_fd)
 bool proc_is_runnable(int pid)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/task", pid);
-    g_autoptr(GDir) threads = g_dir_open(path, 0, NULL);
+    g_autoptr(GDir) threads = g_dir_open(path, 0, nullptr);
     struct proc_stat stat;
 
     for (const char *name; threads && (name = g_dir_read_name(threads));)
-        if (proc_stat_of((int)strtol(name, NULL, 10), &stat) && stat.is_runnable)
+        if (proc_stat_of((int)strtol(name, nullptr, 10), &stat) && stat.is_runnable)
             return true;
     return false;
 }
@@ -140,29 +140,29 @@ bool proc_user_of(int pid, uid_t *user)
     char text[1024];
     read_text(fd, text, sizeof(text));
     const char *real = strstr(text, "\nUid:\t");
-    const char *effective = real ? strchr(real + strlen("\nUid:\t"), '\t') : NULL;
+    const char *effective = real ? strchr(real + strlen("\nUid:\t"), '\t') : nullptr;
     if (effective)
-        *user = strtoul(effective, NULL, 10);
+        *user = strtoul(effective, nullptr, 10);
     return effective;
 }
 
 GArray *proc_list(void)
 {
     GArray *pids = g_array_new(false, false, sizeof(int));
-    g_autoptr(GDir) directory = g_dir_open("/proc", 0, NULL);
+    g_autoptr(GDir) directory = g_dir_open("/proc", 0, nullptr);
 
     for (const char *name; directory && (name = g_dir_read_name(directory));)
         if (g_ascii_isdigit(*name))
-            g_array_append_val(pids, (int){strtol(name, NULL, 10)});
+            g_array_append_val(pids, (int){strtol(name, nullptr, 10)});
     return pids;
 }
 
 bool proc_own_namespace(uint32_t *inode, GError **error)
 {
-    g_autofree char *self = g_file_read_link("/proc/self", NULL);
+    g_autofree char *self = g_file_read_link("/proc/self", nullptr);
     struct stat namespace;
 
-    if (!self || strtol(self, NULL, 10) != getpid() || stat("/proc/self/ns/pid", &namespace))
+    if (!self || strtol(self, nullptr, 10) != getpid() || stat("/proc/self/ns/pid", &namespace))
         return fail(error, "/proc does not belong to this PID namespace; mount one that does, as "
                            "`unshare --mount-proc` would");
     *inode = namespace.st_ino;
@@ -180,7 +180,7 @@ int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path)
         g_strdup_printf("/proc/%d/map_files/%" PRIx64 "-%" PRIx64, pid, start, end);
     auto_fd handle = open(link, O_PATH | O_CLOEXEC);
 
-    *path = handle < 0 ? NULL : g_file_read_link(descriptor_path(handle).text, NULL);
+    *path = handle < 0 ? nullptr : g_file_read_link(descriptor_path(handle).text, nullptr);
     return *path ? descriptor_reopen(handle) : -1;
 }
 
@@ -193,7 +193,7 @@ char *proc_environment(int pid, const char *name)
     for (const char *entry = text; entry - text < length; entry += strlen(entry) + 1)
         if (g_str_has_prefix(entry, name) && entry[strlen(name)] == '=')
             return g_strdup(entry + strlen(name) + 1);
-    return NULL;
+    return nullptr;
 }
 
 char **proc_arguments(int pid)

@@ -56,7 +56,7 @@ bool proc_namespace_is_initial(uint32_t inode);
 // Opens the regular file behind a mapping, even if it has been deleted, and gives its path.
 int proc_open_mapped(int pid, uint64_t start, uint64_t end, char **path);
 
-// The value of one of the variables that the process started with, or NULL. Free with g_free.
+// The value of one of the variables that the process started with, or null. Free with g_free.
 char *proc_environment(int pid, const char *name);
 
 // Its command line. Free with g_strfreev.

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -23,7 +22,7 @@ int root_open(int pid)
 
 const char *root_inner_path(int root, const char *path)
 {
-    g_autofree char *prefix = g_file_read_link(descriptor_path(root).text, NULL);
+    g_autofree char *prefix = g_file_read_link(descriptor_path(root).text, nullptr);
     return prefix && g_str_has_prefix(path, prefix) && path[strlen(prefix)] == '/'
                ? path + strlen(prefix)
                : path;

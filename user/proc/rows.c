@@ -6,9 +6,9 @@
 
 char *rows_read(const char *directory, const char *name)
 {
-    g_autofree char *path = g_strconcat(directory, "/", name, NULL);
-    char *text = NULL;
-    return g_file_get_contents(path, &text, NULL, NULL) ? text : g_strdup("");
+    g_autofree char *path = g_strconcat(directory, "/", name, nullptr);
+    char *text = nullptr;
+    return g_file_get_contents(path, &text, nullptr, nullptr) ? text : g_strdup("");
 }
 
 char **rows_read_lines(const char *directory, const char *name)
@@ -27,5 +27,5 @@ int64_t rows_number(const char *text, const char *label)
             return -1;
     }
     text += length + strspn(text + length, " \t");
-    return g_ascii_isdigit(*text) ? strtoll(text, NULL, 10) : -1;
+    return g_ascii_isdigit(*text) ? strtoll(text, nullptr, 10) : -1;
 }

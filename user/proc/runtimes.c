@@ -7,7 +7,6 @@
 #include <jansson.h>
 #include <linux/openat2.h>
 #include <pwd.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -56,7 +55,7 @@ static json_t *pod_name(json_t *labels)
             return json_sprintf("%s/%s/%s", namespace, pod,
                                 string_at(labels, spellings[i].container) ?: "POD");
     }
-    return NULL;
+    return nullptr;
 }
 
 static json_t *docker_name(json_t *config)
@@ -97,7 +96,7 @@ static json_t *runc_cgroups(json_t *state)
         path = v2 ? path : strchr(path + 1, '/');
         json_object_set(ids, path, id);
         for (; path; path = strchr(path + 1, '/')) {
-            g_autofree char *ending = g_strconcat("..", path, NULL);
+            g_autofree char *ending = g_strconcat("..", path, nullptr);
             json_object_set(ids, ending, id);
         }
     }
@@ -153,8 +152,8 @@ static json_t *parse_state(int fd, size_t size, distiller *distil)
     ssize_t length = read(fd, text, size);
     // Limits of 2^64 - 1 are common, and overflow Jansson's integers.
     json_t *state =
-        json_loadb(text, MAX(length, 0), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, NULL);
-    json_t *facts = state ? distil(state) : NULL;
+        json_loadb(text, MAX(length, 0), JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, nullptr);
+    json_t *facts = state ? distil(state) : nullptr;
     json_decref(state);
     return facts;
 }
@@ -176,12 +175,12 @@ static json_t *facts_in(struct runtimes *runtimes, const char *path, uid_t user,
     if (start < record->recheck_at)
         return record->facts;
 
-    struct stat version = {0};
+    struct stat version = {};
     auto_fd fd = open_state(path, user, &version);
     if (fd < 0 || !same_version(&version, &record->version)) {
         json_decref(record->facts);
-        record->facts = fd < 0 ? NULL : parse_state(fd, version.st_size, distil);
-        record->version = fd < 0 ? (struct stat){0} : version;
+        record->facts = fd < 0 ? nullptr : parse_state(fd, version.st_size, distil);
+        record->version = fd < 0 ? (struct stat){} : version;
     }
     int64_t rest = user == NO_USER ? 0 : (clock_now() - start) * PARSING_SHARE;
     record->recheck_at = start + MAX(RUNTIMES_RECHECK, rest);
@@ -191,19 +190,19 @@ static json_t *facts_in(struct runtimes *runtimes, const char *path, uid_t user,
 // Not getpwuid(), which may wait for a directory server.
 static char *home_of(const char *root, uid_t user)
 {
-    g_autofree char *path = g_strconcat(root, "/etc/passwd", NULL);
-    FILE *file = user == NO_USER ? NULL : fopen(path, "re");
+    g_autofree char *path = g_strconcat(root, "/etc/passwd", nullptr);
+    FILE *file = user == NO_USER ? nullptr : fopen(path, "re");
     if (!file)
-        return NULL;
+        return nullptr;
     char buffer[4096];
     struct passwd entry, *found;
-    g_autofree char *home = NULL;
+    g_autofree char *home = nullptr;
     while (!home && !fgetpwent_r(file, &entry, buffer, sizeof(buffer), &found))
         if (entry.pw_uid == user)
-            home = g_strconcat(root, entry.pw_dir, NULL);
+            home = g_strconcat(root, entry.pw_dir, nullptr);
     fclose(file);
     // Symlinks this far up, as from /home to /var/home, are the administrator's.
-    return home ? realpath(home, NULL) : NULL;
+    return home ? realpath(home, nullptr) : nullptr;
 }
 
 static const char *name_in(json_t *facts, const char *id)
@@ -216,7 +215,7 @@ const char *runtimes_name(struct runtimes *runtimes, struct runtime_query query)
     g_autofree char *home = home_of(runtimes->root, query.user);
     const char *bases[] = {
         [SYSTEM] = runtimes->root, [DOCKER_ROOT] = runtimes->docker_root, [HOME] = home};
-    const char *name = NULL;
+    const char *name = nullptr;
     for (size_t i = 0; i < G_N_ELEMENTS(sources) && !name; i++) {
         const struct source *source = &sources[i];
         if (!g_str_equal(source->runtime, query.runtime) || !bases[source->base])
@@ -230,8 +229,8 @@ const char *runtimes_name(struct runtimes *runtimes, struct runtime_query query)
             name = name_in(facts_in(runtimes, path->str, user, source->distil), query.id);
             continue;
         }
-        g_auto(glob_t) found = {0};
-        glob(path->str, GLOB_NOSORT, NULL, &found);
+        g_auto(glob_t) found = {};
+        glob(path->str, GLOB_NOSORT, nullptr, &found);
         for (char **each = found.gl_pathv; each && *each && !name; each++)
             name = name_in(facts_in(runtimes, *each, NO_USER, source->distil), query.id);
     }
@@ -241,9 +240,9 @@ const char *runtimes_name(struct runtimes *runtimes, struct runtime_query query)
 const char *runtimes_runc_id(struct runtimes *runtimes, const char *cgroup)
 {
     if (clock_now() >= runtimes->runc_recheck_at) {
-        g_autofree char *pattern = g_strconcat(runtimes->root, "/run/runc/*/state.json", NULL);
-        g_auto(glob_t) found = {0};
-        glob(pattern, GLOB_NOSORT, NULL, &found);
+        g_autofree char *pattern = g_strconcat(runtimes->root, "/run/runc/*/state.json", nullptr);
+        g_auto(glob_t) found = {};
+        glob(pattern, GLOB_NOSORT, nullptr, &found);
         json_object_clear(runtimes->runc_ids);
         for (char **path = found.gl_pathv; path && *path; path++)
             json_object_update(runtimes->runc_ids,
@@ -273,9 +272,10 @@ struct runtimes *runtimes_open(const char *root)
     runtimes->root = g_strdup(root);
     runtimes->records = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, free_record);
     runtimes->runc_ids = json_object();
-    g_autofree char *config = g_strconcat(root, "/etc/docker/daemon.json", NULL);
+    g_autofree char *config = g_strconcat(root, "/etc/docker/daemon.json", nullptr);
     const char *custom = json_string_value(facts_in(runtimes, config, NO_USER, docker_root));
-    runtimes->docker_root = g_strconcat(root, custom && *custom ? custom : "/var/lib/docker", NULL);
+    runtimes->docker_root =
+        g_strconcat(root, custom && *custom ? custom : "/var/lib/docker", nullptr);
     return runtimes;
 }
 

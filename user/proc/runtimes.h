@@ -26,9 +26,9 @@ struct runtime_query {
     uid_t user;            // whose rootless storage to search too, or NO_USER
 };
 
-// The container's name: "" if it has none, NULL if the runtime has no record of it.
+// The container's name: "" if it has none, null if the runtime has no record of it.
 const char *runtimes_name(struct runtimes *runtimes, struct runtime_query query);
 
-// The id of the runc container whose own cgroup this is, or NULL. One that starts with a single
+// The id of the runc container whose own cgroup this is, or null. One that starts with a single
 // "../" stands for any cgroup that ends with the rest.
 const char *runtimes_runc_id(struct runtimes *runtimes, const char *cgroup);

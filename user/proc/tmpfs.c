@@ -116,14 +116,14 @@ static DIR *open_entries(int folder, const char *name)
 {
     int fd = openat(folder, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
-        return NULL;
+        return nullptr;
     fcntl(fd, F_SETFL, O_NOATIME);
     return fdopendir(fd);
 }
 
 static void walk(struct finder *finder, int parent, const char *name, const char *path, int depth)
 {
-    DIR *entries = depth < DEEPEST ? open_entries(parent, name) : NULL;
+    DIR *entries = depth < DEEPEST ? open_entries(parent, name) : nullptr;
     struct statx status;
 
     finder->is_cut |= depth >= DEEPEST;
@@ -134,7 +134,7 @@ static void walk(struct finder *finder, int parent, const char *name, const char
                   g_hash_table_add(finder->folders,
                                    GSIZE_TO_POINTER(device_of(&status) << 40 ^ status.stx_ino));
     struct tmpfs_file small = {.device = device_of(&status), .inode = status.stx_ino};
-    g_autofree char *example = NULL;
+    g_autofree char *example = nullptr;
 
     for (struct dirent *entry; is_new && may_go_on(finder) && (entry = readdir(entries));) {
         if (g_str_equal(entry->d_name, ".") || g_str_equal(entry->d_name, "..") ||
@@ -142,7 +142,7 @@ static void walk(struct finder *finder, int parent, const char *name, const char
             device_of(&status) != small.device)
             continue;
         struct tmpfs_file file = file_of(&status);
-        g_autofree char *inner = g_strconcat(path, entry->d_name, "/", NULL);
+        g_autofree char *inner = g_strconcat(path, entry->d_name, "/", nullptr);
         if (S_ISDIR(status.stx_mode)) {
             walk(finder, folder, entry->d_name, inner, depth + 1);
         } else if (file.size >= SMALLEST && !tmpfs_is_among(finder->files, &file)) {
@@ -202,7 +202,7 @@ static GArray *list_mounts(struct finder *finder)
 static void walk_mount(struct finder *finder, const struct mount *mount)
 {
     auto_fd folder = vantage_open_point(mount->vantage, mount->point);
-    g_autofree char *path = g_strconcat(mount->point, mount->point[1] ? "/" : "", NULL);
+    g_autofree char *path = g_strconcat(mount->point, mount->point[1] ? "/" : "", nullptr);
 
     walk(finder, folder, ".", path, 0);
 }
@@ -216,8 +216,8 @@ static void follow(struct finder *finder, int pid, const char *link)
         return;
     struct tmpfs_file file = file_of(&status);
     g_autofree char *path = file.size < SMALLEST || tmpfs_is_among(finder->files, &file)
-                                ? NULL
-                                : g_file_read_link(link, NULL);
+                                ? nullptr
+                                : g_file_read_link(link, nullptr);
     if (!path)
         return;
     file.holder = pid;
@@ -229,12 +229,12 @@ static void follow(struct finder *finder, int pid, const char *link)
 static void search_process(struct finder *finder, int pid)
 {
     g_autofree char *folder = g_strdup_printf("/proc/%d/fd", pid);
-    g_autoptr(GDir) descriptors = g_dir_open(folder, 0, NULL);
+    g_autoptr(GDir) descriptors = g_dir_open(folder, 0, nullptr);
     g_autoptr(GArray) mappings = mappings_list(pid);
 
     for (const char *name;
          descriptors && may_go_on(finder) && (name = g_dir_read_name(descriptors));) {
-        g_autofree char *link = g_build_filename(folder, name, NULL);
+        g_autofree char *link = g_build_filename(folder, name, nullptr);
         follow(finder, pid, link);
     }
     array_each(struct mapping, mapping, mappings) {
@@ -253,8 +253,8 @@ static void clear_file(void *file)
 
 GArray *tmpfs_search(struct tmpfs_search search, bool *is_whole)
 {
-    g_autoptr(GHashTable) devices = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) folders = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) devices = g_hash_table_new(nullptr, nullptr);
+    g_autoptr(GHashTable) folders = g_hash_table_new(nullptr, nullptr);
     struct finder finder = {search, g_array_new(false, false, sizeof(struct tmpfs_file)), devices,
                             folders, .deadline = clock_now() + TIME_ALLOWED / 2};
 

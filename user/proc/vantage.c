@@ -21,7 +21,7 @@ static void read_points(Vantage *vantage)
 {
     g_autofree char *path = g_strdup_printf("/proc/%d/mountinfo", vantage->pid);
     FILE *file = fopen(path, "re");
-    char *line = NULL;
+    char *line = nullptr;
     size_t room = 0;
 
     for (int count = 0; file && count < MOST_MOUNTS && vantage->points->len < MOST_POINTS &&
@@ -54,10 +54,10 @@ Vantage *vantage_open(int pid)
                          .points = g_ptr_array_new_with_free_func(g_free)};
     if (vantage->root < 0 || vantage->namespace < 0) {
         vantage_free(vantage);
-        return NULL;
+        return nullptr;
     }
     if (is_ours(vantage->namespace)) {
-        vantage->root_path = g_file_read_link(descriptor_path(vantage->root).text, NULL);
+        vantage->root_path = g_file_read_link(descriptor_path(vantage->root).text, nullptr);
         close_fd(&vantage->root);
         close_fd(&vantage->namespace);
     }

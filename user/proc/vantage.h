@@ -3,7 +3,6 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct vantage {
@@ -15,7 +14,7 @@ typedef struct vantage {
     bool is_cut;       // there are too many to list
 } Vantage;
 
-// NULL if the process has gone, or may not be looked at.
+// Null if the process has gone, or may not be looked at.
 Vantage *vantage_open(int pid);
 void vantage_free(Vantage *vantage);
 // The same for all processes that see the same mounts; 0 if the process has gone.

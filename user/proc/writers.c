@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <glib.h>
-#include <stdalign.h>
 #include <sys/fanotify.h>
 #include <sys/vfs.h>
 #include <unistd.h>

@@ -102,7 +102,7 @@ static bool is_plumbing(const struct frame *frame)
 {
     static const char *const modules[] = {
         "*heapsnoop-sampler*", "*/libc.so*",      "*/libc-2.*",     "*/ld-musl-*",
-        "*/libjemalloc.*",     "*/libmimalloc.*", "*/libtcmalloc*", NULL};
+        "*/libjemalloc.*",     "*/libmimalloc.*", "*/libtcmalloc*", nullptr};
     static const char *const functions[] = {"mem[scm][epo][tyv]*",
                                             "__mem[scm][epo][tyv]*",
                                             "[mc]alloc",
@@ -111,7 +111,7 @@ static bool is_plumbing(const struct frame *frame)
                                             "_int_*alloc",
                                             "sysmalloc*",
                                             "runtime.m[ae][lm]*",
-                                            NULL};
+                                            nullptr};
 
     return frame->kind == FRAME_NATIVE && ((frame->module && matches_any(frame->module, modules)) ||
                                            matches_any(frame->function, functions));
@@ -141,7 +141,7 @@ static uint64_t reading_of(const struct code *code)
 
 static void merge_alike(GArray *codes)
 {
-    g_autoptr(GHashTable) firsts = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) firsts = g_hash_table_new(nullptr, nullptr);
     struct code *kept = (void *)codes->data;
 
     array_each(struct code, code, codes) {

@@ -20,17 +20,17 @@ struct code {
 struct occupant {
     int pid, ns_pid; // the first is 0 outside our PID namespace
     const char *comm;
-    const char *command; // of a victim, or NULL
+    const char *command; // of a victim, or null
     bool is_victim;
     struct amount anonymous; // its share
     int64_t anonymous_rss;
     int64_t tmpfs;  // its share of what it maps
     int64_t growth; // of its anonymous RSS, in up to two minutes
-    // As struct code, largest first; NULL if not measured
+    // As struct code, largest first; null if not measured
     GArray *touched, *live;
     double touched_seconds;
     struct amount live_bytes;
-    const Census *census; // or NULL
+    const Census *census; // or null
     double census_age;    // seconds
     GArray *notices;
 };

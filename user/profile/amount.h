@@ -1,8 +1,6 @@
 // A figure that is exact, or an estimate with a 90% interval.
 #pragma once
 
-#include <stdbool.h>
-
 struct amount {
     double value;
     double variance; // from sampling, which shrinks as samples add up

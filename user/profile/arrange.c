@@ -8,9 +8,9 @@
 
 #define START_UP_S 10
 
-const char *const group_names[] = {"process", "comm", "container", NULL};
+const char *const group_names[] = {"process", "comm", "container", nullptr};
 const char *const sort_names[] = {"bytes", "calls", "rss",  "growth", "cost",
-                                  "pid",   "name",  "live", NULL};
+                                  "pid",   "name",  "live", nullptr};
 
 const char *group_name(const struct process *process, enum group group)
 {
@@ -30,7 +30,7 @@ static void join(struct process *group, const struct about *member)
         about->pid = member->pid;
         about->comm = member->comm;
     }
-    about->container = about->container == member->container ? about->container : NULL;
+    about->container = about->container == member->container ? about->container : nullptr;
     about->memory_limit = about->memory_limit == member->memory_limit ? about->memory_limit : 0;
     about_keep_least_room(about, member);
     if (member->seconds_to_limit.value &&
@@ -83,12 +83,12 @@ static int ranks_order(struct ranks a, struct ranks b)
 
 int holding_order(const struct holding *a, const struct holding *b, enum sort sort)
 {
-    return ranks_order(ranks_of(NULL, a, sort), ranks_of(NULL, b, sort));
+    return ranks_order(ranks_of(nullptr, a, sort), ranks_of(nullptr, b, sort));
 }
 
 int tally_order(const struct tally *a, const struct tally *b, enum sort sort)
 {
-    return ranks_order(ranks_of(a, NULL, sort), ranks_of(b, NULL, sort));
+    return ranks_order(ranks_of(a, nullptr, sort), ranks_of(b, nullptr, sort));
 }
 
 // Where blocks have been judged, their growth counts; for those that go unseen, that of RSS.
@@ -134,8 +134,8 @@ static int compare_processes(const void *left, const void *right, void *data)
                     : COMPARE(rank(b, sort), rank(a, sort));
 
     if (!order)
-        order =
-            holding_order(a->heap ? &a->heap->total : NULL, b->heap ? &b->heap->total : NULL, sort);
+        order = holding_order(a->heap ? &a->heap->total : nullptr,
+                              b->heap ? &b->heap->total : nullptr, sort);
     if (!order && sort != SORT_PID)
         order = COMPARE(b->about.rss, a->about.rss);
     if (!order)
@@ -161,7 +161,7 @@ static bool is_starting_up(const struct process *process, const Profile *profile
 Profile *profile_arranged(const Profile *profile, enum group group, enum sort sort)
 {
     Profile *arranged = profile_new_like(profile);
-    g_autoptr(GHashTable) groups = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) groups = g_hash_table_new(nullptr, nullptr);
     bool has_settled = false;
 
     pointers_each(struct process, process, profile->processes)
@@ -177,7 +177,8 @@ Profile *profile_arranged(const Profile *profile, enum group group, enum sort so
             process_hold_names(sum);
         } else {
             sum = process_new(&about);
-            sum->members = group == GROUP_PROCESS ? NULL : g_array_new(false, false, sizeof(int));
+            sum->members =
+                group == GROUP_PROCESS ? nullptr : g_array_new(false, false, sizeof(int));
             g_hash_table_insert(groups, key, sum);
             g_ptr_array_add(arranged->processes, sum);
         }
@@ -246,7 +247,7 @@ static GPtrArray *rows_sorted(GHashTable *rows, const enum sort *sort)
 
 GPtrArray *process_sizes(const struct process *process)
 {
-    return rows_sorted(process->sizes, NULL);
+    return rows_sorted(process->sizes, nullptr);
 }
 
 GPtrArray *process_stacks(const struct process *process, enum sort sort)

@@ -18,7 +18,7 @@ enum sort {
     SORT_PEAK,
 };
 
-// Both end with NULL.
+// Both end with null.
 extern const char *const group_names[], *const sort_names[];
 
 // What the processes of one group have in common.

@@ -47,7 +47,7 @@ static int64_t whole_size(const Account *account, enum kind kind)
 
 static int64_t whole_growth(const Account *account, enum kind kind)
 {
-    const struct moment *first = account->history->len ? (void *)account->history->data : NULL;
+    const struct moment *first = account->history->len ? (void *)account->history->data : nullptr;
     return first ? whole_size(account, kind) - whole_of(account, &first->charge, kind) : 0;
 }
 
@@ -87,7 +87,7 @@ static void measure_growth(const Account *account, double age, struct cause *cau
 
 static const struct occupant *find_occupant(const Account *account, int64_t growth)
 {
-    const struct occupant *grower = NULL;
+    const struct occupant *grower = nullptr;
 
     array_each(struct occupant, occupant, account->occupants)
         if (!grower || occupant->growth > grower->growth)

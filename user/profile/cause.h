@@ -30,7 +30,7 @@ struct cause {
     int64_t swapped;  // of the kind, beside its charge
     int64_t growth;   // of the kind, in so many seconds; 0 if it is steady
     double seconds;
-    const struct occupant *occupant; // that answers most for the anonymous memory, or NULL
+    const struct occupant *occupant; // that answers most for the anonymous memory, or null
 };
 
 struct cause account_cause(const Account *account);

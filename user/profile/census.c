@@ -42,7 +42,7 @@ Census *census_new(const struct about *about)
                        .names = text_keeper_new(),
                        .time = clock_now(),
                        .anonymous = UNMEASURED,
-                       .index = g_hash_table_new_full(hash_entry, entries_equal, g_free, NULL),
+                       .index = g_hash_table_new_full(hash_entry, entries_equal, g_free, nullptr),
                        .notices = notices_new()};
     census->about.comm = text_keep(census->names, about->comm);
     census->about.container = text_keep(census->names, about->container);
@@ -105,7 +105,7 @@ void census_add_type(struct census_row *row, uint64_t count, uint64_t own_size, 
 
 void census_total(Census *census, const char *name, uint64_t bytes, const char *meaning)
 {
-    struct census_row *row = census_row(census, TABLE_TOTALS, NULL, name);
+    struct census_row *row = census_row(census, TABLE_TOTALS, nullptr, name);
 
     row->meaning = text_keep(census->names, meaning);
     census_add(row, OF_BYTES, bytes);
@@ -114,7 +114,7 @@ void census_total(Census *census, const char *name, uint64_t bytes, const char *
 struct census_row *census_waste(Census *census, const char *kind, const char *name,
                                 struct saving saving, const char *meaning)
 {
-    struct census_row *row = saving.bytes ? census_row(census, TABLE_WASTE, kind, name) : NULL;
+    struct census_row *row = saving.bytes ? census_row(census, TABLE_WASTE, kind, name) : nullptr;
 
     if (row) {
         row->meaning = text_keep(census->names, meaning);
@@ -189,7 +189,7 @@ void census_compare(Census *after, const Census *before)
     // What it missed passes for growth.
     after->torn += before->torn;
     array_each(struct notice, notice, before->notices)
-        if (g_strv_contains((const char *[]){"swapped", "torn_reads", "census_cut", NULL},
+        if (g_strv_contains((const char *[]){"swapped", "torn_reads", "census_cut", nullptr},
                             notice->code))
             notices_printf(after->notices, notice->code, "in the first census, %s",
                            notice->message);

@@ -57,10 +57,10 @@ enum census_figure {
 
 struct census_row {
     const char *name;
-    const char *kind;         // of a holder or of waste; else NULL
-    const char *type;         // of what a holder names; else NULL
+    const char *kind;         // of a holder or of waste; else null
+    const char *type;         // of what a holder names; else null
     const char *value;        // a string's contents, if they were asked for
-    const char *meaning;      // a phrase for people, or NULL
+    const char *meaning;      // a phrase for people, or null
     int64_t of[FIGURE_COUNT]; // or UNMEASURED
 };
 
@@ -74,10 +74,10 @@ typedef struct census {
     int64_t anonymous;     // resident bytes, or UNMEASURED if the process could not be read
     int64_t swapped;       // bytes
     int64_t torn;          // structures that changed while they were read
-    const char *coverage;  // "heap" or "reachable"; NULL if no objects were counted
+    const char *coverage;  // "heap" or "reachable"; null if no objects were counted
     double paused_seconds; // or 0
     double growth_seconds; // since the census that it was compared with, or 0
-    GPtrArray *tables[TABLE_COUNT]; // of struct census_row; NULL if not measured
+    GPtrArray *tables[TABLE_COUNT]; // of struct census_row; null if not measured
     GHashTable *index;
     GHashTable *names; // a text keeper, for all that its rows and description point at
     GArray *notices;
@@ -100,7 +100,7 @@ void census_add(struct census_row *row, enum census_figure figure, uint64_t amou
 void census_add_type(struct census_row *row, uint64_t count, uint64_t own_size, bool is_size_known);
 // Adds to a row of the totals.
 void census_total(Census *census, const char *name, uint64_t bytes, const char *meaning);
-// Adds to a row of waste, and returns it; NULL if nothing would be saved.
+// Adds to a row of waste, and returns it; null if nothing would be saved.
 struct census_row *census_waste(Census *census, const char *kind, const char *name,
                                 struct saving saving, const char *meaning);
 // Sorts types, holders and waste: by growth where there is any, and then by bytes.

@@ -63,7 +63,7 @@ static int compare_pairs(const void *left, const void *right, void *weight)
 static void add_total(struct amount sum[WEIGHT_COUNT], const struct process *process)
 {
     if (process)
-        add_figures(sum, process, &process->total, process->heap ? &process->heap->total : NULL);
+        add_figures(sum, process, &process->total, process->heap ? &process->heap->total : nullptr);
 }
 
 static void add_pair(GArray *pairs, const struct process *now, const struct process *base)
@@ -84,7 +84,7 @@ static char *identity_of(const struct process *process, enum group group)
         return g_strdup_printf("%" PRIu64, group_key(process, group));
     // The sums that `serve` gives have no pid, and go by their containers.
     return g_strdup_printf("%d %" PRIu64 " %p %p", about->pid, about->start_time, about->comm,
-                           about->pid ? NULL : about->container);
+                           about->pid ? nullptr : about->container);
 }
 
 static int compare_ids(const void *left, const void *right)
@@ -96,11 +96,11 @@ static int compare_ids(const void *left, const void *right)
 // A program that execs itself has one identity several times, so each is followed by its turn.
 static GHashTable *identities_of(const Profile *profile)
 {
-    GHashTable *identities = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GHashTable) turns = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    GHashTable *identities = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
+    g_autoptr(GHashTable) turns = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
     g_autoptr(GPtrArray) processes = g_ptr_array_new();
 
-    g_ptr_array_extend(processes, profile->processes, NULL, NULL);
+    g_ptr_array_extend(processes, profile->processes, nullptr, nullptr);
     g_ptr_array_sort(processes, compare_ids);
     pointers_each(struct process, process, processes) {
         char *identity = identity_of(process, profile->group);
@@ -115,7 +115,7 @@ GArray *profile_pairs(const Profile *now, const Profile *base, enum weight weigh
 {
     GArray *pairs = g_array_new(false, false, sizeof(struct pair));
     g_autoptr(GHashTable) waiting = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(GHashTable) paired = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) paired = g_hash_table_new(nullptr, nullptr);
     unsigned base_count = base ? base->processes->len : 0;
 
     // What else could be meant, whatever their names?
@@ -123,7 +123,7 @@ GArray *profile_pairs(const Profile *now, const Profile *base, enum weight weigh
         add_pair(pairs, now->processes->pdata[0], base->processes->pdata[0]);
         return pairs;
     }
-    g_autoptr(GHashTable) ours = identities_of(now), theirs = base ? identities_of(base) : NULL;
+    g_autoptr(GHashTable) ours = identities_of(now), theirs = base ? identities_of(base) : nullptr;
     for (unsigned i = 0; i < base_count; i++)
         g_hash_table_insert(waiting, g_hash_table_lookup(theirs, base->processes->pdata[i]),
                             base->processes->pdata[i]);
@@ -134,7 +134,7 @@ GArray *profile_pairs(const Profile *now, const Profile *base, enum weight weigh
     }
     for (unsigned i = 0; i < base_count; i++)
         if (!g_hash_table_contains(paired, base->processes->pdata[i]))
-            add_pair(pairs, NULL, base->processes->pdata[i]);
+            add_pair(pairs, nullptr, base->processes->pdata[i]);
     g_array_sort_with_data(pairs, compare_pairs, &weight);
     return pairs;
 }
@@ -150,7 +150,8 @@ struct comparison {
 static struct comparison comparison_new(const struct pair *pair)
 {
     return (struct comparison){pair, g_array_new(false, false, sizeof(struct change)),
-                               g_hash_table_new(NULL, NULL), g_hash_table_new(NULL, NULL)};
+                               g_hash_table_new(nullptr, nullptr),
+                               g_hash_table_new(nullptr, nullptr)};
 }
 
 static const struct process *process_on(const struct pair *pair, enum side side)
@@ -223,7 +224,7 @@ GArray *pair_sizes(const struct pair *pair, enum weight weight)
 
 static uint64_t portable_key(struct frame frame)
 {
-    const char *slash = frame.module ? strrchr(frame.module, '/') : NULL;
+    const char *slash = frame.module ? strrchr(frame.module, '/') : nullptr;
 
     if (slash && frame.kind == FRAME_NATIVE)
         frame.module = slash + 1;
@@ -252,13 +253,13 @@ static void enter_location(struct comparison *comparison, enum side side,
 {
     struct change names = {.location = *location};
     struct frame frame = {.kind = location->kind,
-                          .function = location->line ? NULL : location->function,
+                          .function = location->line ? nullptr : location->function,
                           .file = location->file,
                           .line = location->line,
                           .module = location->module};
 
-    names.location.tally = (struct tally){0};
-    names.location.holding = NULL;
+    names.location.tally = (struct tally){};
+    names.location.holding = nullptr;
     enter(comparison, side, portable_key(frame), &names, &location->tally, location->holding);
 }
 

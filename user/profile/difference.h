@@ -19,7 +19,7 @@ struct difference {
 
 struct difference change_difference(const struct change *change, enum weight weight);
 
-// A process or group, and the one that stands for it in the base. Either may be NULL.
+// A process or group, and the one that stands for it in the base. Either may be null.
 struct pair {
     const struct process *now, *base;
     unsigned weights; // the WEIGHT_BITs that both have measured

@@ -21,7 +21,7 @@ static void append_globs(GString *text, const char *option, GPtrArray *globs)
 {
     if (!globs)
         return;
-    g_autoptr(GPtrArray) sorted = g_ptr_array_copy(globs, NULL, NULL);
+    g_autoptr(GPtrArray) sorted = g_ptr_array_copy(globs, nullptr, nullptr);
 
     g_ptr_array_sort(sorted, compare_globs);
     pointers_each(char, glob, sorted)
@@ -34,7 +34,7 @@ const char *filter_in_words(const struct filter *filter, const char *earlier)
 
     append_globs(text, "--include", filter->include);
     append_globs(text, "--exclude", filter->exclude);
-    return text->len ? text_name(text->str) : NULL;
+    return text->len ? text_name(text->str) : nullptr;
 }
 
 // A name that is copied from a report matches, though it may hold brackets or \xNN.

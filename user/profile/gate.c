@@ -12,7 +12,7 @@ static const enum loss hiding_losses[] = {
 struct level {
     struct about about;
     struct amount bytes;
-    char *doubt; // or NULL
+    char *doubt; // or null
 };
 
 struct gate {
@@ -40,7 +40,7 @@ static void free_level(void *data)
 Gate *gate_new(void)
 {
     Gate *gate = g_new0(Gate, 1);
-    gate->levels = g_hash_table_new_full(hash_level, levels_equal, free_level, NULL);
+    gate->levels = g_hash_table_new_full(hash_level, levels_equal, free_level, nullptr);
     return gate;
 }
 
@@ -60,7 +60,7 @@ static const char *doubt_of(const struct process *process)
         return caveat;
     // A child can be gone before it has probes, or a call.
     if (process->heap || (process->about.ended && !process->total.calls.value))
-        return NULL;
+        return nullptr;
     return "its blocks were not followed; use --inject or --exact";
 }
 
@@ -117,7 +117,7 @@ static bool is_certain(const Gate *gate, struct amount bytes, uint64_t limit, GE
 
 enum passage gate_decide(const Gate *gate, uint64_t limit, GError **error)
 {
-    struct amount bytes = {0};
+    struct amount bytes = {};
 
     table_each(struct level, level, gate->levels)
         amount_add(&bytes, level->bytes);

@@ -32,8 +32,8 @@ static void free_record(void *data)
 History *history_new(void)
 {
     History *history = g_new0(History, 1);
-    history->records = g_hash_table_new_full(NULL, NULL, NULL, free_record);
-    history->departed = totals_new((struct measures){0});
+    history->records = g_hash_table_new_full(nullptr, nullptr, nullptr, free_record);
+    history->departed = totals_new((struct measures){});
     return history;
 }
 
@@ -64,7 +64,7 @@ static void carry_rss(struct about *now, const struct process *before, double se
 static void age_records(History *history, double seconds, uint32_t kept)
 {
     // It takes no time, so the totals forget nothing.
-    g_autoptr(Profile) leaving = profile_new((struct measures){0});
+    g_autoptr(Profile) leaving = profile_new((struct measures){});
 
     table_each(struct record, record, history->records) {
         if (record->absent_s <= ENDED_LIFE_S || record->total->about.id == kept) {
@@ -116,7 +116,7 @@ void history_recall_ended(const History *history, Profile *period)
 
 struct process *history_total(const History *history, enum group group, uint64_t key)
 {
-    struct process *sum = NULL;
+    struct process *sum = nullptr;
 
     table_each(struct record, record, history->records) {
         if (group_key(record->total, group) != key)

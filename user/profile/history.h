@@ -14,7 +14,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(History, history_free)
 void history_add(History *history, Profile *period, uint32_t kept);
 // Adds to the period the processes that have ended and not yet departed, with no calls.
 void history_recall_ended(const History *history, Profile *period);
-// One group's totals since the start, or NULL.
+// One group's totals since the start, or null.
 struct process *history_total(const History *history, enum group group, uint64_t key);
 // Those of each process up to the end of `last`. The departed are summed by name and container.
 Profile *history_profile(const History *history, const Profile *last);

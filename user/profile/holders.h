@@ -3,7 +3,7 @@
 
 #include "profile/census.h"
 
-// Adds those of a compared census, or of another such sum, by name. Either may be NULL. The sum has
+// Adds those of a compared census, or of another such sum, by name. Either may be null. The sum has
 // no table but TABLE_HOLDERS, in which the most growth comes first.
 void holders_merge(Census **sum, const Census *part);
 // In bytes a minute.

@@ -41,7 +41,7 @@ static void squeeze_levels(float series[HOLDING_STEPS], double share, float befo
 
 void holding_squeeze(struct holding *holding, double share)
 {
-    float born[HOLDING_STEPS] = {0};
+    float born[HOLDING_STEPS] = {};
 
     for (int back = 0; back < HOLDING_STEPS; back++)
         born[LAST - (int)((back + 0.5) * share)] += holding->born[LAST - back];

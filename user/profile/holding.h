@@ -37,7 +37,7 @@ struct holding {
 };
 
 void holding_add(struct holding *sum, const struct holding *part);
-// The same, where either may be NULL for blocks that were not followed. Free the sum with g_free.
+// The same, where either may be null for blocks that were not followed. Free the sum with g_free.
 void holding_merge(struct holding **sum, const struct holding *part);
 // Moves its steps to the end of a longer time, of which its own is this share.
 void holding_squeeze(struct holding *holding, double share);

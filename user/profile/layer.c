@@ -9,7 +9,7 @@
 #define GLIBC_LEAST_MMAP_THRESHOLD (128 << 10)
 #define MIMALLOC_MEDIUM_MAX (128 << 10)
 
-const char *const size_row_names[] = {"power", "class", NULL};
+const char *const size_row_names[] = {"power", "class", nullptr};
 
 static uint64_t round_up(uint64_t size, uint64_t step)
 {
@@ -89,11 +89,11 @@ static const struct {
     const char *name;
     struct size_class (*class_of)(uint64_t size);
 } layers[LAYER_COUNT] = {
-    [LAYER_GLIBC] = {"glibc", glibc_class},          [LAYER_MUSL] = {"musl", NULL},
-    [LAYER_JEMALLOC] = {"jemalloc", quartered},      [LAYER_TCMALLOC] = {"tcmalloc", NULL},
-    [LAYER_MIMALLOC] = {"mimalloc", mimalloc_class}, [LAYER_MALLOC] = {"malloc", NULL},
-    [LAYER_PYMALLOC] = {"pymalloc", pymalloc_class}, [LAYER_MMAP] = {"mmap", NULL},
-    [LAYER_TOUCH] = {"first_touched", NULL},         [LAYER_RUBY] = {"ruby", slot_class},
+    [LAYER_GLIBC] = {"glibc", glibc_class},          [LAYER_MUSL] = {"musl", nullptr},
+    [LAYER_JEMALLOC] = {"jemalloc", quartered},      [LAYER_TCMALLOC] = {"tcmalloc", nullptr},
+    [LAYER_MIMALLOC] = {"mimalloc", mimalloc_class}, [LAYER_MALLOC] = {"malloc", nullptr},
+    [LAYER_PYMALLOC] = {"pymalloc", pymalloc_class}, [LAYER_MMAP] = {"mmap", nullptr},
+    [LAYER_TOUCH] = {"first_touched", nullptr},      [LAYER_RUBY] = {"ruby", slot_class},
 };
 
 const char *layer_name(enum layer layer)

@@ -3,7 +3,6 @@
 
 #include "include/site.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 
 struct size_class {
@@ -12,7 +11,7 @@ struct size_class {
     uint64_t slack;    // how much more it may get: the rule depends on the allocator's state
 };
 
-// By powers of two, or by classes. Ends with NULL.
+// By powers of two, or by classes. Ends with null.
 extern const char *const size_row_names[];
 
 const char *layer_name(enum layer layer);

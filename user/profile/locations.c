@@ -3,7 +3,7 @@
 #include "base/scope.h"
 #include "profile/trend.h"
 
-const char *const by_names[] = {"stack", "line", "function", "file", "module", NULL};
+const char *const by_names[] = {"stack", "line", "function", "file", "module", nullptr};
 
 struct entry {
     struct location location;
@@ -26,7 +26,7 @@ static struct location location_of(const struct frame *frame, enum by by)
         location.module = frame->module ? frame->module : frame->file;
     } else {
         location.file = frame->file;
-        location.function = by == BY_FILE ? NULL : frame->function;
+        location.function = by == BY_FILE ? nullptr : frame->function;
         location.line = by == BY_LINE && frame->file ? frame->line : 0;
     }
     return location;
@@ -35,7 +35,7 @@ static struct location location_of(const struct frame *frame, enum by by)
 // A line is one location, though a comprehension or a template gives it several functions.
 static const char *telling_function(const struct location *location)
 {
-    return location->line ? NULL : location->function;
+    return location->line ? nullptr : location->function;
 }
 
 static unsigned hash_location(const void *key)
@@ -100,10 +100,10 @@ GPtrArray *process_locations(const struct process *process, enum by by, bool cum
     static const struct frame unknown = {.function = "[unknown]", .module = "[unknown]"};
     g_autoptr(GPtrArray) rows = process_stacks(process, SORT_BYTES);
     g_autoptr(GHashTable) by_location = g_hash_table_new(hash_location, locations_equal);
-    g_autoptr(GHashTable) by_frame = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) by_frame = g_hash_table_new(nullptr, nullptr);
     struct sums sums = {process, by, g_ptr_array_new_with_free_func(free_entry), by_location,
                         by_frame};
-    struct tally all = {0};
+    struct tally all = {};
 
     pointers_each(struct row, row, rows) {
         const struct backtrace *backtrace = row->backtrace;

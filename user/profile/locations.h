@@ -12,7 +12,7 @@ enum by {
     BY_COUNT,
 };
 
-// Ends with NULL.
+// Ends with null.
 extern const char *const by_names[];
 
 // It has only the names that its kind of row has. Code with no line falls back to its function, and
@@ -26,7 +26,7 @@ struct location {
     const char *module; // by module, a Python frame's is its file
     uint32_t layers;    // LAYER_BITs
     struct tally tally;
-    struct holding *holding; // or NULL; judged if the process is
+    struct holding *holding; // or null; judged if the process is
 };
 
 // In the order of stacks. A stack counts for the frame that it is charged to, or if `cumulative`

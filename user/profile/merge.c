@@ -26,7 +26,7 @@ const char *profile_other_scope(const Profile *a, const Profile *b)
            : x->max_size != y->max_size                       ? "that --max-size"
            : x->older_ns != y->older_ns                       ? "that --older"
            : x->native != y->native                           ? "--native"
-                                                              : NULL;
+                                                              : nullptr;
 }
 
 const char *profile_mismatch(const Profile *a, const Profile *b)
@@ -52,17 +52,17 @@ static char *identity_of(const struct about *about, bool is_same_run)
 static char *identity_in_run(const struct about *about)
 {
     g_autofree char *identity = identity_of(about, false);
-    return g_strconcat(about->run, " ", identity, NULL);
+    return g_strconcat(about->run, " ", identity, nullptr);
 }
 
 // Of a sum of several, the timestamp is that of the last alone.
 static const char *only_run_of(const Profile *profile)
 {
-    const char *run = NULL;
+    const char *run = nullptr;
 
     pointers_each(struct process, process, profile->processes) {
         if (!process->about.run || (run && process->about.run != run))
-            return NULL;
+            return nullptr;
         run = process->about.run;
     }
     return run;
@@ -161,8 +161,8 @@ Merger *merger_new(Profile *sum, bool is_same_run)
     Merger *merger = g_new(Merger, 1);
 
     *merger = (Merger){sum, is_same_run,
-                       .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
-                       .ends = g_hash_table_new(NULL, NULL)};
+                       .known = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr),
+                       .ends = g_hash_table_new(nullptr, nullptr)};
     pointers_each(struct process, process, sum->processes) {
         g_hash_table_insert(merger->known, identity_of(&process->about, is_same_run), process);
         g_hash_table_insert(merger->ends, process, GSIZE_TO_POINTER(sum->timestamp_us));
@@ -194,7 +194,7 @@ static void check_overlap(const Merger *merger, struct process *process, const s
 
 void merger_add(Merger *merger, const Profile *later)
 {
-    g_autoptr(GHashTable) taken = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) taken = g_hash_table_new(nullptr, nullptr);
     Profile *sum = merger->sum;
 
     pointers_each(struct process, part, later->processes) {
@@ -224,7 +224,7 @@ void merger_add(Merger *merger, const Profile *later)
 
 void censuses_keep_latest(GPtrArray *censuses)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
 
     for (unsigned i = censuses->len; i--;)
         if (!g_hash_table_add(seen, identity_of(&((Census *)censuses->pdata[i])->about, false)))

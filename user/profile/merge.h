@@ -3,7 +3,7 @@
 
 #include "profile/census.h"
 
-// What one measured and the other did not, such as "size classes"; NULL if they can be merged.
+// What one measured and the other did not, such as "size classes"; null if they can be merged.
 const char *profile_mismatch(const Profile *a, const Profile *b);
 // Likewise, of the options that decide only which calls count, and how their stacks read.
 const char *profile_other_scope(const Profile *a, const Profile *b);

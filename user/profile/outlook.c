@@ -15,17 +15,17 @@ const char *process_live_caveat(const struct process *process)
                                                  "over_budget",      "memory_limit",
                                                  "unreadable_file",  "file_changed",
                                                  "attach_failed",    "probes_missing",
-                                                 "python_allocator", NULL};
+                                                 "python_allocator", nullptr};
 
     array_each(struct notice, notice, process->notices)
         if (g_strv_contains(hiding_notices, notice->code))
             return notice->message;
-    return NULL;
+    return nullptr;
 }
 
 static struct amount growing_stacks(const struct process *process)
 {
-    struct amount rate = {0};
+    struct amount rate = {};
     table_each(struct row, row, process->stacks)
         if (holding_grows(row->holding))
             amount_add(&rate, row->holding->verdict.rate);
@@ -72,7 +72,7 @@ static struct amount resident_growth(const struct process *process)
 void process_foresee(struct process *process, const Profile *profile)
 {
     struct about *about = &process->about;
-    struct amount rate = {0};
+    struct amount rate = {};
 
     if (!about->has_room || resident_growth(process).value <= 0)
         return;

@@ -4,7 +4,7 @@
 
 #include "profile/profile.h"
 
-// The message of a notice by which some or all of its blocks go unseen, or NULL.
+// The message of a notice by which some or all of its blocks go unseen, or null.
 const char *process_live_caveat(const struct process *process);
 
 // Gives a verdict to its stacks and its total. It grows if any stack does.

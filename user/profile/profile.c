@@ -18,7 +18,7 @@ static const struct {
 const char *frame_kind_name(enum frame_kind kind)
 {
     static const char *const names[] = {
-        [FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python", [FRAME_RUBY] = "ruby", NULL};
+        [FRAME_NATIVE] = "native", [FRAME_PYTHON] = "python", [FRAME_RUBY] = "ruby", nullptr};
     return names[kind];
 }
 
@@ -112,7 +112,7 @@ static void free_row(void *data)
 
 GHashTable *rows_new(void)
 {
-    return g_hash_table_new_full(hash_row, rows_equal, free_row, NULL);
+    return g_hash_table_new_full(hash_row, rows_equal, free_row, nullptr);
 }
 
 struct row *rows_get(GHashTable *rows, enum layer layer, uint64_t key)
@@ -209,7 +209,7 @@ static void empty_rows(GHashTable *rows)
 {
     table_each(struct row, row, rows)
         if (row->holding)
-            *row->holding = (struct holding){0};
+            *row->holding = (struct holding){};
 }
 
 void process_drop_levels(struct process *process)

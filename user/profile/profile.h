@@ -19,11 +19,11 @@ enum frame_kind {
 struct frame {
     enum frame_kind kind;
     const char *function; // "module+0x1f" where there is no symbol
-    const char *file;     // of source code, or NULL
+    const char *file;     // of source code, or null
     unsigned line;        // or 0
     // Of native frames alone
     const char *module;
-    const char *build_id;  // of the module, in hexadecimal; or NULL
+    const char *build_id;  // of the module, in hexadecimal; or null
     uint64_t offset;       // in the module's file, inside the call instruction
     uint64_t displacement; // from the function's start
     bool named;
@@ -45,7 +45,7 @@ struct row {
     struct backtrace *backtrace;
     unsigned charged; // the frame that it counts for: the innermost that is included, or else 0
     struct tally tally;
-    struct holding *holding; // NULL where its blocks were not followed
+    struct holding *holding; // null where its blocks were not followed
 };
 
 struct notice {
@@ -59,8 +59,8 @@ struct about {
     int pid, ns_pid;
     uint64_t start_time; // in clock ticks since boot, as in /proc/PID/stat
     const char *comm;
-    const char *container; // or NULL
-    const char *runtime;   // or NULL
+    const char *container; // or null
+    const char *runtime;   // or null
     uint32_t layers;       // the LAYER_BITs of its allocators
     bool has_sampler;
     bool ended;
@@ -87,18 +87,18 @@ struct rss_reading {
 struct process {
     struct about about;
     const char *held_comm, *held_container; // see process_hold_names()
-    GArray *members;                        // a group's pids; else NULL
+    GArray *members;                        // a group's pids; else null
     double seconds;                         // for which it was watched
     double cost_ns;
     struct tally total;
     struct tally left_out;  // by a filter on stacks, and so not in the total
-    struct heap *heap;      // NULL where its blocks were not followed
-    struct census *holders; // of the objects that grew; NULL if there were no censuses
+    struct heap *heap;      // null where its blocks were not followed
+    struct census *holders; // of the objects that grew; null if there were no censuses
     struct amount oversize_calls;
     struct amount lost[LOSS_COUNT];
     GHashTable *sizes, *stacks; // sets of struct row
     GArray *notices;
-    GArray *readings; // of a sum of periods, oldest first; else NULL
+    GArray *readings; // of a sum of periods, oldest first; else null
 };
 
 enum group {
@@ -116,7 +116,7 @@ struct measures {
     int64_t older_ns;  // younger blocks are left out of the live figures
     bool native;       // an interpreter's own C frames, and wrappers, are kept
     bool filtered;     // totals are of the stacks that a filter keeps, and there are no sizes
-    const char *globs; // of that filter, in words; or NULL
+    const char *globs; // of that filter, in words; or null
     uint64_t min_size, max_size; // of the requests that count; 0 for no bound
 };
 
@@ -183,7 +183,7 @@ void notices_printf(GArray *notices, const char *code, const char *format, ...);
 void notices_add_all(GArray *notices, const GArray *more);
 void notices_remove(GArray *notices, const char *code);
 
-// NULL for the one after the last.
+// Null for the one after the last.
 const char *frame_kind_name(enum frame_kind kind);
 const char *loss_name(enum loss loss);
 const char *loss_meaning(enum loss loss);

@@ -61,7 +61,7 @@ static bool is_wrapper(struct sieve *sieve, const struct frame *frame)
 
     if (frame->kind != FRAME_NATIVE || !frame->named)
         return false;
-    if (!g_hash_table_lookup_extended(sieve->wrappers, frame->function, NULL, &answer)) {
+    if (!g_hash_table_lookup_extended(sieve->wrappers, frame->function, nullptr, &answer)) {
         answer = GINT_TO_POINTER(frame_is_wrapper(frame));
         g_hash_table_insert(sieve->wrappers, (void *)frame->function, answer);
     }
@@ -168,18 +168,18 @@ static void narrow_heap(struct holding *total, struct holding kept)
 
 void profile_sift(Profile *profile, const struct filter *filter, bool with_offsets)
 {
-    g_autoptr(GHashTable) traits = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    g_autoptr(GHashTable) wrappers = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) traits = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
+    g_autoptr(GHashTable) wrappers = g_hash_table_new(nullptr, nullptr);
     struct sieve sieve = {filter,           !profile->measures.native,
                           with_offsets,     profile->measures.live || profile_is_imported(profile),
                           .traits = traits, .wrappers = wrappers};
 
     pointers_each(struct process, process, profile->processes) {
         g_autoptr(GHashTable) walked = process->stacks;
-        struct tally kept = {0}, left_out = {0};
+        struct tally kept = {}, left_out = {};
 
         process->stacks = rows_new();
-        sieve.kept = (struct holding){0};
+        sieve.kept = (struct holding){};
         table_each(struct row, row, walked) {
             bool is_kept = add_stack(&sieve, process, row);
             if (row->layer != LAYER_TOUCH || process_counts_touches(process))

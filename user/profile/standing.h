@@ -4,7 +4,6 @@
 #include "include/charge.h"
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 // The kernel charges in batches of 64 pages, so a smaller change says nothing.
@@ -46,13 +45,13 @@ int64_t charge_held(const struct charge *charge);
 
 // Its strings are printable, and are borrowed.
 struct standing {
-    const char *name, *runtime; // NULL if it is no container or service
+    const char *name, *runtime; // null if it is no container or service
     const char *cgroup;
     struct charge charge;
     // Of the limit that it reaches first, which may be an ancestor's
     int64_t limit;            // 0 if there is none
     int64_t limit_held;       // by all that share it
-    const char *limit_cgroup; // NULL if it is its own
+    const char *limit_cgroup; // null if it is its own
     double seconds_to_limit;  // NAN if it is not on its way there
     double growth;            // of what it holds, in bytes a minute; or NAN
     double pressure_pct;      // or NAN

@@ -57,7 +57,7 @@ static struct series *series_of(Totals *totals, const struct about *member)
 
     if (!series && totals->series->len >= MOST_SERIES) {
         about.comm = text_name(OTHER_SERIES);
-        about.container = NULL;
+        about.container = nullptr;
         series = g_hash_table_lookup(totals->by_name, &about);
     }
     if (series)
@@ -90,7 +90,7 @@ static void add_running(struct series *series, const struct process *process)
     if (member->rss >= 0)
         about->rss = MAX(about->rss, 0) + member->rss;
     series->processes++;
-    series->followed += process->heap != NULL;
+    series->followed += process->heap != nullptr;
 }
 
 static void add_process(struct series *series, struct process *process)

@@ -2,7 +2,7 @@
 
 #include "base/scope.h"
 
-const char *const weight_names[] = {"calls", "bytes", "blocks", "live", "peak", NULL};
+const char *const weight_names[] = {"calls", "bytes", "blocks", "live", "peak", nullptr};
 const char *const weight_fields[] = {"calls", "bytes", "live_blocks", "live_bytes", "peak_bytes"};
 
 struct amount weigh(const struct tally *tally, const struct holding *holding, enum weight weight)

@@ -14,12 +14,12 @@ enum weight {
 
 #define WEIGHT_BIT(weight) (1U << (weight))
 
-// As --weight takes them. Ends with NULL.
+// As --weight takes them. Ends with null.
 extern const char *const weight_names[];
 // As JSON and CSV name them.
 extern const char *const weight_fields[WEIGHT_COUNT];
 
-// `holding` may be NULL, which weighs nothing.
+// `holding` may be null, which weighs nothing.
 struct amount weigh(const struct tally *tally, const struct holding *holding, enum weight weight);
 // False for first touches beside requests, which are in no total and would count their memory
 // twice.

@@ -55,7 +55,7 @@ bool python_version_of(Image *image, struct python_version *version)
 {
     uint64_t number = address_of(image, "Py_Version");
 
-    *version = (struct python_version){0};
+    *version = (struct python_version){};
     if (number) {
         number = word_at(image, number);
         *version = (struct python_version){
@@ -80,7 +80,7 @@ static const struct known_version *find_version(struct python_version version)
         if (known_versions[i].minor == version.minor &&
             known_versions[i].is_free_threaded == version.is_free_threaded)
             return &known_versions[i];
-    return NULL;
+    return nullptr;
 }
 
 static struct layouts fill_layouts(Image *image, const struct known_version *known, bool published)
@@ -198,14 +198,14 @@ bool python_heap_layout_of(Image *image, struct python_version version,
         const char *type, *member; // with no member, the type's size
         uint16_t expected;
     } facts[] = {
-        {"PyBaseObject_Type", NULL, heap->object_bytes},
-        {"PyType_Type", NULL, heap->class_bytes},
-        {"PyLong_Type", NULL, heap->int_digits},
-        {"PyTuple_Type", NULL, heap->tuple_items},
-        {"PyList_Type", NULL, heap->list_bytes},
-        {"PyDict_Type", NULL, heap->dict_bytes},
-        {"PySet_Type", NULL, heap->set_bytes},
-        {"PyByteArray_Type", NULL, heap->bytearray_bytes},
+        {"PyBaseObject_Type", nullptr, heap->object_bytes},
+        {"PyType_Type", nullptr, heap->class_bytes},
+        {"PyLong_Type", nullptr, heap->int_digits},
+        {"PyTuple_Type", nullptr, heap->tuple_items},
+        {"PyList_Type", nullptr, heap->list_bytes},
+        {"PyDict_Type", nullptr, heap->dict_bytes},
+        {"PySet_Type", nullptr, heap->set_bytes},
+        {"PyByteArray_Type", nullptr, heap->bytearray_bytes},
         {"PyType_Type", "__itemsize__", heap->type_item_size},
         {"PyType_Type", "__flags__", heap->type_flags},
         {"PyType_Type", "__base__", heap->type_base},

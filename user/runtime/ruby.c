@@ -15,13 +15,13 @@ static const struct {
 bool ruby_version_of(Image *image, struct ruby_version *version)
 {
     const struct symbol *symbol = image_find(image, "ruby_api_version");
-    uint32_t numbers[2] = {0};
+    uint32_t numbers[2] = {};
 
     if (symbol)
         image_read(image, symbol->address, numbers, sizeof(numbers));
     *version = MAX(numbers[0], numbers[1]) <= MAX_VERSION
                    ? (struct ruby_version){numbers[0], numbers[1]}
-                   : (struct ruby_version){0};
+                   : (struct ruby_version){};
     return symbol && image_find(image, "rb_gc_count");
 }
 
@@ -59,7 +59,7 @@ const char *ruby_usual_label(unsigned kind)
 {
     return kind == CONTROL_EVAL >> CONTROL_KIND_BIT  ? "<main>"
            : kind == CONTROL_TOP >> CONTROL_KIND_BIT ? "<top (required)>"
-                                                     : NULL;
+                                                     : nullptr;
 }
 
 bool ruby_is_builtin(const char *file)

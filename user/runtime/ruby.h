@@ -17,9 +17,9 @@ const char *ruby_version_name(struct ruby_version version);
 // Fails for a version that has not been measured.
 bool ruby_layout_of(struct ruby_version version, struct ruby_layout *layout);
 
-// "block in Shelf#fill" for "block in fill" and "Shelf". `owner` may be NULL. Free with g_free.
+// "block in Shelf#fill" for "block in fill" and "Shelf". `owner` may be null. Free with g_free.
 char *ruby_qualify(const char *label, const char *owner, bool is_singleton);
-// For a frame of this kind whose label cannot be read, or NULL. These labels are constants in the
+// For a frame of this kind whose label cannot be read, or null. These labels are constants in the
 // interpreter's file, of which a fork has few pages mapped.
 const char *ruby_usual_label(unsigned kind);
 // Whether the file is part of Ruby itself.

@@ -9,5 +9,5 @@ const struct ruby_heap_layout *ruby_heap_layout_of(struct ruby_version version)
     for (size_t i = 0; i < G_N_ELEMENTS(layouts); i++)
         if (layouts[i].major == version.major && layouts[i].minor == version.minor)
             return &layouts[i];
-    return NULL;
+    return nullptr;
 }

@@ -67,5 +67,5 @@ struct ruby_heap_layout {
     const char *memo_kinds[RUBY_MEMO_KINDS];
 };
 
-// NULL for a version that is not known.
+// Null for a version that is not known.
 const struct ruby_heap_layout *ruby_heap_layout_of(struct ruby_version version);

@@ -2,6 +2,8 @@
 // returns what it was given.
 #include "sampler/sampler.h"
 
+#include <stdckdint.h>
+
 #define PARAMETERS __u64 a, __u64 b, __u64 c, __u64 d, __u64 e
 #define ARGUMENTS a, b, c, d, e
 // The sixth register is free to carry the link, which the real function then ignores.
@@ -20,8 +22,7 @@ INLINE __u64 argument(const __u64 arguments[HOOK_ARGUMENTS], __u8 number, __u64 
 INLINE __u64 size_of(const __u64 arguments[HOOK_ARGUMENTS], const struct hook_link *link)
 {
     __u64 size;
-    return __builtin_mul_overflow(argument(arguments, link->size, 0),
-                                  argument(arguments, link->count, 1), &size)
+    return ckd_mul(&size, argument(arguments, link->size, 0), argument(arguments, link->count, 1))
                ? ~0ULL
                : size;
 }
@@ -49,7 +50,7 @@ INLINE __u64 note(__u64 block, __u64 size, enum bank bank, __u64 flags)
     return record_request(block, size, bank, flags);
 }
 
-// The entry in which to mark that the thread is inside a hook. NULL if there is no need, or no
+// The entry in which to mark that the thread is inside a hook. Null if there is no need, or no
 // room.
 INLINE struct sampler_thread *thread_to_mark(void)
 {
@@ -132,7 +133,7 @@ OUT_OF_LINE __u64 attempt_new(LINKED)
 OUT_OF_LINE __u64 on_new(LINKED)
 {
     bool is_plain = link->attempt == memory.private.links[FIRST_PLAIN].real && !link->count;
-    __u64 block = is_plain ? note(((__u64(*)(__u64))link->attempt)(a), a, BANK_MALLOC, 0)
+    __u64 block = is_plain ? note(((__u64 (*)(__u64))link->attempt)(a), a, BANK_MALLOC, 0)
                            : attempt_new(ARGUMENTS, link);
     if (block)
         return block;
@@ -142,7 +143,7 @@ OUT_OF_LINE __u64 on_new(LINKED)
 OUT_OF_LINE __u64 on_overflow(LINKED)
 {
     __u64 size;
-    if (__builtin_mul_overflow(b, c, &size))
+    if (ckd_mul(&size, b, c))
         record_request(0, ~0ULL, BANK_MALLOC, 0);
     JUMP((function)link->real);
 }
@@ -158,20 +159,20 @@ OUT_OF_LINE __u64 tell_of_free(LINKED)
 INLINE __u64 on_free(LINKED)
 {
     if (likely(!*filter_of(a)))
-        return ((__u64(*)(PARAMETERS))link->real)(ARGUMENTS);
+        return ((__u64 (*)(PARAMETERS))link->real)(ARGUMENTS);
     return tell_of_free(ARGUMENTS, link);
 }
 
 INLINE __u64 on_py_free(LINKED)
 {
     if (likely(!*filter_of(b)))
-        return ((__u64(*)(PARAMETERS))link->real)(ARGUMENTS);
+        return ((__u64 (*)(PARAMETERS))link->real)(ARGUMENTS);
     return tell_of_free(ARGUMENTS, link);
 }
 
 INLINE __u64 on_plain(LINKED)
 {
-    return note(((__u64(*)(__u64))link->real)(a), a, BANK_MALLOC, 0);
+    return note(((__u64 (*)(__u64))link->real)(a), a, BANK_MALLOC, 0);
 }
 
 INLINE __u64 on_py_plain(LINKED)

@@ -5,8 +5,6 @@
 #include "include/hooks.h"
 #include "include/sampler.h"
 
-#include <stdbool.h>
-
 #define INLINE static inline __attribute__((always_inline))
 #define likely(condition) __builtin_expect(!!(condition), 1)
 #define load(place) __atomic_load_n(&(place), __ATOMIC_RELAXED)
@@ -71,12 +69,12 @@ INLINE __u8 *filter_of(__u64 block)
 }
 
 // slots.c
-// The calling thread's entry. NULL if there is no room for it.
+// The calling thread's entry. Null if there is no room for it.
 struct sampler_thread *slots_thread(void);
-// The thread's own slot, or else a common one. NULL with no entry, or no room even for that.
+// The thread's own slot, or else a common one. Null with no entry, or no room even for that.
 struct slot *slots_find(struct sampler_thread *thread, enum bank bank, bool *is_own);
 // Where a slot counts a large size. An own slot may be given its process's common counter, and
-// `is_own` then says so. NULL if there is no room.
+// `is_own` then says so. Null if there is no room.
 struct count *slots_large(struct slot *slot, enum bank bank, __u64 size, bool *is_own);
 // Starts an own slot's countdown, for the interval that its process has now.
 void slots_redraw(struct slot *slot);

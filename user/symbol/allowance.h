@@ -2,7 +2,6 @@
 // since its tables can refer to each other any number of times.
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
 // All zeros is a fresh one.

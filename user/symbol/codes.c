@@ -14,10 +14,10 @@ struct code {
     uint64_t id;
     unsigned first_line;
     struct {
-        GByteArray *bytes; // NULL until a piece has come
+        GByteArray *bytes; // null until a piece has come
         unsigned format, length;
     } parts[PART_COUNT];
-    GHashTable *frames; // by instruction; NULL until one is named
+    GHashTable *frames; // by instruction; null until one is named
 };
 
 struct codes {
@@ -39,7 +39,7 @@ static void free_code(void *data)
 
 static GHashTable *new_codes(void)
 {
-    return g_hash_table_new_full(g_int64_hash, g_int64_equal, free_code, NULL);
+    return g_hash_table_new_full(g_int64_hash, g_int64_equal, free_code, nullptr);
 }
 
 Codes *codes_new(size_t most_frame_bytes)
@@ -108,10 +108,10 @@ static const char *python_text(const struct code *code, enum code_part part)
 {
     const GByteArray *bytes = code->parts[part].bytes;
     unsigned width = code->parts[part].format;
-    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GString) text = g_string_new(nullptr);
 
     if (!bytes || (width != 1 && width != 2 && width != 4))
-        return NULL;
+        return nullptr;
     for (unsigned at = 0; at + width <= bytes->len; at += width) {
         gunichar character = 0;
         memcpy(&character, bytes->data + at, width);
@@ -150,11 +150,11 @@ static const struct frame *python_frame(Codes *names, const struct code *code, u
                         python_text(code, PART_FILE), python_line(code, instruction));
 }
 
-// NULL if it is empty.
+// Null if it is empty.
 static char *ruby_text(const struct code *code, enum code_part part)
 {
     const GByteArray *bytes = code->parts[part].bytes;
-    return bytes && bytes->len ? g_strndup((const char *)bytes->data, bytes->len) : NULL;
+    return bytes && bytes->len ? g_strndup((const char *)bytes->data, bytes->len) : nullptr;
 }
 
 static const struct frame *ruby_frame(Codes *names, const struct code *code, unsigned line)
@@ -187,13 +187,14 @@ const struct frame *codes_name(Codes *names, uint64_t key)
     struct code *code = old && received(old) >= received(new) ? old : new;
     const struct frame *frame =
         code && code->frames ? g_hash_table_lookup(code->frames, GUINT_TO_POINTER(instruction))
-                             : NULL;
+                             : nullptr;
     if (frame)
         return frame;
     if (!code || frames_overflow(names->frames))
-        return shared_frame(names, FRAME_IS_RUBY(key) ? FRAME_RUBY : FRAME_PYTHON, NULL, NULL, 0);
+        return shared_frame(names, FRAME_IS_RUBY(key) ? FRAME_RUBY : FRAME_PYTHON, nullptr, nullptr,
+                            0);
     frame = (FRAME_IS_RUBY(key) ? ruby_frame : python_frame)(names, code, instruction);
-    code->frames = code->frames ? code->frames : g_hash_table_new(NULL, NULL);
+    code->frames = code->frames ? code->frames : g_hash_table_new(nullptr, nullptr);
     g_hash_table_insert(code->frames, GUINT_TO_POINTER(instruction), (void *)frame);
     return frame;
 }
@@ -206,7 +207,7 @@ bool codes_overflow(Codes *names)
 
 void codes_place_builtins(Codes *names, GPtrArray *frames)
 {
-    const struct frame *caller = NULL;
+    const struct frame *caller = nullptr;
 
     for (unsigned i = frames->len; i--;) {
         const struct frame *frame = frames->pdata[i];

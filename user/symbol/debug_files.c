@@ -18,13 +18,13 @@
 
 struct candidate {
     struct debug_pair pair;
-    char *alt_id;   // or NULL
+    char *alt_id;   // or null
     bool has_dwarf; // or only symbols
     bool needs_crc;
 };
 
 struct debug_files {
-    char *build_id; // or NULL
+    char *build_id; // or null
     uint32_t crc;
     GArray *candidates; // in order of preference
     bool is_settled;    // the first one is the choice
@@ -47,8 +47,8 @@ static int open_by_id(int root, const char *id)
 // Closes it, unless it has that build id.
 static int keep_if_id(int fd, const char *wanted)
 {
-    g_autoptr(Image) image = fd < 0 ? NULL : image_open(fd, NULL);
-    g_autofree char *id = image ? image_build_id(image) : NULL;
+    g_autoptr(Image) image = fd < 0 ? nullptr : image_open(fd, nullptr);
+    g_autofree char *id = image ? image_build_id(image) : nullptr;
 
     if (g_strcmp0(id, wanted) != 0)
         close_fd(&fd);
@@ -57,7 +57,7 @@ static int keep_if_id(int fd, const char *wanted)
 
 static char *folder_of(int root, int fd)
 {
-    g_autofree char *path = g_file_read_link(descriptor_path(fd).text, NULL);
+    g_autofree char *path = g_file_read_link(descriptor_path(fd).text, nullptr);
     return g_path_get_dirname(path ? root_inner_path(root, path) : "/");
 }
 
@@ -67,33 +67,33 @@ static void open_alt(struct candidate *candidate, const Image *image, int root)
     GElf_Shdr header;
     Elf_Scn *section = image_section(image, ".gnu_debugaltlink", &header);
     const Elf_Data *data =
-        section && header.sh_size <= PATH_MAX ? elf_rawdata(section, NULL) : NULL;
-    const char *link = data ? data->d_buf : NULL;
-    const char *end = link ? memchr(link, '\0', data->d_size) : NULL;
+        section && header.sh_size <= PATH_MAX ? elf_rawdata(section, nullptr) : nullptr;
+    const char *link = data ? data->d_buf : nullptr;
+    const char *end = link ? memchr(link, '\0', data->d_size) : nullptr;
 
-    candidate->alt_id = end ? image_spell_id(end + 1, link + data->d_size - (end + 1)) : NULL;
+    candidate->alt_id = end ? image_spell_id(end + 1, link + data->d_size - (end + 1)) : nullptr;
     if (!candidate->alt_id || root < 0)
         return;
     candidate->pair.alt = keep_if_id(open_by_id(root, candidate->alt_id), candidate->alt_id);
     if (candidate->pair.alt >= 0)
         return;
     g_autofree char *folder = folder_of(root, candidate->pair.fd);
-    g_autofree char *path = g_build_filename(*link == '/' ? "/" : folder, link, NULL);
+    g_autofree char *path = g_build_filename(*link == '/' ? "/" : folder, link, nullptr);
     candidate->pair.alt = keep_if_id(root_open_file(root, path), candidate->alt_id);
 }
 
 // Takes over `fd`, which was found in `root`. Returns whether the search can end with it.
 static bool consider(DebugFiles *files, int fd, int root, bool is_linked)
 {
-    g_autoptr(Image) image = fd < 0 ? NULL : image_open(fd, NULL);
-    g_autofree char *id = image ? image_build_id(image) : NULL;
+    g_autoptr(Image) image = fd < 0 ? nullptr : image_open(fd, nullptr);
+    g_autofree char *id = image ? image_build_id(image) : nullptr;
     bool has_ids = id && files->build_id;
 
     if (!image || (has_ids ? !g_str_equal(id, files->build_id) : !is_linked)) {
         close_fd(&fd);
         return false;
     }
-    struct candidate candidate = {{fd, -1}, NULL, sections_exist(image), !has_ids};
+    struct candidate candidate = {{fd, -1}, nullptr, sections_exist(image), !has_ids};
     open_alt(&candidate, image, root);
     g_array_append_val(files->candidates, candidate);
     return candidate.has_dwarf && has_ids;
@@ -106,13 +106,14 @@ static void follow_link(DebugFiles *files, const Image *image, int root, const c
     GElf_Shdr header;
     const char *link = image_section(image, ".gnu_debuglink", &header) && header.sh_size <= PATH_MAX
                            ? dwelf_elf_gnu_debuglink(image_elf(image), &files->crc)
-                           : NULL;
+                           : nullptr;
     if (!link || strchr(link, '/'))
         return;
 
     g_autofree char *folder = g_path_get_dirname(root_inner_path(root, path));
     for (size_t i = 0; i < G_N_ELEMENTS(places); i++) {
-        g_autofree char *place = g_build_filename(places[i][0], folder, places[i][1], link, NULL);
+        g_autofree char *place =
+            g_build_filename(places[i][0], folder, places[i][1], link, nullptr);
         if (consider(files, root_open_file(root, place), root, true))
             return;
     }
@@ -127,7 +128,7 @@ DebugFiles *debug_files_open(int fd, const Image *image, const char *path, int p
     g_array_set_clear_func(files->candidates, clear_candidate);
     files->build_id = image_build_id(image);
     if (sections_exist(image)) {
-        struct candidate own = {{fcntl(fd, F_DUPFD_CLOEXEC, 0), -1}, NULL, true, false};
+        struct candidate own = {{fcntl(fd, F_DUPFD_CLOEXEC, 0), -1}, nullptr, true, false};
         open_alt(&own, image, root);
         g_array_append_val(files->candidates, own);
     } else if (root >= 0 && !(files->build_id &&
@@ -164,7 +165,7 @@ static bool has_crc(int fd, uint32_t wanted)
     return crc == wanted;
 }
 
-// The first with DWARF, or NULL. Drops those on the way that fail their CRC.
+// The first with DWARF, or null. Drops those on the way that fail their CRC.
 static struct candidate *first_with_dwarf(DebugFiles *files)
 {
     for (unsigned i = 0; i < files->candidates->len;) {
@@ -178,7 +179,7 @@ static struct candidate *first_with_dwarf(DebugFiles *files)
             return candidate;
         i++;
     }
-    return NULL;
+    return nullptr;
 }
 
 // The host is searched by build id alone, since any other path would be of the target's choosing.

@@ -26,8 +26,7 @@ static const char *const default_limits[][2] = {
 };
 
 // These signals are blocked, and nobody reads them while stacks are being named.
-static int is_interrupted(G_GNUC_UNUSED debuginfod_client *client, G_GNUC_UNUSED long done,
-                          G_GNUC_UNUSED long total)
+static int is_interrupted(debuginfod_client *, long, long)
 {
     sigset_t pending, stops = signals_that_end();
     return !sigpending(&pending) && !sigandset(&pending, &pending, &stops) &&
@@ -40,12 +39,12 @@ Debuginfod *debuginfod_open(GError **error)
     if (!urls || !*g_strstrip(urls))
         return (void)fail(error, "--debuginfod needs a server; set DEBUGINFOD_URLS, and keep it "
                                  "with `sudo --preserve-env=DEBUGINFOD_URLS`"),
-               NULL;
+               nullptr;
     void *library = dlopen(DEBUGINFOD_SONAME, RTLD_NOW);
     if (!library)
         return (void)fail(error, "--debuginfod needs elfutils' client library; install it (%s)",
                           dlerror()),
-               NULL;
+               nullptr;
 
     for (size_t i = 0; i < G_N_ELEMENTS(default_limits); i++)
         g_setenv(default_limits[i][0], default_limits[i][1], false);
@@ -54,7 +53,7 @@ Debuginfod *debuginfod_open(GError **error)
                                     LOAD(library, debuginfod_end), 0};
     if (!debuginfod.client)
         return (void)fail(error, "cannot start a debuginfod client; run without --debuginfod"),
-               NULL;
+               nullptr;
     LOAD(library, debuginfod_set_progressfn)(debuginfod.client, is_interrupted);
     return g_memdup2(&debuginfod, sizeof(debuginfod));
 }
@@ -70,11 +69,11 @@ int debuginfod_fetch(Debuginfod *debuginfod, const char *build_id)
 {
     if (!debuginfod || debuginfod->failure)
         return -1;
-    int fd = debuginfod->find(debuginfod->client, (const unsigned char *)build_id, 0, NULL);
+    int fd = debuginfod->find(debuginfod->client, (const unsigned char *)build_id, 0, nullptr);
     // A server that is down would otherwise cost its timeout for every file.
     if (fd < 0 && fd != -ENOENT && fd != -EFBIG)
         debuginfod->failure = -fd;
-    else if (fd < 0 && is_interrupted(NULL, 0, 0))
+    else if (fd < 0 && is_interrupted(nullptr, 0, 0))
         debuginfod->failure = EINTR;
     return MAX(fd, -1);
 }

@@ -10,7 +10,7 @@ typedef struct debuginfod Debuginfod;
 Debuginfod *debuginfod_open(GError **error);
 void debuginfod_close(Debuginfod *debuginfod);
 
-// A descriptor, or -1. `debuginfod` may be NULL.
+// A descriptor, or -1. `debuginfod` may be null.
 int debuginfod_fetch(Debuginfod *debuginfod, const char *build_id);
 // The errno that made it stop asking, or 0.
 int debuginfod_failure(const Debuginfod *debuginfod);

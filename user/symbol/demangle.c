@@ -37,7 +37,7 @@ struct attempt {
     char text[MAX_NAME];
 };
 
-static _Thread_local struct attempt *volatile under_way;
+static thread_local struct attempt *volatile under_way;
 
 G_NORETURN static void escape(struct attempt *attempt, enum outcome outcome)
 {
@@ -45,7 +45,7 @@ G_NORETURN static void escape(struct attempt *attempt, enum outcome outcome)
     siglongjmp(attempt->escape, 1);
 }
 
-static void on_overrun(G_GNUC_UNUSED int number)
+static void on_overrun(int)
 {
     if (under_way)
         escape(under_way, OUTCOME_OVERRUN);
@@ -80,7 +80,7 @@ static enum outcome run_until_escape(struct attempt *attempt, const char *symbol
         under_way = attempt;
         attempt->outcome = try_languages(attempt, symbol) ? OUTCOME_DONE : OUTCOME_REFUSED;
     }
-    under_way = NULL;
+    under_way = nullptr;
     return attempt->outcome;
 }
 
@@ -93,20 +93,20 @@ static enum outcome run_timed(struct attempt *attempt, const char *symbol)
     event._sigev_un._tid = gettid();
     sigemptyset(&signals);
     sigaddset(&signals, OVERRUN_SIGNAL);
-    pthread_sigmask(SIG_UNBLOCK, &signals, NULL);
+    pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
     if (timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer))
         return OUTCOME_REFUSED;
-    timer_settime(timer, 0, &(struct itimerspec){{0, MOST_CPU}, {0, MOST_CPU}}, NULL);
+    timer_settime(timer, 0, &(struct itimerspec){{0, MOST_CPU}, {0, MOST_CPU}}, nullptr);
     enum outcome outcome = run_until_escape(attempt, symbol);
     timer_delete(timer);
     return outcome;
 }
 
-static void *set_up(G_GNUC_UNUSED void *unused)
+static void *set_up(void *)
 {
     struct sigaction action = {.sa_handler = on_overrun, .sa_flags = SA_NODEFER | SA_RESTART};
-    sigaction(OVERRUN_SIGNAL, &action, NULL);
-    return g_regex_new(SUFFIXES, G_REGEX_RAW, 0, NULL);
+    sigaction(OVERRUN_SIGNAL, &action, nullptr);
+    return g_regex_new(SUFFIXES, G_REGEX_RAW, 0, nullptr);
 }
 
 bool demangle_applies(const char *symbol)
@@ -117,15 +117,15 @@ bool demangle_applies(const char *symbol)
 char *demangle(const char *symbol, unsigned *overruns)
 {
     static GOnce once = G_ONCE_INIT;
-    const GRegex *suffixes = g_once(&once, set_up, NULL);
+    const GRegex *suffixes = g_once(&once, set_up, nullptr);
     const char *start =
         symbol + (g_str_has_prefix(symbol, GLIBC_INTERNAL) ? strlen(GLIBC_INTERNAL) : 0);
     g_autofree char *name = g_strndup(start, strnlen(start, MAX_NAME));
-    g_autoptr(GMatchInfo) match = NULL;
+    g_autoptr(GMatchInfo) match = nullptr;
     int suffix;
 
     if (strchr(name, '.') && g_regex_match(suffixes, name, 0, &match) &&
-        g_match_info_fetch_pos(match, 0, &suffix, NULL) && suffix)
+        g_match_info_fetch_pos(match, 0, &suffix, nullptr) && suffix)
         name[suffix] = '\0';
     if (!demangle_applies(name) || *overruns >= MOST_OVERRUNS)
         return g_steal_pointer(&name);

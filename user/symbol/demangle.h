@@ -1,8 +1,6 @@
 // Turns a symbol into the name that the source gives its function.
 #pragma once
 
-#include <stdbool.h>
-
 #define MAX_NAME 4096
 
 // Whether it is C++'s or Rust's.

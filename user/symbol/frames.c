@@ -32,8 +32,8 @@ static gboolean frames_equal(const void *left, const void *right)
 Frames *frames_new(size_t most_bytes)
 {
     Frames *frames = g_new0(Frames, 1);
-    frames->all = g_hash_table_new_full(hash_frame, frames_equal, g_free, NULL);
-    frames->strings = g_hash_table_new(NULL, NULL);
+    frames->all = g_hash_table_new_full(hash_frame, frames_equal, g_free, nullptr);
+    frames->strings = g_hash_table_new(nullptr, nullptr);
     frames->most_bytes = most_bytes;
     return frames;
 }
@@ -77,7 +77,7 @@ const struct frame *frames_keep(Frames *frames, struct frame frame)
 const struct frame *frames_overflow(const Frames *frames)
 {
     static const struct frame overflow = {.function = "[unknown]", .module = "[unknown]"};
-    return frames->bytes > frames->most_bytes ? &overflow : NULL;
+    return frames->bytes > frames->most_bytes ? &overflow : nullptr;
 }
 
 void frames_note_overflow(GArray *notices)

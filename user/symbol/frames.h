@@ -15,6 +15,6 @@ void frames_free(Frames *frames);
 // function is named by its offset.
 const struct frame *frames_keep(Frames *frames, struct frame frame);
 
-// A frame that stands for all new ones once there is no more room; NULL until then.
+// A frame that stands for all new ones once there is no more room; null until then.
 const struct frame *frames_overflow(const Frames *frames);
 void frames_note_overflow(GArray *notices);

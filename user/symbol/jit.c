@@ -53,7 +53,7 @@ static void free_process(void *data)
 Jit *jit_new(void)
 {
     Jit *jit = g_new0(Jit, 1);
-    jit->processes = g_hash_table_new_full(NULL, NULL, NULL, free_process);
+    jit->processes = g_hash_table_new_full(nullptr, nullptr, nullptr, free_process);
     return jit;
 }
 
@@ -174,7 +174,7 @@ static const PerfMap *current_map(Jit *jit, uint32_t id)
         perf_map_update(process->map, fd);
         jit->bytes += perf_map_bytes(process->map);
     }
-    return process ? process->map : NULL;
+    return process ? process->map : nullptr;
 }
 
 void jit_read_last(Jit *jit, uint32_t process)
@@ -185,7 +185,7 @@ void jit_read_last(Jit *jit, uint32_t process)
 const char *jit_find(Jit *jit, uint32_t process, uint64_t address, uint64_t *displacement)
 {
     const PerfMap *map = current_map(jit, process);
-    return map ? text_name(perf_map_find(map, address, displacement)) : NULL;
+    return map ? text_name(perf_map_find(map, address, displacement)) : nullptr;
 }
 
 void jit_end_period(Jit *jit)

@@ -3,7 +3,6 @@
 
 #include "include/process.h"
 
-#include <stdbool.h>
 #include <stdint.h>
 
 typedef struct jit Jit;
@@ -23,7 +22,7 @@ bool jit_end_process(Jit *jit, uint32_t process, bool keep_names);
 // The rest are for one thread at a time.
 
 void jit_read_last(Jit *jit, uint32_t process);
-// Interned, or NULL.
+// Interned, or null.
 const char *jit_find(Jit *jit, uint32_t process, uint64_t address, uint64_t *displacement);
 // Call it when all stacks seen so far have been named. A map is read at most once in between.
 void jit_end_period(Jit *jit);

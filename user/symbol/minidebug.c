@@ -29,7 +29,7 @@ int minidebug_open(const Image *image)
 {
     GElf_Shdr header;
     Elf_Scn *section = image_section(image, ".gnu_debugdata", &header);
-    const Elf_Data *packed = section ? elf_rawdata(section, NULL) : NULL;
+    const Elf_Data *packed = section ? elf_rawdata(section, nullptr) : nullptr;
     int fd = packed && packed->d_buf ? memfd_create("minidebug", MFD_CLOEXEC) : -1;
 
     if (fd >= 0 && !unpack(packed, MIN(MOST_BYTES, image_most_unpacked(image)), fd))

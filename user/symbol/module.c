@@ -21,13 +21,13 @@ enum table {
 struct module {
     int fd;
     struct stat status;      // as it was at first
-    char *build_id;          // or NULL
-    DebugFiles *debug_files; // NULL if it is no program
+    char *build_id;          // or null
+    DebugFiles *debug_files; // null if it is no program
     Debuginfod *debuginfod;
     unsigned overruns;
     bool was_cut_short;
 
-    // NULL until they are needed
+    // Null until they are needed
     Image *image;
     Symbols *tables[TABLE_COUNT];
     Source *source;
@@ -36,7 +36,7 @@ struct module {
 Module *module_open(int fd, const char *path, int pid, Debuginfod *debuginfod)
 {
     Module *module = g_new0(Module, 1);
-    g_autoptr(Image) image = fstat(fd, &module->status) ? NULL : image_open(fd, NULL);
+    g_autoptr(Image) image = fstat(fd, &module->status) ? nullptr : image_open(fd, nullptr);
 
     module->fd = fd;
     module->debuginfod = debuginfod;
@@ -58,16 +58,16 @@ void module_free(Module *module)
     g_free(module);
 }
 
-// NULL if `cp` has put another program into the file, whose names would all be wrong.
+// Null if `cp` has put another program into the file, whose names would all be wrong.
 static Image *open_if_same(const Module *module)
 {
-    g_autoptr(Image) image = module->debug_files ? image_open(module->fd, NULL) : NULL;
-    g_autofree char *id = image ? image_build_id(image) : NULL;
+    g_autoptr(Image) image = module->debug_files ? image_open(module->fd, nullptr) : nullptr;
+    g_autofree char *id = image ? image_build_id(image) : nullptr;
     struct stat now;
 
     if (!image || g_strcmp0(id, module->build_id) != 0 || fstat(module->fd, &now) ||
         (!id && memcmp(&now.st_mtim, &module->status.st_mtim, sizeof(now.st_mtim)) != 0))
-        return NULL;
+        return nullptr;
     return g_steal_pointer(&image);
 }
 
@@ -84,7 +84,7 @@ static Symbols *read_table(Module *module, enum table table)
 
 static const char *find_symbol(Module *module, uint64_t offset, uint64_t *displacement)
 {
-    const char *symbol = NULL;
+    const char *symbol = nullptr;
 
     for (enum table table = 0; !symbol && table < TABLE_COUNT; table++) {
         if (!module->tables[table])
@@ -109,7 +109,7 @@ unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_
     uint64_t address, displacement;
     unsigned count = 1;
 
-    origins[0] = (struct origin){0};
+    origins[0] = (struct origin){};
     if (!module->image && !(module->image = open_if_same(module)))
         return count;
     const char *symbol = find_symbol(module, offset, &displacement);

@@ -7,7 +7,7 @@
 
 typedef struct module Module;
 
-// Takes over `fd`, which `pid` has mapped. Borrows `debuginfod`, which may be NULL.
+// Takes over `fd`, which `pid` has mapped. Borrows `debuginfod`, which may be null.
 Module *module_open(int fd, const char *path, int pid, Debuginfod *debuginfod);
 void module_free(Module *module);
 
@@ -15,7 +15,7 @@ void module_free(Module *module);
 // function.
 unsigned module_find(Module *module, uint64_t offset, struct origin origins[MAX_INLINED + 1]);
 
-// NULL if it has none.
+// Null if it has none.
 const char *module_build_id(const Module *module);
 // Of the DWARF and the symbols that it has read.
 size_t module_bytes(const Module *module);

@@ -18,7 +18,7 @@ struct namer {
 
 static GHashTable *new_set(void)
 {
-    return g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, NULL);
+    return g_hash_table_new_full(g_int64_hash, g_int64_equal, g_free, nullptr);
 }
 
 Namer *namer_new(NativeNames *native, bool keeps_interpreter)
@@ -98,7 +98,7 @@ static bool is_named_as_pythons(const struct frame *frame)
 // names tell its functions from the program's own.
 static void fold_embedded_interpreter(GPtrArray *frames)
 {
-    const char *module = NULL;
+    const char *module = nullptr;
     bool has_python = false;
 
     pointers_each(struct frame, frame, frames) {
@@ -128,7 +128,7 @@ struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack
 {
     struct stack_record record;
     if (!copy_stack(namer, stack, &record))
-        return NULL;
+        return nullptr;
 
     g_autoptr(GPtrArray) frames = g_ptr_array_sized_new(record.depth + 1);
     for (unsigned i = 0; i < record.depth; i++) {

@@ -18,6 +18,6 @@ size_t namer_stack_count(Namer *namer);
 // Forgets the stacks that have not been added again since the last time.
 void namer_age_stacks(Namer *namer);
 
-// A new reference, or NULL for a stack that it does not have.
+// A new reference, or null for a stack that it does not have.
 struct backtrace *namer_backtrace(Namer *namer, uint32_t process, uint64_t stack);
 void namer_add_notices(Namer *namer, GArray *notices);

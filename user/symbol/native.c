@@ -16,9 +16,9 @@ struct file {
     const char *path, *build_id;
     GHashTable *expected; // a set of offsets; under `files_mutex`
 
-    Module *module;    // NULL once it is retired
+    Module *module;    // null once it is retired
     GHashTable *named; // by offset, arrays of frames that end with the one that is not inlined
-    GList in_loaded;   // its data is NULL while it is not in that queue
+    GList in_loaded;   // its data is null while it is not in that queue
     int64_t last_read;
     bool is_obsolete;
 };
@@ -40,7 +40,7 @@ struct native_names {
     GQueue loaded;               // files, the least recently read first
     size_t loaded_bytes;
     struct memo recent;    // by frame, what its file has in `named`
-    const char *cut_short; // the path of a file whose DWARF was too large, or NULL
+    const char *cut_short; // the path of a file whose DWARF was too large, or null
 };
 
 static void free_file(void *data)
@@ -99,7 +99,7 @@ static unsigned find_frames(NativeNames *names, struct file *file, uint32_t offs
     return count;
 }
 
-// NULL if it is too late, or there is no room for more.
+// Null if it is too late, or there is no room for more.
 static const struct frame **name_offset(NativeNames *names, struct file *file, uint32_t offset)
 {
     const struct frame **kept = g_hash_table_lookup(file->named, GUINT_TO_POINTER(offset));
@@ -129,8 +129,8 @@ static GHashTable *take_expected(NativeNames *names, struct file *file)
     LOCK(&names->files_mutex);
     GHashTable *expected = file->expected;
     if (!g_hash_table_size(expected))
-        return NULL;
-    file->expected = g_hash_table_new(NULL, NULL);
+        return nullptr;
+    file->expected = g_hash_table_new(nullptr, nullptr);
     return expected;
 }
 
@@ -141,7 +141,7 @@ static void name_expected(NativeNames *names, struct file *file)
     if (!expected)
         return;
     GHashTableIter each = table_start(expected);
-    for (void *offset; g_hash_table_iter_next(&each, &offset, NULL);)
+    for (void *offset; g_hash_table_iter_next(&each, &offset, nullptr);)
         name_offset(names, file, GPOINTER_TO_UINT(offset));
 }
 
@@ -171,15 +171,15 @@ static void do_chore(void *data, void *context)
 
 static void add_chore(NativeNames *names, struct chore chore)
 {
-    g_thread_pool_push(names->chores, g_memdup2(&chore, sizeof(chore)), NULL);
+    g_thread_pool_push(names->chores, g_memdup2(&chore, sizeof(chore)), nullptr);
 }
 
 NativeNames *native_names_new(Debuginfod *debuginfod)
 {
     NativeNames *names = g_new0(NativeNames, 1);
     names->jit = jit_new();
-    names->chores = g_thread_pool_new_full(do_chore, names, g_free, 1, false, NULL);
-    names->files = g_hash_table_new_full(NULL, NULL, NULL, free_file);
+    names->chores = g_thread_pool_new_full(do_chore, names, g_free, 1, false, nullptr);
+    names->files = g_hash_table_new_full(nullptr, nullptr, nullptr, free_file);
     names->debuginfod = debuginfod;
     names->frames = frames_new(MOST_FRAME_BYTES);
     names->jit_frames = frames_new(MOST_FRAME_BYTES);
@@ -203,9 +203,9 @@ void native_names_free(NativeNames *names)
 void native_add_file(NativeNames *names, uint32_t id, int fd, const char *path, int pid)
 {
     struct file file = {.path = text_hold(path),
-                        .expected = g_hash_table_new(NULL, NULL),
+                        .expected = g_hash_table_new(nullptr, nullptr),
                         .module = module_open(fd, path, pid, names->debuginfod),
-                        .named = g_hash_table_new_full(NULL, NULL, NULL, g_free)};
+                        .named = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free)};
     file.build_id = text_hold(module_build_id(file.module));
     LOCK(&names->files_mutex);
     g_hash_table_insert(names->files, GUINT_TO_POINTER(id), g_memdup2(&file, sizeof(file)));
@@ -266,7 +266,7 @@ void native_name(NativeNames *names, uint32_t process, uint64_t frame, GPtrArray
         return;
     }
     void **recent = memo_place(&names->recent, frame);
-    struct file *file = *recent ? NULL : find_file(names, FRAME_FILE(frame));
+    struct file *file = *recent ? nullptr : find_file(names, FRAME_FILE(frame));
     if (file) {
         name_expected(names, file);
         *recent = (void *)name_offset(names, file, FRAME_OFFSET(frame));
@@ -285,7 +285,7 @@ void native_name(NativeNames *names, uint32_t process, uint64_t frame, GPtrArray
 static void drop_retired(NativeNames *names)
 {
     LOCK(&names->files_mutex);
-    names->recent = (struct memo){0};
+    names->recent = (struct memo){};
     table_each(struct file, file, names->files) {
         if (file->is_obsolete)
             g_hash_table_iter_remove(&file_at);

@@ -9,7 +9,7 @@
 
 typedef struct native_names NativeNames;
 
-// Takes over `debuginfod`, which may be NULL.
+// Takes over `debuginfod`, which may be null.
 NativeNames *native_names_new(Debuginfod *debuginfod);
 void native_names_free(NativeNames *names);
 

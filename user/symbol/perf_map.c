@@ -3,7 +3,6 @@
 #include "base/scope.h"
 #include "symbol/demangle.h"
 
-#include <stdbool.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -32,7 +31,7 @@ struct perf_map {
     size_t mark_length;
 };
 
-static int compare_ends(const void *left, const void *right, G_GNUC_UNUSED void *unused)
+static int compare_ends(const void *left, const void *right, void *)
 {
     const struct entry *a = left, *b = right;
     return COMPARE(a->end, b->end);
@@ -47,7 +46,7 @@ static void free_entry(void *data)
 PerfMap *perf_map_new(void)
 {
     PerfMap *map = g_new0(PerfMap, 1);
-    map->entries = g_tree_new_full(compare_ends, NULL, free_entry, NULL);
+    map->entries = g_tree_new_full(compare_ends, nullptr, free_entry, nullptr);
     return map;
 }
 
@@ -68,14 +67,14 @@ static void forget_all(PerfMap *map)
 static struct entry *first_ending_after(const PerfMap *map, uint64_t address)
 {
     GTreeNode *node = g_tree_upper_bound(map->entries, &(struct entry){.end = address});
-    return node ? g_tree_node_key(node) : NULL;
+    return node ? g_tree_node_key(node) : nullptr;
 }
 
 static void insert(PerfMap *map, struct entry entry)
 {
     g_ref_string_acquire(entry.name);
     map->bytes += g_ref_string_length(entry.name) + OVERHEAD;
-    g_tree_insert(map->entries, g_memdup2(&entry, sizeof(entry)), NULL);
+    g_tree_insert(map->entries, g_memdup2(&entry, sizeof(entry)), nullptr);
 }
 
 static void make_room(PerfMap *map, uint64_t start, uint64_t end)
@@ -161,7 +160,7 @@ const char *perf_map_find(const PerfMap *map, uint64_t address, uint64_t *displa
 {
     const struct entry *entry = first_ending_after(map, address);
     if (!entry || entry->start > address)
-        return NULL;
+        return nullptr;
     *displacement = address - entry->origin;
     return entry->name;
 }

@@ -23,10 +23,10 @@ Qualifier *qualifier_new(struct allowance *allowance)
 {
     Qualifier *qualifier = g_new0(Qualifier, 1);
     qualifier->allowance = allowance;
-    qualifier->names = g_hash_table_new(NULL, NULL);
+    qualifier->names = g_hash_table_new(nullptr, nullptr);
     qualifier->keeper = text_keeper_new();
     qualifier->children =
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_ptr_array_unref);
+        g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)g_ptr_array_unref);
     return qualifier;
 }
 
@@ -80,7 +80,7 @@ static const GPtrArray *children_of(Qualifier *qualifier, Dwarf_Die *parent)
 // Entries do not point to their parents, so this descends from the unit. False at the top level.
 static bool find_parent(Qualifier *qualifier, Dwarf_Die *entry, Dwarf_Die *parent)
 {
-    if (!dwarf_diecu(entry, parent, NULL, NULL))
+    if (!dwarf_diecu(entry, parent, nullptr, nullptr))
         return false;
     for (int nesting = 0; nesting < MAX_NESTING; nesting++) {
         const GPtrArray *children = children_of(qualifier, parent);
@@ -100,13 +100,13 @@ static const char *mangled_name(Dwarf_Die *entry)
         dwarf_formstring(dwarf_attr_integrate(entry, DW_AT_linkage_name, &attribute));
     if (!name)
         name = dwarf_formstring(dwarf_attr_integrate(entry, DW_AT_MIPS_linkage_name, &attribute));
-    return name && demangle_applies(name) ? name : NULL;
+    return name && demangle_applies(name) ? name : nullptr;
 }
 
 static bool is_in_c(Dwarf_Die *entry)
 {
     Dwarf_Die unit;
-    int language = dwarf_diecu(entry, &unit, NULL, NULL) ? dwarf_srclang(&unit) : -1;
+    int language = dwarf_diecu(entry, &unit, nullptr, nullptr) ? dwarf_srclang(&unit) : -1;
     return language == DW_LANG_C89 || language == DW_LANG_C || language == DW_LANG_C99 ||
            language == DW_LANG_C11;
 }
@@ -158,7 +158,7 @@ static const char *full_name(Qualifier *qualifier, Dwarf_Die *entry, int nesting
 {
     const char *name = g_hash_table_lookup(qualifier->names, entry->addr);
     if (!name) {
-        const char *symbol = dwarf_tag(entry) == DW_TAG_subprogram ? mangled_name(entry) : NULL;
+        const char *symbol = dwarf_tag(entry) == DW_TAG_subprogram ? mangled_name(entry) : nullptr;
         name = symbol ? demangled(qualifier, symbol) : put_together(qualifier, entry, nesting);
         g_hash_table_insert(qualifier->names, entry->addr, (void *)name);
     }
@@ -173,5 +173,5 @@ const char *qualifier_name(Qualifier *qualifier, Dwarf_Die *entry)
     const char *name = g_hash_table_lookup(qualifier->names, function.addr);
     if (!name && (dwarf_diename(&function) || mangled_name(&function)))
         name = full_name(qualifier, &function, 0);
-    return name && *name ? name : NULL;
+    return name && *name ? name : nullptr;
 }

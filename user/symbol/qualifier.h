@@ -11,5 +11,5 @@ typedef struct qualifier Qualifier;
 Qualifier *qualifier_new(struct allowance *allowance);
 void qualifier_free(Qualifier *qualifier);
 
-// Of a function or an inlined call; NULL if it has none. The qualifier holds the name.
+// Of a function or an inlined call; null if it has none. The qualifier holds the name.
 const char *qualifier_name(Qualifier *qualifier, Dwarf_Die *entry);

@@ -85,7 +85,7 @@ static bool read_entry(Scopes *scopes, const struct unit_reader *reader, Dwarf_D
     }
 }
 
-// Returns the zero that ends them, or NULL. Going on from there saves dwarf_siblingof() from
+// Returns the zero that ends them, or null. Going on from there saves dwarf_siblingof() from
 // reading them all again at each level, as it must where LLVM has left it no pointer.
 static uint8_t *read_children(Scopes *scopes, const struct unit_reader *reader, Dwarf_Die *parent,
                               struct context context)
@@ -94,12 +94,12 @@ static uint8_t *read_children(Scopes *scopes, const struct unit_reader *reader, 
     Dwarf_Die entry, next;
 
     if (context.nesting > MAX_NESTING || dwarf_child(parent, &entry))
-        return NULL;
+        return nullptr;
     for (; allowance_charge(reader->allowance); entry = next) {
         struct context inner = context;
         uint8_t *end = read_entry(scopes, reader, &entry, &inner)
                            ? read_children(scopes, reader, &entry, inner)
-                           : NULL;
+                           : nullptr;
         if (end && end + 1 < (uint8_t *)info->d_buf + info->d_size) {
             if (!end[1])
                 return end + 1;
@@ -107,10 +107,10 @@ static uint8_t *read_children(Scopes *scopes, const struct unit_reader *reader, 
         } else {
             int status = dwarf_siblingof(&entry, &next);
             if (status)
-                return status > 0 ? next.addr : NULL;
+                return status > 0 ? next.addr : nullptr;
         }
     }
-    return NULL;
+    return nullptr;
 }
 
 Scopes *scopes_read(const struct unit_reader *reader, Dwarf_Die *unit)
@@ -118,7 +118,7 @@ Scopes *scopes_read(const struct unit_reader *reader, Dwarf_Die *unit)
     Scopes *scopes = g_new(Scopes, 1);
     scopes->all = g_array_new(false, false, sizeof(struct scope));
     scopes->spans = spans_new();
-    read_children(scopes, reader, unit, (struct context){0});
+    read_children(scopes, reader, unit, (struct context){});
     spans_seal(scopes->spans);
     return scopes;
 }
@@ -134,7 +134,7 @@ void scopes_free(Scopes *scopes)
 
 static struct scope *numbered(const Scopes *scopes, unsigned number)
 {
-    return number ? &g_array_index(scopes->all, struct scope, number - 1) : NULL;
+    return number ? &g_array_index(scopes->all, struct scope, number - 1) : nullptr;
 }
 
 struct scope *scopes_find(const Scopes *scopes, uint64_t address)

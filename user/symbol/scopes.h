@@ -25,7 +25,7 @@ bool scopes_add_ranges(const struct unit_reader *reader, Dwarf_Die *entry, GArra
 Scopes *scopes_read(const struct unit_reader *reader, Dwarf_Die *unit);
 void scopes_free(Scopes *scopes);
 
-// The innermost one, or NULL.
+// The innermost one, or null.
 struct scope *scopes_find(const Scopes *scopes, uint64_t address);
-// What it was inlined into, or NULL.
+// What it was inlined into, or null.
 struct scope *scopes_caller(const Scopes *scopes, const struct scope *scope);

@@ -50,7 +50,7 @@ static enum part part_of(const Image *image, const GElf_Shdr *header)
 bool sections_exist(const Image *image)
 {
     GElf_Shdr header;
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(image_elf(image), section));)
+    for (Elf_Scn *section = nullptr; (section = elf_nextscn(image_elf(image), section));)
         if (gelf_getshdr(section, &header) && part_of(image, &header) == PART_INFO)
             return true;
     return false;
@@ -65,7 +65,7 @@ static uint64_t full_size(const Image *image, Elf_Scn *section, const GElf_Shdr 
     if (header->sh_flags & SHF_COMPRESSED) {
         size = gelf_getchdr(section, &compression) ? compression.ch_size : 0;
     } else if (has_gnu_compression(image_section_name(image, header))) {
-        const Elf_Data *data = elf_getdata(section, NULL);
+        const Elf_Data *data = elf_getdata(section, nullptr);
         if (data && data->d_size >= strlen(GNU_MAGIC) + sizeof(size))
             memcpy(&size, (char *)data->d_buf + strlen(GNU_MAGIC), sizeof(size));
         size = GUINT64_FROM_BE(size);
@@ -80,7 +80,7 @@ static bool choose(struct sections *sections, Elf_Scn *chosen[PART_NONE])
     const Image *image = sections->image;
     GElf_Shdr header;
 
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(image_elf(image), section));) {
+    for (Elf_Scn *section = nullptr; (section = elf_nextscn(image_elf(image), section));) {
         if (!gelf_getshdr(section, &header))
             return false;
         enum part part = part_of(image, &header);
@@ -116,18 +116,18 @@ static void cut_strings(char *text, size_t size)
 
 static Elf_Data *data_of(Elf_Scn *section)
 {
-    Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
-    return data && data->d_buf && data->d_size ? data : NULL;
+    Elf_Data *data = section ? elf_getdata(section, nullptr) : nullptr;
+    return data && data->d_buf && data->d_size ? data : nullptr;
 }
 
 void sections_open(struct sections *sections, int fd)
 {
-    Elf_Scn *chosen[PART_NONE] = {0};
+    Elf_Scn *chosen[PART_NONE] = {};
 
-    *sections = (struct sections){.image = fd < 0 ? NULL : image_open(fd, NULL)};
+    *sections = (struct sections){.image = fd < 0 ? nullptr : image_open(fd, nullptr)};
     if (!sections->image || !choose(sections, chosen))
         return;
-    sections->dwarf = dwarf_begin_elf(image_elf(sections->image), DWARF_C_READ, NULL);
+    sections->dwarf = dwarf_begin_elf(image_elf(sections->image), DWARF_C_READ, nullptr);
     if (!sections->dwarf)
         return;
     sections->info = data_of(chosen[PART_INFO]);

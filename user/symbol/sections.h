@@ -7,8 +7,8 @@
 
 struct sections {
     Image *image;
-    Dwarf *dwarf;          // NULL if there is none that can be read
-    Elf_Data *info, *line; // or NULL
+    Dwarf *dwarf;          // null if there is none that can be read
+    Elf_Data *info, *line; // or null
     uint64_t bytes;        // once decompressed
     bool is_too_large;
 };

@@ -10,8 +10,8 @@
 
 struct unit {
     Dwarf_Die entry;
-    Scopes *scopes;     // NULL until it is needed
-    Dwarf_Files *files; // NULL if it has no lines
+    Scopes *scopes;     // null until it is needed
+    Dwarf_Files *files; // null if it has no lines
 };
 
 struct source {
@@ -38,13 +38,13 @@ static bool is_in_info(const Source *source, const Dwarf_Die *entry)
 // From the units' own ranges, since clang and rustc write no .debug_aranges.
 static void list_units(Source *source)
 {
-    struct unit unit = {0};
-    Dwarf_CU *at = NULL;
+    struct unit unit = {};
+    Dwarf_CU *at = nullptr;
     uint8_t type;
 
     allowance_resume(&source->allowance);
     while (allowance_charge(&source->allowance) &&
-           !dwarf_get_units(source->own.dwarf, at, &at, NULL, &type, &unit.entry, NULL))
+           !dwarf_get_units(source->own.dwarf, at, &at, nullptr, &type, &unit.entry, nullptr))
         if ((type == DW_UT_compile || type == DW_UT_skeleton) && is_in_info(source, &unit.entry) &&
             scopes_add_ranges(&source->reader, &unit.entry, source->spans,
                               rank(source->units->len)))
@@ -60,7 +60,7 @@ Source *source_open(int fd, int alt, const GArray *code)
     source->qualifier = qualifier_new(&source->allowance);
     source->units = g_array_new(false, false, sizeof(struct unit));
     source->spans = spans_new();
-    source->paths = g_hash_table_new(NULL, NULL);
+    source->paths = g_hash_table_new(nullptr, nullptr);
     sections_open(&source->own, fd);
     if (!source->own.info)
         return source;
@@ -89,7 +89,8 @@ void source_free(Source *source)
 static struct unit *unit_at(Source *source, uint64_t address)
 {
     const struct span *span = spans_find(source->spans, address);
-    struct unit *unit = span ? &g_array_index(source->units, struct unit, rank(span->value)) : NULL;
+    struct unit *unit =
+        span ? &g_array_index(source->units, struct unit, rank(span->value)) : nullptr;
     Dwarf_Lines *lines;
     size_t count;
 
@@ -97,23 +98,24 @@ static struct unit *unit_at(Source *source, uint64_t address)
         return unit;
     if (sections_vet_lines(&source->own, &unit->entry) &&
         !dwarf_getsrclines(&unit->entry, &lines, &count))
-        dwarf_getsrcfiles(&unit->entry, &unit->files, NULL);
+        dwarf_getsrcfiles(&unit->entry, &unit->files, nullptr);
     unit->scopes = scopes_read(&source->reader, &unit->entry);
     // With some scopes missing, a line would be shown beside the wrong function.
-    return source->allowance.is_spent ? NULL : unit;
+    return source->allowance.is_spent ? nullptr : unit;
 }
 
 static const char *full_path(Source *source, struct unit *unit, const char *path)
 {
-    const char *name = path ? g_hash_table_lookup(source->paths, path) : NULL;
+    const char *name = path ? g_hash_table_lookup(source->paths, path) : nullptr;
     if (name || !path)
         return name;
 
     // A distribution's builds make the directory relative, and libdw has then put it in already.
     Dwarf_Attribute attribute;
     const char *folder = dwarf_formstring(dwarf_attr(&unit->entry, DW_AT_comp_dir, &attribute));
-    folder = folder && *folder == '/' ? folder : NULL;
-    g_autofree char *full = folder || *path == '/' ? g_canonicalize_filename(path, folder) : NULL;
+    folder = folder && *folder == '/' ? folder : nullptr;
+    g_autofree char *full =
+        folder || *path == '/' ? g_canonicalize_filename(path, folder) : nullptr;
     name = text_name(full ? full : path);
     g_hash_table_insert(source->paths, (void *)path, (void *)name);
     return name;
@@ -121,12 +123,12 @@ static const char *full_path(Source *source, struct unit *unit, const char *path
 
 static struct origin place_of_code(Source *source, struct unit *unit, uint64_t address)
 {
-    Dwarf_Line *row = unit->files ? dwarf_getsrc_die(&unit->entry, address) : NULL;
+    Dwarf_Line *row = unit->files ? dwarf_getsrc_die(&unit->entry, address) : nullptr;
     int line;
 
     if (!row || dwarf_lineno(row, &line))
-        return (struct origin){0};
-    return (struct origin){.file = full_path(source, unit, dwarf_linesrc(row, NULL, NULL)),
+        return (struct origin){};
+    return (struct origin){.file = full_path(source, unit, dwarf_linesrc(row, nullptr, nullptr)),
                            .line = MAX(line, 0)};
 }
 
@@ -136,9 +138,9 @@ static struct origin place_of_call(Source *source, struct unit *unit, Dwarf_Die 
     Dwarf_Word file, line = 0;
 
     if (!unit->files || dwarf_formudata(dwarf_attr(call, DW_AT_call_file, &attribute), &file))
-        return (struct origin){0};
+        return (struct origin){};
     dwarf_formudata(dwarf_attr(call, DW_AT_call_line, &attribute), &line);
-    const char *path = full_path(source, unit, dwarf_filesrc(unit->files, file, NULL, NULL));
+    const char *path = full_path(source, unit, dwarf_filesrc(unit->files, file, nullptr, nullptr));
     return (struct origin){.file = path, .line = path ? line : 0};
 }
 
@@ -156,11 +158,11 @@ unsigned source_find(Source *source, uint64_t address, bool wants_name,
                      struct origin origins[MAX_INLINED + 1])
 {
     allowance_resume(&source->allowance);
-    struct unit *unit = source->allowance.is_spent ? NULL : unit_at(source, address);
-    struct scope *scope = unit ? scopes_find(unit->scopes, address) : NULL;
+    struct unit *unit = source->allowance.is_spent ? nullptr : unit_at(source, address);
+    struct scope *scope = unit ? scopes_find(unit->scopes, address) : nullptr;
     struct origin *origin = origins;
 
-    *origin = unit ? place_of_code(source, unit, address) : (struct origin){0};
+    *origin = unit ? place_of_code(source, unit, address) : (struct origin){};
     for (; scope && scope->caller; scope = scopes_caller(unit->scopes, scope)) {
         // A call that cannot be shown is left out, with its line.
         if (origin < origins + MAX_INLINED &&

@@ -3,12 +3,11 @@
 #pragma once
 
 #include <glib.h>
-#include <stdbool.h>
 #include <stdint.h>
 
 #define MAX_INLINED 64
 
-// What is known of one frame. Its strings are NULL, or names that last as long as the source.
+// What is known of one frame. Its strings are null, or names that last as long as the source.
 struct origin {
     const char *function, *file;
     unsigned line;

@@ -2,8 +2,6 @@
 
 #include "base/scope.h"
 
-#include <stdbool.h>
-
 #define MOST_OVERLAPS 4096
 
 GArray *spans_new(void)
@@ -36,7 +34,7 @@ void spans_seal(GArray *spans)
 
 const struct span *spans_find(const GArray *spans, uint64_t address)
 {
-    const struct span *all = (void *)spans->data, *best = NULL;
+    const struct span *all = (void *)spans->data, *best = nullptr;
     unsigned next = count_leading(i, spans->len, all[i].start <= address);
 
     for (unsigned steps = 0; next && steps < MOST_OVERLAPS; steps++, next = all[next - 1].below)

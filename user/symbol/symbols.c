@@ -35,7 +35,7 @@ static Symbols *read_table(Image *image, const Image *program)
     Symbols *symbols = g_new0(Symbols, 1);
 
     symbols->functions = g_array_new(false, false, sizeof(struct function));
-    symbols->names = g_string_new(NULL);
+    symbols->names = g_string_new(nullptr);
     if (!image)
         return symbols;
     // Any number of symbols can share one long name.
@@ -59,13 +59,13 @@ static Symbols *read_table(Image *image, const Image *program)
 
 Symbols *symbols_read(int fd)
 {
-    g_autoptr(Image) image = image_open(fd, NULL);
+    g_autoptr(Image) image = image_open(fd, nullptr);
     return read_table(image, image);
 }
 
 Symbols *symbols_read_debug(int fd, const Image *program)
 {
-    g_autoptr(Image) image = fd < 0 ? NULL : image_open(fd, NULL);
+    g_autoptr(Image) image = fd < 0 ? nullptr : image_open(fd, nullptr);
     return read_table(image, program);
 }
 
@@ -95,12 +95,12 @@ const char *symbols_find(const Symbols *symbols, uint64_t offset, uint64_t *disp
     const struct function *functions = (void *)symbols->functions->data;
     unsigned count = count_before(symbols, offset + 1);
     if (!count)
-        return NULL;
+        return nullptr;
 
     const struct function *function =
         &functions[count_before(symbols, functions[count - 1].offset)];
     if (offset - function->offset >= function->size)
-        return NULL;
+        return nullptr;
     *displacement = offset - function->offset;
     return symbols->names->str + function->name;
 }

@@ -45,7 +45,7 @@ static int compare_doubles(const void *left, const void *right)
 
 static uint64_t spent(Kernel *kernel)
 {
-    struct process_state state = {0};
+    struct process_state state = {};
     kernel_read_process(kernel, kernel_self(kernel), &state);
     return state.spent_ns;
 }
@@ -94,7 +94,7 @@ static void probe_own_return(Calibration *calibration)
 
     calibration->has_tried_returns = true;
     if (!prctl(PR_GET_SECCOMP)) // a filter may kill us for the return's system call
-        calibration->return_link = probe_self(calibration->kernel, request, NULL);
+        calibration->return_link = probe_self(calibration->kernel, request, nullptr);
 }
 
 struct trap calibration_update(Calibration *calibration)
@@ -105,7 +105,7 @@ struct trap calibration_update(Calibration *calibration)
     if (!calibration->has_tried_returns && kernel_has_met_returns(kernel))
         probe_own_return(calibration);
     // An alert in the middle would wake the governor, and be timed too.
-    kernel_steer(kernel, kernel_self(kernel), COMMAND_ALLOW, ALLOWANCE_NS, NULL);
+    kernel_steer(kernel, kernel_self(kernel), COMMAND_ALLOW, ALLOWANCE_NS, nullptr);
     double entry_ns =
         measure_again(kernel, &calibration->entries, trap_emulated, costs->emulated_ns);
     double both_ns = calibration->return_link
@@ -114,7 +114,7 @@ struct trap calibration_update(Calibration *calibration)
     if (!costs->stepped_ns)
         costs->stepped_ns = (uint32_t)fmin(measure(kernel, trap_stepped, STEPPED_HITS, 0),
                                            measure(kernel, trap_stepped, STEPPED_HITS, 0));
-    kernel_steer(kernel, kernel_self(kernel), COMMAND_ALLOW, STRAY_ALLOWANCE_NS, NULL);
+    kernel_steer(kernel, kernel_self(kernel), COMMAND_ALLOW, STRAY_ALLOWANCE_NS, nullptr);
 
     costs->emulated_ns = lround(entry_ns);
     costs->return_ns = lround(fmax(both_ns - entry_ns, 0));
@@ -127,14 +127,14 @@ struct trap calibration_update(Calibration *calibration)
 Calibration *calibration_start(Kernel *kernel, GError **error)
 {
     uint64_t offsets[] = {uprobes_own_offset(trap_emulated), uprobes_own_offset(trap_stepped)};
-    uint64_t cookies[2] = {0};
+    uint64_t cookies[2] = {};
 
-    kernel_add_site(kernel, &(struct site){0}, &cookies[0]);
+    kernel_add_site(kernel, &(struct site){}, &cookies[0]);
     kernel_add_site(kernel, &(struct site){.flags = SITE_STEPPED}, &cookies[1]);
     Link *link = probe_self(kernel, (struct uprobe_request){.offsets = offsets, cookies, 2}, error);
     if (!link) {
         g_prefix_error(error, "the kernel refuses uprobes, which `heapsnoop doctor` may explain: ");
-        return NULL;
+        return nullptr;
     }
     Calibration *calibration = g_new0(Calibration, 1);
     *calibration = (Calibration){.kernel = kernel, .link = link};

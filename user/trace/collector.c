@@ -76,7 +76,7 @@ Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError 
 {
     Calibration *calibration = calibration_start(kernel, error);
     if (!calibration)
-        return NULL;
+        return nullptr;
 
     Collector *collector = g_new0(Collector, 1);
     *collector = (Collector){.kernel = kernel,

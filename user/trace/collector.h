@@ -7,7 +7,7 @@
 typedef struct collector Collector;
 
 Collector *collector_start(Kernel *kernel, Ledger *ledger, Namer *namer, GError **error);
-// Collects once more. Accepts NULL.
+// Collects once more. Accepts null.
 void collector_stop(Collector *collector);
 
 // Brings the ledger up to now.

@@ -77,7 +77,7 @@ static void withdraw(Files *files, struct known_file *file)
     unshare_file(files, file);
     inotify_rm_watch(files->changes, file->change_watch);
     kernel_remove_file(files->kernel, file->inode, &file->record,
-                       file->plan ? file->plan->inner_calls : NULL);
+                       file->plan ? file->plan->inner_calls : nullptr);
     g_hash_table_remove(files->by_inode, &file->inode);
 }
 
@@ -135,10 +135,10 @@ static void store_sites(Files *files, struct known_file *file)
 
 static void study(Files *files, struct known_file *file, bool wants_table)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     g_autoptr(Image) image = image_open(file->fd, &error);
-    g_autoptr(Cfi) cfi = image ? cfi_open(image) : NULL;
-    g_autoptr(GArray) rows = NULL;
+    g_autoptr(Cfi) cfi = image ? cfi_open(image) : nullptr;
+    g_autoptr(GArray) rows = nullptr;
 
     if (!image) {
         file->problem = g_strdup(error->message);
@@ -158,10 +158,10 @@ static void study(Files *files, struct known_file *file, bool wants_table)
         store_sites(files, file);
         // Even with no stacks asked for, an allocator's own mappings are known by their stacks.
         file->has_table = wants_table || file->plan->sites->len;
-        rows = file->has_table ? unwind_table_build(image, cfi, file->plan->evaluators) : NULL;
+        rows = file->has_table ? unwind_table_build(image, cfi, file->plan->evaluators) : nullptr;
     }
     file->lacks_room = !kernel_put_file(files->kernel, file->inode, &file->record,
-                                        file->plan ? file->plan->inner_calls : NULL, rows);
+                                        file->plan ? file->plan->inner_calls : nullptr, rows);
 }
 
 static struct known_file *open_file(Files *files, int pid, const struct code_mapping *mapping,
@@ -176,7 +176,7 @@ static struct known_file *open_file(Files *files, int pid, const struct code_map
         kernel_inode_of(files->kernel, file->fd) != file->inode) {
         close_fd(&file->fd);
         free_file(file);
-        return NULL;
+        return nullptr;
     }
     file->record.id = ++files->last_id;
     native_add_file(files->native, file->record.id, file->fd, file->path, pid);
@@ -198,7 +198,7 @@ struct known_file *files_acquire(Files *files, int pid, const struct code_mappin
     // A file that is in use is left as it is, since a mere `touch` looks the same.
     if (file && !file->users && files_was_rewritten(file)) {
         withdraw(files, file);
-        file = NULL;
+        file = nullptr;
     }
     if (!file)
         file = open_file(files, pid, mapping, wants_table);
@@ -215,19 +215,19 @@ void files_release(struct known_file *file)
 
 void files_load_table(Files *files, struct known_file *file)
 {
-    g_autoptr(Image) image = file->has_table ? NULL : image_open(file->fd, NULL);
+    g_autoptr(Image) image = file->has_table ? nullptr : image_open(file->fd, nullptr);
 
     file->has_table = true;
     if (!image)
         return;
     g_autoptr(Cfi) cfi = cfi_open(image);
     g_autoptr(GArray) rows = unwind_table_build(image, cfi, file->plan->evaluators);
-    file->lacks_room |= !kernel_put_file(files->kernel, file->inode, &file->record, NULL, rows);
+    file->lacks_room |= !kernel_put_file(files->kernel, file->inode, &file->record, nullptr, rows);
 }
 
 const struct hook_plan *files_hooks(struct known_file *file)
 {
-    g_autoptr(Image) image = file->plan && !file->hooks ? image_open(file->fd, NULL) : NULL;
+    g_autoptr(Image) image = file->plan && !file->hooks ? image_open(file->fd, nullptr) : nullptr;
 
     if (image)
         file->hooks = plan_hooks(image, file->plan);

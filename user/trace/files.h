@@ -16,7 +16,7 @@ struct known_file {
     struct stat status;
     char *path;
 
-    struct plan *plan; // NULL if it is not a program that we can read; see `problem`
+    struct plan *plan; // null if it is not a program that we can read; see `problem`
     char *problem;
     uint64_t *offsets, *cookies; // of the plan's sites
     bool lacks_room;             // in the kernel's tables
@@ -29,7 +29,7 @@ struct known_file {
     uint64_t code_shift; // from a file offset in its code to the address that it was linked for
     uint64_t debug_slot;
 
-    Link *shared_link;  // one for every process, or NULL
+    Link *shared_link;  // one for every process, or null
     unsigned own_links; // those for one process each
     bool never_share;
     unsigned users;
@@ -42,13 +42,13 @@ Files *files_new(Kernel *kernel, NativeNames *native);
 void files_free(Files *files);
 NativeNames *files_native_names(const Files *files);
 
-// The file behind a mapping, with one more user. NULL if it cannot be opened.
+// The file behind a mapping, with one more user. Null if it cannot be opened.
 struct known_file *files_acquire(Files *files, int pid, const struct code_mapping *mapping,
                                  bool wants_table);
 void files_release(struct known_file *file);
 // Loads its unwind table, unless it is there.
 void files_load_table(Files *files, struct known_file *file);
-// Worked out when it is first asked for. NULL if the file has no plan.
+// Worked out when it is first asked for. Null if the file has no plan.
 const struct hook_plan *files_hooks(struct known_file *file);
 // Whether its path still leads to the bytes that were planned. An overlay can copy a file up.
 bool files_is_unchanged(Files *files, const struct known_file *file);

@@ -29,7 +29,7 @@ static void free_trail(void *data)
 Footsteps *footsteps_new(void)
 {
     Footsteps *footsteps = g_new0(Footsteps, 1);
-    footsteps->trails = g_hash_table_new_full(NULL, NULL, NULL, free_trail);
+    footsteps->trails = g_hash_table_new_full(nullptr, nullptr, nullptr, free_trail);
     footsteps->notices = notices_new();
     return footsteps;
 }
@@ -116,7 +116,7 @@ void footsteps_add(Footsteps *footsteps, const Profile *period)
 const char *footsteps_comm(const Footsteps *footsteps, int pid)
 {
     const struct trail *trail = g_hash_table_lookup(footsteps->trails, GINT_TO_POINTER(pid));
-    return trail ? trail->newer->about.comm : NULL;
+    return trail ? trail->newer->about.comm : nullptr;
 }
 
 static void describe(const struct trail *trail, struct occupant *occupant)

@@ -10,7 +10,7 @@ void footsteps_free(Footsteps *footsteps);
 
 // `period` has been sifted.
 void footsteps_add(Footsteps *footsteps, const Profile *period);
-// The name of a process that was in the last periods, or NULL.
+// The name of a process that was in the last periods, or null.
 const char *footsteps_comm(const Footsteps *footsteps, int pid);
 // Gives each occupant its stacks and notices. They last until the next period is added.
 void footsteps_describe(const Footsteps *footsteps, Account *account);

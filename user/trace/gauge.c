@@ -46,7 +46,7 @@ Gauge *gauge_new(const struct tenant *tenant)
     gauge->since = clock_now();
     gauge->oom_kills = charge_oom_kills(tenant->directory);
     gauge->ancestors = g_ptr_array_new_with_free_func(g_free);
-    g_ptr_array_add(gauge->ancestors, NULL);
+    g_ptr_array_add(gauge->ancestors, nullptr);
     return gauge;
 }
 

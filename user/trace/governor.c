@@ -259,7 +259,7 @@ static struct ward *find_ward(Governor *governor, uint32_t process)
     return g_hash_table_lookup(governor->wards, GUINT_TO_POINTER(process));
 }
 
-static int on_alert(void *context, void *data, G_GNUC_UNUSED size_t size)
+static int on_alert(void *context, void *data, size_t)
 {
     Governor *governor = context;
     struct ward *ward = find_ward(governor, ((struct budget_alert *)data)->id);
@@ -339,8 +339,8 @@ Governor *governor_start(Kernel *kernel, double budget, bool yields, governor_co
     governor->claims = claims_open();
     claim_take(governor->claims, CLAIM_PRESENT, 0);
     governor->hot_claim = yields ? CLAIM_HOT_YIELDING : CLAIM_HOT;
-    governor->wards = g_hash_table_new_full(NULL, NULL, NULL, free_ward);
-    governor->timed = g_hash_table_new(NULL, NULL);
+    governor->wards = g_hash_table_new_full(nullptr, nullptr, nullptr, free_ward);
+    governor->timed = g_hash_table_new(nullptr, nullptr);
     governor->alerts = kernel_ring(kernel, RING_ALERTS, on_alert, governor);
     governor->worker = worker_start("governor", governor->alerts, -1, take_turn, governor);
     return governor;

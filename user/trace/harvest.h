@@ -13,7 +13,7 @@ struct slot_reading {
     uint64_t oversize;
     uint64_t small[EXACT_SIZE_LIMIT + 1];
     struct count powers[LARGE_ROWS];
-    struct count *large[LARGE_ROWS]; // NULL for a row that has no strip
+    struct count *large[LARGE_ROWS]; // null for a row that has no strip
 };
 
 struct harvest {

@@ -21,7 +21,7 @@ struct site_level {
     uint32_t layer; // perhaps with FROM_SAMPLER
     uint64_t max;
     struct holder holder;
-    GArray *history; // floats, one for each of the heap's times; or NULL
+    GArray *history; // floats, one for each of the heap's times; or null
     struct backtrace *backtrace;
     struct holding counted; // the blocks, bytes and births of the last count
 };
@@ -67,7 +67,7 @@ static struct site_level *site_of(GHashTable *sites, uint64_t key, uint32_t laye
 }
 
 // By their ends, so that the first which reaches past an address can be found.
-static int compare_mappings(const void *left, const void *right, G_GNUC_UNUSED void *data)
+static int compare_mappings(const void *left, const void *right, void *)
 {
     return COMPARE(((const struct mapping *)left)->end, ((const struct mapping *)right)->end);
 }
@@ -78,9 +78,9 @@ struct live_heap *heap_new(const struct process_identity *identity)
         .identity = *identity,
         .since = clock_now(),
         .statm = proc_open((int)identity->pid, "statm"),
-        .sites = g_hash_table_new_full(hash_site, sites_equal, free_site, NULL),
-        .sizes = g_hash_table_new_full(hash_site, sites_equal, free_site, NULL),
-        .mappings = g_tree_new_full(compare_mappings, NULL, g_free, NULL),
+        .sites = g_hash_table_new_full(hash_site, sites_equal, free_site, nullptr),
+        .sizes = g_hash_table_new_full(hash_site, sites_equal, free_site, nullptr),
+        .mappings = g_tree_new_full(compare_mappings, nullptr, g_free, nullptr),
         .times = g_array_new(false, false, sizeof(float)),
         .rss = g_array_new(false, false, sizeof(float)),
         .stride = 1,
@@ -147,7 +147,7 @@ static void put_mapping(struct live_heap *heap, struct mapping mapping)
     if (mapping.start >= mapping.end)
         return;
     change_mapped(&heap->mapped, &mapping.site->holder, (int64_t)(mapping.end - mapping.start));
-    g_tree_insert(heap->mappings, g_memdup2(&mapping, sizeof(mapping)), NULL);
+    g_tree_insert(heap->mappings, g_memdup2(&mapping, sizeof(mapping)), nullptr);
 }
 
 static uint64_t end_of(uint64_t start, uint64_t length)
@@ -159,7 +159,7 @@ static uint64_t end_of(uint64_t start, uint64_t length)
 // Gives the first mapping that it cut into, or one with no site.
 static struct mapping unmap(struct live_heap *heap, uint64_t start, uint64_t end)
 {
-    struct mapping first = {0};
+    struct mapping first = {};
 
     for (GTreeNode *node; start < end && (node = g_tree_upper_bound(
                                               heap->mappings, &(struct mapping){.end = start}));) {
@@ -260,7 +260,7 @@ void heap_start_count(struct live_heap *heap, const struct measures *measures)
 {
     g_hash_table_remove_all(heap->sizes);
     table_each(struct site_level, site, heap->sites)
-        site->counted = (struct holding){0};
+        site->counted = (struct holding){};
     for (GTreeNode *node = g_tree_node_first(heap->mappings); node; node = g_tree_node_next(node)) {
         const struct mapping *mapping = g_tree_node_key(node);
         uint64_t size = mapping->end - mapping->start;
@@ -373,7 +373,7 @@ void heap_fill(struct live_heap *heap, Namer *namer, struct process *process)
     layers = heap_has_unseen_frees(heap) ? 0 : layers;
     table_each(struct row, row, process->sizes)
         if (!row->holding && (layers & LAYER_BIT(row->layer)))
-            add_holding(heap, &row->holding, (struct holding){0}, FROM_SAMPLER);
+            add_holding(heap, &row->holding, (struct holding){}, FROM_SAMPLER);
     if (heap->interval)
         holding_thin(&process->heap->total, heap->interval);
 }

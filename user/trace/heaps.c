@@ -31,7 +31,7 @@ static struct live_heap *find(const Heaps *heaps, uint32_t process)
     return g_hash_table_lookup(heaps->all, GUINT_TO_POINTER(process));
 }
 
-static int on_mapping(void *context, void *data, G_GNUC_UNUSED size_t size)
+static int on_mapping(void *context, void *data, size_t)
 {
     const struct mapping_event *event = data;
     Heaps *heaps = context;
@@ -40,7 +40,7 @@ static int on_mapping(void *context, void *data, G_GNUC_UNUSED size_t size)
     if (heap && !heap->has_too_many_mappings) {
         heap_add_mapping(heap, event);
         if (heap->has_too_many_mappings)
-            kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
+            kernel_steer(heaps->kernel, &heap->identity, COMMAND_DOUBT, DOUBT_PROBES, nullptr);
     }
     return --heaps->mappings_left ? 0 : -EAGAIN;
 }
@@ -56,7 +56,7 @@ Heaps *heaps_new(Kernel *kernel, Namer *namer, struct measures measures)
 {
     Heaps *heaps = g_new(Heaps, 1);
     *heaps = (Heaps){kernel, namer, measures, .frozen = NEVER,
-                     .all = g_hash_table_new_full(NULL, NULL, NULL, heap_free)};
+                     .all = g_hash_table_new_full(nullptr, nullptr, nullptr, heap_free)};
     heaps->mappings = kernel_ring(kernel, RING_MAPPINGS, on_mapping, heaps);
     return heaps;
 }
@@ -240,7 +240,7 @@ static double calls_in(const struct process *process, uint32_t layers)
 // Its price, or why it is no cure here.
 static char *offer_sampler(const struct process *process, double budget_pct, double rate)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     int pid = process->about.pid;
 
     array_each(struct notice, notice, process->notices)

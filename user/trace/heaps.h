@@ -18,7 +18,7 @@ enum following {
 void heaps_follow(Heaps *heaps, const struct process_identity *identity, enum following following);
 // Its sampler takes one block in about so many bytes, or every block for 0.
 void heaps_note_sampling(Heaps *heaps, uint32_t process, double interval);
-// `last` is the kernel's last word on it, or NULL if that was lost.
+// `last` is the kernel's last word on it, or null if that was lost.
 void heaps_close(Heaps *heaps, uint32_t process, const struct process_event *last,
                  bool is_replaced);
 // What is alive stays as it is, since the counting has stopped.

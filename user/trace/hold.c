@@ -121,7 +121,7 @@ static enum verdict after_relocation(Hold *hold, int pid)
 
 static enum verdict at_system_call(Hold *hold, int pid, struct held *held)
 {
-    struct __ptrace_syscall_info call = {0};
+    struct __ptrace_syscall_info call = {};
 
     ptrace(PTRACE_GET_SYSCALL_INFO, pid, sizeof(call), &call);
     if (call.arch != AUDIT_ARCH_X86_64)
@@ -184,10 +184,10 @@ static bool handle_stop(Hold *hold, int pid, int status)
     if (verdict == LET_ALL_GO)
         return false;
     if (verdict == LET_GO || stops_job(signal)) {
-        ptrace(PTRACE_DETACH, pid, NULL, pass_on);
+        ptrace(PTRACE_DETACH, pid, nullptr, pass_on);
         forget(hold, pid);
     } else {
-        ptrace(PTRACE_SYSCALL, pid, NULL, pass_on);
+        ptrace(PTRACE_SYSCALL, pid, nullptr, pass_on);
     }
     return true;
 }
@@ -197,16 +197,16 @@ static void *run(void *data)
 {
     Hold *hold = data;
 
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
-    bool holding = !ptrace(PTRACE_SEIZE, hold->first, NULL, OPTIONS);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    bool holding = !ptrace(PTRACE_SEIZE, hold->first, nullptr, OPTIONS);
     reach_stage(hold, holding ? SEIZED : REFUSED);
     while (holding) {
         // It is cancelled only while it peeks, so that no signal is taken and then not passed on.
         siginfo_t peek;
         int status;
-        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+        pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, nullptr);
         int failed = waitid(P_ALL, 0, &peek, WEXITED | WNOWAIT | __WALL | __WNOTHREAD);
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
         if (failed)
             break;
         if (waitpid(peek.si_pid, &status, WNOHANG | __WALL | __WNOTHREAD) <= 0)
@@ -220,7 +220,7 @@ static void *run(void *data)
     }
     if (hold->stage != REFUSED)
         reach_stage(hold, LOADED);
-    return NULL;
+    return nullptr;
 }
 
 static void wait_for_stage(Hold *hold, int stage)
@@ -240,15 +240,15 @@ Hold *hold_start(int pid, unsigned patience, hold_callback settle, void *context
                    .settle = settle,
                    .context = context,
                    .exit_status = -1};
-    hold->held = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    hold->held = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
     g_hash_table_insert(hold->held, GINT_TO_POINTER(pid), g_new0(struct held, 1));
-    if (pthread_create(&hold->thread, NULL, run, hold))
+    if (pthread_create(&hold->thread, nullptr, run, hold))
         g_error("cannot start a thread");
     wait_for_stage(hold, REFUSED);
     if (hold->stage != REFUSED)
         return hold;
     hold_stop(hold);
-    return NULL;
+    return nullptr;
 }
 
 void hold_wait_for_loader(Hold *hold)
@@ -262,7 +262,7 @@ int hold_stop(Hold *hold)
     if (!hold)
         return -1;
     pthread_cancel(hold->thread);
-    pthread_join(hold->thread, NULL);
+    pthread_join(hold->thread, nullptr);
     int status = hold->exit_status;
     g_hash_table_unref(hold->held);
     g_free(hold);

@@ -2,8 +2,6 @@
 // probes are in place before the first allocation. It uses ptrace, and only while they start up.
 #pragma once
 
-#include <stdbool.h>
-
 typedef struct hold Hold;
 
 enum hold_reason {
@@ -14,7 +12,7 @@ enum hold_reason {
 // Called while the process is stopped. False lets it go for good.
 typedef bool (*hold_callback)(int pid, enum hold_reason reason, void *context);
 
-// `patience` is how many system calls to follow after each fork, exec or new library. NULL if the
+// `patience` is how many system calls to follow after each fork, exec or new library. Null if the
 // process cannot be traced.
 Hold *hold_start(int pid, unsigned patience, hold_callback settle, void *context);
 // Waits until the first process has left the dynamic loader, or has been let go.

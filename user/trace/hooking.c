@@ -17,7 +17,7 @@ static const struct loaded *find_program(const GArray *loaded)
     array_each(struct loaded, object, loaded)
         if (object->is_program)
             return object;
-    return NULL;
+    return nullptr;
 }
 
 static bool is_libc(const struct loaded *object)
@@ -30,7 +30,7 @@ static const struct loaded *find_libc(const GArray *loaded)
     array_each(struct loaded, object, loaded)
         if (is_libc(object) && object->is_permanent)
             return object;
-    return NULL;
+    return nullptr;
 }
 
 static bool is_relocated(int memory, const struct loaded *object, struct relocated_word word)
@@ -68,7 +68,7 @@ static const struct loaded *find_exporter(const GArray *loaded, uint64_t functio
         if (object->hooks->exports_malloc &&
             object->bias + object->hooks->exported_malloc == function)
             return object;
-    return NULL;
+    return nullptr;
 }
 
 // The loader lists files in the order in which it searches them.
@@ -80,10 +80,10 @@ static const struct loaded *find_first_exporter(int memory, const GArray *loaded
         array_each(struct loaded, object, loaded)
             if (object->hooks->exports_malloc && object->bias == *bias)
                 return object;
-    return NULL;
+    return nullptr;
 }
 
-// The file whose malloc the program's calls are bound to, or NULL.
+// The file whose malloc the program's calls are bound to, or null.
 static const struct loaded *find_bound(int memory, const GArray *loaded, const struct loaded *libc)
 {
     uint64_t function = space_word(memory, libc->bias + libc->hooks->own_malloc.address);
@@ -102,13 +102,13 @@ static const struct loaded *find_bound(int memory, const GArray *loaded, const s
 static const struct loaded *find_allocator(int memory, const GArray *loaded, GError **error)
 {
     const struct loaded *program = find_program(loaded), *libc = find_libc(loaded);
-    const char *problem = NULL;
+    const char *problem = nullptr;
 
     if (!program || !libc || libc == program || !program->hooks->is_dynamic ||
         !program->hooks->debug_slot || program->hooks->exports_malloc)
         return (void)fail(error, "its allocator is linked in, and reached by direct calls; link "
                                  "it dynamically"),
-               NULL;
+               nullptr;
     const struct loaded *found = find_bound(memory, loaded, libc);
     bool is_known =
         found == libc || (found && found->is_permanent && found->hooks->plan->interposes &&
@@ -125,7 +125,7 @@ static const struct loaded *find_allocator(int memory, const GArray *loaded, GEr
                   "library";
     if (!libc->hooks->own_malloc.address || !libc->hooks->call || !libc->hooks->sigreturn)
         problem = "its C library calls malloc directly, or is an unusual build; use a current one";
-    return problem ? (void)fail(error, "%s", problem), NULL : found;
+    return problem ? (void)fail(error, "%s", problem), nullptr : found;
 }
 
 static unsigned link_of(const struct hooking *hooking, uint64_t function)
@@ -161,7 +161,7 @@ static bool add_links(struct hooking *hooking, const struct loaded *object, enum
 // A program with the interpreter in it may load a libpython too, which it then overrides.
 static const struct loaded *find_python(const GArray *loaded)
 {
-    const struct loaded *found = NULL;
+    const struct loaded *found = nullptr;
 
     array_each(struct loaded, object, loaded)
         if (object->hooks->python_malloc.address && object->is_permanent &&
@@ -186,7 +186,7 @@ bool hooking_choose(struct hooking *hooking, const GArray *loaded, bool with_pyt
 {
     const struct loaded *allocator = find_allocator(hooking->memory, loaded, error);
     const struct loaded *libc = find_libc(loaded);
-    const struct loaded *python = with_python ? find_python(loaded) : NULL;
+    const struct loaded *python = with_python ? find_python(loaded) : nullptr;
 
     if (!allocator)
         return false;
@@ -275,7 +275,7 @@ static void make_pass(struct pass pass, const GArray *loaded)
 // No block is sampled while its free could go unseen.
 bool hooking_set(const struct hooking *hooking, const GArray *loaded)
 {
-    const struct loaded *python = hooking->python_malloc ? find_python(loaded) : NULL;
+    const struct loaded *python = hooking->python_malloc ? find_python(loaded) : nullptr;
 
     make_pass((struct pass){hooking, true, true}, loaded);
     make_pass((struct pass){hooking, true, false}, loaded);

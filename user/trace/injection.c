@@ -24,7 +24,7 @@ static GArray *list_loaded(const struct watched *watched, bool is_starting)
     const struct use *program = watched_program(watched);
 
     pointers_each(struct use, use, watched->uses) {
-        const struct hook_plan *hooks = use->mappings->len ? files_hooks(use->file) : NULL;
+        const struct hook_plan *hooks = use->mappings->len ? files_hooks(use->file) : nullptr;
         if (hooks)
             g_array_append_val(loaded, ((struct loaded){hooks, use_bias(use), use == program,
                                                         use->pausable || is_starting}));
@@ -61,8 +61,8 @@ static bool check_python(const struct watched *watched, bool *has_objects, GErro
     pointers_each(struct use, use, watched->uses)
         is_python |=
             use->mappings->len && use->file->hooks && use->file->hooks->python_malloc.address;
-    g_autofree char *choice = is_python ? proc_environment(pid, "PYTHONMALLOC") : NULL;
-    g_autofree char *mode = is_python ? proc_environment(pid, "PYTHONDEVMODE") : NULL;
+    g_autofree char *choice = is_python ? proc_environment(pid, "PYTHONMALLOC") : nullptr;
+    g_autofree char *mode = is_python ? proc_environment(pid, "PYTHONDEVMODE") : nullptr;
 
     *has_objects = !choice || !g_str_has_prefix(choice, "malloc");
     return !is_python || !*has_objects ||
@@ -129,7 +129,7 @@ bool watched_awaits_sampler(const struct watch *watch, const struct watched *wat
 
 bool watched_offer_sampler(struct watch *watch, struct watched *watched, bool may_link)
 {
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
     int64_t age = clock_now() - watched->born;
 
     if (!watched_awaits_sampler(watch, watched) || watch->suspended)
@@ -142,7 +142,7 @@ bool watched_offer_sampler(struct watch *watch, struct watched *watched, bool ma
         return true;
 
     auto_fd memory = space_open((int)watched->identity.pid);
-    const char *obstacle = memory < 0 ? space_obstacle((int)watched->identity.pid) : NULL;
+    const char *obstacle = memory < 0 ? space_obstacle((int)watched->identity.pid) : nullptr;
     if (obstacle) {
         decline(watch, watched, obstacle);
         return true;
@@ -173,7 +173,7 @@ static void note_unhooked(struct watch *watch, const struct watched *watched)
     const struct hooking *hooking = &watched->sampled->hooking;
 
     pointers_each(struct use, use, watched->uses) {
-        const struct plan *plan = use->mappings->len ? use->file->plan : NULL;
+        const struct plan *plan = use->mappings->len ? use->file->plan : nullptr;
         if (!plan || !(plan->layers & hooking->layers))
             continue;
         if (use->is_doubled || (!use->pausable && use_bias(use) != hooking->biases[BANK_MALLOC] &&
@@ -190,7 +190,7 @@ static const struct use *sampler_of(const struct watched *watched)
     pointers_each(struct use, use, watched->uses)
         if (use->mappings->len && use_base(use) == watched->sampled->hooking.base)
             return use;
-    return NULL;
+    return nullptr;
 }
 
 void watched_hook(struct watch *watch, struct watched *watched)

@@ -48,7 +48,7 @@ static void sweep_sites(Kernel *kernel, const struct known_file *file)
                                      .pid = getpid()};
     Uprobes *uprobes = kernel_uprobes(kernel);
 
-    uprobes_detach(uprobes, uprobes_attach(uprobes, &request, NULL));
+    uprobes_detach(uprobes, uprobes_attach(uprobes, &request, nullptr));
     uprobes_wait(uprobes);
 }
 
@@ -66,12 +66,12 @@ static bool wait_until_clear(const struct known_file *file, const struct code_ma
     return !left;
 }
 
-// `swept` holds the files that have been swept, or is NULL for no repair.
+// `swept` holds the files that have been swept, or is null for no repair.
 static GArray *inspect_files(Kernel *kernel, Files *files, int pid, GHashTable *swept)
 {
     GArray *inspected = g_array_new(false, false, sizeof(struct inspected_file));
     g_autoptr(GArray) mappings = kernel_list_code(kernel, pid);
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
     Breakpoints *memory = breakpoints_open(pid);
 
     g_array_set_clear_func(inspected, clear_file);
@@ -96,15 +96,15 @@ static GArray *inspect_files(Kernel *kernel, Files *files, int pid, GHashTable *
 
 static GArray *inspect_processes(const GArray *pids, bool repair, GError **error)
 {
-    struct settings settings = {0};
+    struct settings settings = {};
     Kernel *kernel =
-        proc_own_namespace(&settings.pid_namespace, error) ? kernel_open(settings, error) : NULL;
+        proc_own_namespace(&settings.pid_namespace, error) ? kernel_open(settings, error) : nullptr;
     if (!kernel)
-        return NULL;
+        return nullptr;
 
     GArray *processes = g_array_new(false, false, sizeof(struct inspected_process));
-    g_autoptr(GHashTable) swept = repair ? g_hash_table_new(NULL, NULL) : NULL;
-    NativeNames *native = native_names_new(NULL);
+    g_autoptr(GHashTable) swept = repair ? g_hash_table_new(nullptr, nullptr) : nullptr;
+    NativeNames *native = native_names_new(nullptr);
     Files *files = files_new(kernel, native);
     g_array_set_clear_func(processes, clear_process);
     array_each(int, pid, pids) {
@@ -128,14 +128,14 @@ GArray *inspect_target(const struct target *target, bool repair, GError **error)
     struct cgroups *cgroups = cgroups_open("");
     struct containers *containers = containers_open("");
     Selector *selector = selector_new(target, cgroups, containers, error);
-    g_autoptr(GArray) pids = selector ? selector_list_families(selector) : NULL;
+    g_autoptr(GArray) pids = selector ? selector_list_families(selector) : nullptr;
 
     selector_free(selector);
     containers_free(containers);
     cgroups_free(cgroups);
     if (pids && !pids->len && !target_is_everything(target)) {
         (void)fail(error, "no process matches the target; `heapsnoop top` lists them");
-        return NULL;
+        return nullptr;
     }
-    return pids ? inspect_processes(pids, repair, error) : NULL;
+    return pids ? inspect_processes(pids, repair, error) : nullptr;
 }

@@ -16,7 +16,7 @@ struct inspected_site {
 // A file with an allocator. Its strings are interned and printable.
 struct inspected_file {
     const char *path;
-    const char *gap; // or NULL
+    const char *gap; // or null
     GArray *sites;
     bool repaired;
 };

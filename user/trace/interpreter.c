@@ -29,12 +29,12 @@ static struct ruby placed_ruby(const struct use *use)
 
 void watched_set_interpreter(struct watch *watch, const struct watched *watched)
 {
-    struct interpreters found = {0};
+    struct interpreters found = {};
 
     if (!watched->wants_stacks)
         return;
     pointers_each(struct use, use, watched->uses) {
-        const struct plan *plan = use->mappings->len ? use->file->plan : NULL;
+        const struct plan *plan = use->mappings->len ? use->file->plan : nullptr;
         if (!plan)
             continue;
         if (plan->frames_gap.cause)

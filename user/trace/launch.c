@@ -34,7 +34,7 @@ G_NORETURN static void run_child(int gate, char **command, const struct passwd *
     if (read(gate, &go, 1) != 1)
         _exit(EXIT_NOT_RUN);
     sigemptyset(&none);
-    sigprocmask(SIG_SETMASK, &none, NULL);
+    sigprocmask(SIG_SETMASK, &none, nullptr);
     nofile_restore();
     if (ready) {
         execvp(command[0], command);
@@ -49,7 +49,7 @@ static const struct passwd *find_user(const char *name)
 {
     const struct passwd *user = getpwnam(name);
     guint64 number;
-    if (!user && g_ascii_string_to_unsigned(name, 10, 0, G_MAXUINT32, &number, NULL))
+    if (!user && g_ascii_string_to_unsigned(name, 10, 0, G_MAXUINT32, &number, nullptr))
         user = getpwuid(number);
     return user;
 }
@@ -57,7 +57,7 @@ static const struct passwd *find_user(const char *name)
 bool launch_prepare(struct launch *launch, char **command, const char *user, const int streams[3],
                     GError **error)
 {
-    const struct passwd *account = user ? find_user(user) : NULL;
+    const struct passwd *account = user ? find_user(user) : nullptr;
     int ends[2];
 
     if (user && !account)
@@ -100,6 +100,6 @@ void launch_abandon(struct launch *launch)
     if (!launch->pid || launch->gate < 0)
         return;
     close_fd(&launch->gate);
-    waitpid(launch->pid, NULL, 0);
+    waitpid(launch->pid, nullptr, 0);
     launch->pid = 0;
 }

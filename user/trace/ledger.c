@@ -25,7 +25,7 @@ Ledger *ledger_new(Kernel *kernel, Namer *namer, struct measures measures)
     ledger->namer = namer;
     ledger->heaps = heaps_new(kernel, namer, measures);
     ledger->measures = measures;
-    ledger->entries = g_hash_table_new_full(NULL, NULL, NULL, free_entry);
+    ledger->entries = g_hash_table_new_full(nullptr, nullptr, nullptr, free_entry);
     ledger->notices = notices_new();
     ledger->since = clock_now();
     ledger->last_look = NEVER;

@@ -16,7 +16,7 @@ Heaps *ledger_heaps(const Ledger *ledger);
 void ledger_begin(Ledger *ledger);
 
 void ledger_open(Ledger *ledger, const struct process_identity *identity, int64_t now);
-// `last` is the kernel's last word on it, or NULL if that was lost.
+// `last` is the kernel's last word on it, or null if that was lost.
 void ledger_close(Ledger *ledger, uint32_t process, const struct process_event *last);
 // For just before the counting stops. A process that exits later is reported as it stood.
 void ledger_take_last_look(Ledger *ledger);

@@ -10,7 +10,8 @@
 bool watched_wants_site(const struct watched *watched, const struct site *site)
 {
     if (site->probe)
-        return site->flags & SITE_OUR_SAMPLER ? watched->sampled != NULL : watched->has_own_sampler;
+        return site->flags & SITE_OUR_SAMPLER ? watched->sampled != nullptr
+                                              : watched->has_own_sampler;
     return (site->flags & SITE_FREES_CODE) || !(watched->hooked_layers & LAYER_BIT(site->layer));
 }
 
@@ -50,13 +51,13 @@ Link *watched_attach(struct watch *watch, const struct watched *watched,
     // Its files may have taken so long to study that its pid is now another's.
     if (!shared && !kernel_read_process(watch->kernel, &watched->identity, &state)) {
         g_set_error_literal(error, HEAPSNOOP_ERROR, ESRCH, g_strerror(ESRCH));
-        return NULL;
+        return nullptr;
     }
-    Link *link = attach(watch, watched, file, request, NULL, error);
+    Link *link = attach(watch, watched, file, request, nullptr, error);
 
     // Last, so that no block is recorded before its free can be seen.
     request.on_return = true;
-    return link ? attach(watch, watched, file, request, link, error) : NULL;
+    return link ? attach(watch, watched, file, request, link, error) : nullptr;
 }
 
 void watched_find_own_sampler(struct watch *watch, struct watched *watched)
@@ -64,7 +65,7 @@ void watched_find_own_sampler(struct watch *watch, struct watched *watched)
     bool has_samples = false, has_probes = false;
 
     pointers_each(struct use, use, watched->uses) {
-        const struct plan *plan = use->mappings->len ? use->file->plan : NULL;
+        const struct plan *plan = use->mappings->len ? use->file->plan : nullptr;
         has_samples |= plan && plan->has_samples && !plan->is_sampler;
         has_probes |= plan && plan->layers && use->placed;
     }

@@ -27,7 +27,7 @@ static uint64_t measure_bias(Memcg *memcg)
     auto_fd fd = memfd_create("", MFD_CLOEXEC);
     void *page = fd < 0 || ftruncate(fd, 1)
                      ? MAP_FAILED
-                     : mmap(NULL, 1, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, 0);
+                     : mmap(nullptr, 1, PROT_READ, MAP_SHARED | MAP_POPULATE, fd, 0);
 
     if (page == MAP_FAILED)
         return 0;
@@ -42,7 +42,7 @@ struct payment payer_sample(int handle, void *context)
     static uint64_t bias; // which lasts until the next boot
     const struct payer *payer = context;
     auto_fd owners = open("/proc/kpagecgroup", O_RDONLY | O_CLOEXEC);
-    struct payment payment = {0};
+    struct payment payment = {};
     struct stat status;
 
     if (!payer->memcg || owners < 0 || fstat(handle, &status) ||

@@ -6,7 +6,7 @@
 #include "proc/tmpfs.h"
 
 struct payer {
-    Memcg *memcg;        // or NULL
+    Memcg *memcg;        // or null
     GHashTable *cgroups; // a set of inode numbers
 };
 

@@ -35,14 +35,14 @@ static bool has_room(const struct watch *watch, const struct watched *watched,
 static bool can_share(const struct watch *watch, const struct known_file *file)
 {
     g_autoptr(GHashTable) users =
-        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL); // by cgroup
+        g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr); // by cgroup
 
     if (!watch->shares_links || file->never_share || file->own_links)
         return false;
     table_each(struct watched, other, watch->processes) {
         char *cgroup = watched_use_of(other, file->inode)
                            ? cgroup_of(watch->cgroups, (int)other->identity.pid)
-                           : NULL;
+                           : nullptr;
         if (!cgroup)
             continue;
         unsigned count = GPOINTER_TO_UINT(g_hash_table_lookup(users, cgroup)) + 1;
@@ -86,7 +86,7 @@ static bool has_strangers_memory(const struct watch *watch, const struct watched
 static void make_link(struct watch *watch, struct watched *watched, struct use *use)
 {
     struct known_file *file = use->file;
-    g_autoptr(GError) error = NULL;
+    g_autoptr(GError) error = nullptr;
 
     if (has_strangers_memory(watch, watched)) {
         watched_refuse(watch, watched, use, "not_covered",
@@ -169,12 +169,12 @@ static bool is_due(struct watch *watch, struct watched *watched, const struct us
                     g_hash_table_size(watch->processes) > CROWD;
 
     if (in_crowd && watched->liveliness == UNPROVEN) {
-        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_DORMANT, 0, NULL);
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_DORMANT, 0, nullptr);
         // One that is on a CPU already may not pass through the scheduler for a long time.
         watched->liveliness = proc_is_runnable((int)watched->identity.pid) ? ACTIVE : DORMANT;
     }
     if (in_crowd && watched->liveliness == DORMANT) {
-        ledger_add_allocators(watch->ledger, id, layers_in_use(watched, use), NULL);
+        ledger_add_allocators(watch->ledger, id, layers_in_use(watched, use), nullptr);
         if (watched->blind_since)
             note_blind_time(watch, watched, use);
         return false;
@@ -216,10 +216,11 @@ bool watched_probe(struct watch *watch, struct watched *watched, struct use *use
     enum placement placement = place(watch, watched, use);
     if (!use_is_linked(use))
         return false;
-    ledger_add_allocators(watch->ledger, watched->identity.id, layers_in_use(watched, use), NULL);
+    ledger_add_allocators(watch->ledger, watched->identity.id, layers_in_use(watched, use),
+                          nullptr);
     watched_follow_blocks(watch, watched, use);
     if (placement == PLACED_NOT)
-        kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, nullptr);
     if (placement == PLACED_NOT && watched_is_alive(watch, watched) &&
         !watched_note_obstacle(watch, watched))
         ledger_notice(
@@ -239,6 +240,6 @@ void watched_count_links(struct watch *watch, struct watched *watched)
     pointers_each(struct use, use, watched->uses)
         links = MAX(links, use->link ? use->file->own_links - 1 : 0);
     if (links != watched->links)
-        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_LINKS, links, NULL);
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_LINKS, links, nullptr);
     watched->links = links;
 }

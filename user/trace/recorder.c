@@ -19,9 +19,9 @@
 struct recorder {
     Tenancy *tenancy;
     bool is_open; // other cgroups can come to match the target
-    Memcg *memcg; // or NULL
+    Memcg *memcg; // or null
     int writers;
-    Session *session; // or NULL
+    Session *session; // or null
     Footsteps *footsteps;
     GPtrArray *reels;
     GPtrArray *former; // tenants whose cgroups have gone, and may come back
@@ -45,7 +45,7 @@ Reel *recorder_find(const Recorder *recorder, uint64_t id)
     pointers_each(Reel, reel, recorder->reels)
         if (reel->tenant->inode == id)
             return reel;
-    return NULL;
+    return nullptr;
 }
 
 // Takes the tenant.
@@ -90,7 +90,7 @@ static bool search(Recorder *recorder, GError **error)
 Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **error)
 {
     g_autoptr(Recorder) recorder = g_new(Recorder, 1);
-    g_autoptr(GError) failure = NULL;
+    g_autoptr(GError) failure = nullptr;
     uint32_t namespace;
 
     *recorder = (Recorder){
@@ -104,17 +104,17 @@ Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **er
     };
     if (!proc_own_namespace(&namespace, error) ||
         !(recorder->tenancy = tenancy_open(target, error)))
-        return NULL;
+        return nullptr;
     recorder->memcg = memcg_open(namespace, needs_bpf ? error : &failure);
     if (failure)
         notices_printf(recorder->notices, "no_bpf",
                        "stacks, kills and who pays for a tmpfs file are not seen: %s",
                        failure->message);
     if (!recorder->memcg && !failure)
-        return NULL;
-    return search(recorder, target->may_be_absent ? NULL : error) || target->may_be_absent
+        return nullptr;
+    return search(recorder, target->may_be_absent ? nullptr : error) || target->may_be_absent
                ? g_steal_pointer(&recorder)
-               : NULL;
+               : nullptr;
 }
 
 void recorder_free(Recorder *recorder)
@@ -141,13 +141,13 @@ void recorder_use_session(Recorder *recorder, Session *session, const char *reas
 
 const char *recorder_only_directory(const Recorder *recorder)
 {
-    const char *directory = NULL;
+    const char *directory = nullptr;
 
     pointers_each(Reel, reel, recorder->reels) {
         if (reel->tenant->is_inner)
             continue;
         if (directory)
-            return NULL;
+            return nullptr;
         directory = reel->tenant->directory;
     }
     return directory;
@@ -206,7 +206,7 @@ static void take_stacks_and_writers(Recorder *recorder)
 {
     if (recorder->session) {
         g_autoptr(Profile) period = session_snapshot(recorder->session);
-        profile_sift(period, &(struct filter){0}, false);
+        profile_sift(period, &(struct filter){}, false);
         footsteps_add(recorder->footsteps, period);
     }
     take_events(recorder);
@@ -231,7 +231,7 @@ Account *recorder_account(Recorder *recorder, Reel *reel, enum occasion occasion
 
     take_stacks_and_writers(recorder);
     if (reel->has_gone || !gauge_read(reel->gauge))
-        return NULL;
+        return nullptr;
     if (recorder->memcg && memcg_read(recorder->memcg, reel->tenant->directory, &charge))
         gauge_add_slab(reel->gauge, &charge);
     residents_poll(reel->residents, true);
@@ -266,7 +266,7 @@ static Account *account_for_kill(Recorder *recorder)
     }
     take_victims(recorder, reel, &kill);
     if (!reel)
-        return NULL;
+        return nullptr;
     Account *account = draw_up(recorder, reel, OCCASION_KILL);
     if (kill.limit_usage < kill.charge.of[CHARGE_USAGE] - 4 * CHARGE_NOISE && account->was_at_limit)
         notices_add(account->notices, "inner_limit",
@@ -358,5 +358,5 @@ void recorder_step(Recorder *recorder, void (*report)(const Account *account, vo
         tidy(recorder, is_round);
     look_for_successors(recorder);
     if (now >= recorder->next_search)
-        search(recorder, NULL);
+        search(recorder, nullptr);
 }

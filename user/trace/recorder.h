@@ -26,9 +26,9 @@ Recorder *recorder_open(const struct target *target, bool needs_bpf, GError **er
 void recorder_free(Recorder *recorder);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Recorder, recorder_free)
 
-// Takes stacks from a session, which must outlive the recorder. NULL and a reason if there is none.
+// Takes stacks from a session, which must outlive the recorder. Null and a reason if there is none.
 void recorder_use_session(Recorder *recorder, Session *session, const char *reason);
-// The directory of the only cgroup, or NULL if there are more.
+// The directory of the only cgroup, or null if there are more.
 const char *recorder_only_directory(const Recorder *recorder);
 bool recorder_sees_kills(const Recorder *recorder);
 
@@ -42,7 +42,7 @@ void recorder_step(Recorder *recorder, void (*report)(const Account *account, vo
 
 // The reels of the cgroups that exist. A step may free them.
 const GPtrArray *recorder_reels(const Recorder *recorder);
-// By its tenant's inode number; NULL if it has gone.
+// By its tenant's inode number; null if it has gone.
 Reel *recorder_find(const Recorder *recorder, uint64_t id);
-// As things stand now, or NULL if the cgroup has gone. Free it before the next step.
+// As things stand now, or null if the cgroup has gone. Free it before the next step.
 Account *recorder_account(Recorder *recorder, Reel *reel, enum occasion occasion);

@@ -48,7 +48,7 @@ Residents *residents_new(const char *directory)
 {
     Residents *residents = g_new0(Residents, 1);
     residents->directory = directory;
-    residents->all = g_hash_table_new_full(NULL, NULL, NULL, free_resident);
+    residents->all = g_hash_table_new_full(nullptr, nullptr, nullptr, free_resident);
     return residents;
 }
 
@@ -237,9 +237,8 @@ GArray *residents_pids(const Residents *residents, int64_t least_anonymous)
 
 struct actor residents_actor(const Residents *residents, int pid)
 {
-    const struct resident *resident = pid ? find(residents, pid) : NULL;
-    return resident ? (struct actor){pid, resident->comm, !resident->is_present}
-                    : (struct actor){0};
+    const struct resident *resident = pid ? find(residents, pid) : nullptr;
+    return resident ? (struct actor){pid, resident->comm, !resident->is_present} : (struct actor){};
 }
 
 static struct occupant describe(const struct resident *resident)
@@ -251,7 +250,7 @@ static struct occupant describe(const struct resident *resident)
         .pid = resident->pid,
         .ns_pid = resident->ns_pid,
         .comm = resident->comm,
-        .command = resident->is_victim ? resident->command : NULL,
+        .command = resident->is_victim ? resident->command : nullptr,
         .is_victim = resident->is_victim,
         .anonymous = amount_exact((double)MAX(rss - resident->others_part, 0)),
         .anonymous_rss = rss,

@@ -11,7 +11,7 @@ static void stop_sharing(struct watch *watch, struct known_file *file)
     table_each(struct watched, watched, watch->processes) {
         struct use *use = watched_use_of(watched, file->inode);
         if (use) {
-            kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, NULL);
+            kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT, DOUBT_PROBES, nullptr);
             watched_unlink(watch, watched, use);
             watched_ask_scan(watch, watched);
             watched->blind_since = clock_now();
@@ -35,7 +35,7 @@ static bool drop_probes(struct watch *watch, struct watched *watched, bool pausa
         if (use->file->shared_link)
             stop_sharing(watch, use->file);
         kernel_steer(watch->kernel, &watched->identity, COMMAND_DOUBT,
-                     watched->has_own_sampler ? DOUBT_ALL : DOUBT_PROBES, NULL);
+                     watched->has_own_sampler ? DOUBT_ALL : DOUBT_PROBES, nullptr);
         watched_unlink(watch, watched, use);
         watched_refuse(watch, watched, use, "over_budget", reason);
         dropped = true;
@@ -43,7 +43,7 @@ static bool drop_probes(struct watch *watch, struct watched *watched, bool pausa
     return dropped;
 }
 
-// Why none of its probes can be paused, or NULL.
+// Why none of its probes can be paused, or null.
 static char *obstacle_to_pausing(const struct watched *watched)
 {
     const char *obstacle = space_obstacle((int)watched->identity.pid);
@@ -51,13 +51,13 @@ static char *obstacle_to_pausing(const struct watched *watched)
     if (!obstacle && !features_can_write_code())
         obstacle =
             "this kernel does not let probes be paused; --exact counts them whatever it costs";
-    return obstacle ? g_strconcat("it went over budget, and ", obstacle, NULL) : NULL;
+    return obstacle ? g_strconcat("it went over budget, and ", obstacle, nullptr) : nullptr;
 }
 
 void watched_restrain(struct watch *watch, struct watched *watched)
 {
     bool has_new_charges = false;
-    g_autofree char *obstacle = NULL;
+    g_autofree char *obstacle = nullptr;
 
     // It may only be that the loader had not finished when we last looked.
     if (!watched_update_uses(watch, watched))

@@ -86,8 +86,8 @@ struct watched *roster_enrol(struct roster *roster, int pid)
     struct process_identity identity;
     if (roster_find_pid(roster, pid) || !kernel_enrol(roster->watch->kernel, pid, &identity) ||
         roster_find(roster, identity.id))
-        return NULL;
-    struct watched *watched = add(roster, &identity, NULL, EVENT_OUTSIDER, clock_now());
+        return nullptr;
+    struct watched *watched = add(roster, &identity, nullptr, EVENT_OUTSIDER, clock_now());
     watched->blind_since = roster->last_look;
     return watched;
 }
@@ -117,7 +117,7 @@ void roster_enrol_matches(struct roster *roster)
     bool found = false;
 
     array_each(int, pid, pids) {
-        found |= roster_enrol(roster, *pid) != NULL;
+        found |= roster_enrol(roster, *pid) != nullptr;
         if (roster->target->pids && !roster_find_pid(roster, *pid))
             ledger_notice(roster->watch->ledger, 0, "not_covered",
                           "process %d is left out: it has ended, or the kernel hides it from BPF",
@@ -138,7 +138,7 @@ int64_t roster_match_outsiders(struct roster *roster)
         // A child that came before its parent was enrolled may have another name by now.
         bool is_wanted = selector_matches(roster->selector, outsider->pid) ||
                          (roster->target->comm && has_watched_parent(roster, outsider->pid));
-        struct watched *watched = is_wanted ? roster_enrol(roster, outsider->pid) : NULL;
+        struct watched *watched = is_wanted ? roster_enrol(roster, outsider->pid) : nullptr;
         if (watched)
             watched->blind_since = outsider->since;
     }
@@ -178,7 +178,7 @@ static void on_arrival(struct roster *roster, const struct process_event *event)
         uprobes_wait(kernel_uprobes(roster->watch->kernel));
 }
 
-int roster_on_event(void *context, void *data, G_GNUC_UNUSED size_t size)
+int roster_on_event(void *context, void *data, size_t)
 {
     struct roster *roster = context;
     const struct process_event *event = data;
@@ -246,12 +246,12 @@ static void resynchronise(struct roster *roster)
     g_autoptr(GPtrArray) all = roster_oldest_first(roster);
 
     pointers_each(struct watched, watched, all) {
-        struct process_state state = {0};
+        struct process_state state = {};
         int pid = (int)watched->identity.pid;
         watched_ask_scan(roster->watch, watched);
         if (!kernel_read_process(roster->watch->kernel, &watched->identity, &state)) {
             bool did_exec = state.identity.start_ns == watched->identity.start_ns;
-            ledger_close(roster->watch->ledger, watched->identity.id, NULL);
+            ledger_close(roster->watch->ledger, watched->identity.id, nullptr);
             drop(roster, watched);
             if (did_exec) {
                 uprobes_wait(kernel_uprobes(roster->watch->kernel));
@@ -285,7 +285,7 @@ void roster_sweep(struct roster *roster)
         if (watched->identity.id > roster->last_placed && watched->identity.id <= roster->lap_end &&
             places-- > 0) {
             look_up_place(roster, watched);
-            show_to_names(roster, watched, NULL);
+            show_to_names(roster, watched, nullptr);
             roster->last_placed = watched->identity.id;
         }
     }
@@ -301,7 +301,7 @@ bool roster_open(struct roster *roster, struct watch *watch, const struct target
                               .wants_stacks = wants_stacks,
                               .containers = containers_open(""),
                               .outsiders = g_array_new(false, false, sizeof(struct outsider)),
-                              .by_pid = g_hash_table_new(NULL, NULL)};
+                              .by_pid = g_hash_table_new(nullptr, nullptr)};
     roster->selector = selector_new(target, watch->cgroups, roster->containers, error);
     return roster->selector;
 }

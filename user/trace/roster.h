@@ -32,7 +32,7 @@ GPtrArray *roster_oldest_first(const struct roster *roster);
 // Whether the named targets have all gone.
 bool roster_has_finished(const struct roster *roster);
 
-// NULL if it was watched already, or has gone.
+// Null if it was watched already, or has gone.
 struct watched *roster_enrol(struct roster *roster, int pid);
 void roster_enrol_matches(struct roster *roster);
 // For the ring of process events, with the roster as its context.

@@ -35,8 +35,8 @@ Samplers *samplers_new(Kernel *kernel, Ledger *ledger, double budget)
                          ledger,
                          budget,
                          claims_open(),
-                         g_hash_table_new(NULL, NULL),
-                         g_hash_table_new(NULL, NULL),
+                         g_hash_table_new(nullptr, nullptr),
+                         g_hash_table_new(nullptr, nullptr),
                          0};
     return g_memdup2(&samplers, sizeof(samplers));
 }
@@ -123,7 +123,7 @@ static struct slot *leader_of(const struct sampled *sampled)
     pointers_each(struct slot_reading, reading, sampled->readings)
         if (slot_of(sampled, reading)->leads)
             return slot_of(sampled, reading);
-    return NULL;
+    return nullptr;
 }
 
 static void steer(struct sampled *sampled, int64_t now)
@@ -153,7 +153,7 @@ static void steer(struct sampled *sampled, int64_t now)
     if (order.interval < look->interval)
         pointers_each(struct slot_reading, reading, sampled->readings)
             slot_of(sampled, reading)->owner = 0;
-    *look = (struct pace_look){0};
+    *look = (struct pace_look){};
 }
 
 // A slot whose event was lost belongs to nobody.
@@ -216,11 +216,11 @@ struct sampled *sampled_implant(Samplers *samplers, const struct process_identit
     struct pace pace = pace_start(samplers->budget);
 
     if (!implant_create(&family->implant, request, identity->tgid, samplers->claims, error))
-        return NULL;
+        return nullptr;
     hooking.base = family->implant.base;
     if (!hooking_prepare(&hooking, !samplers->budget, error)) {
         implant_close(&family->implant, samplers->claims);
-        return NULL;
+        return nullptr;
     }
 
     struct sampler_shared *shared = family->implant.shared;
@@ -251,7 +251,7 @@ struct sampled *sampled_fork(struct sampled *parent, const struct process_identi
 bool sampled_confirm(struct sampled *sampled)
 {
     sampled->is_doubtful = !implant_is_in(&sampled->family->implant, (int)sampled->identity.pid) ||
-                           !hooking_prepare(&sampled->hooking, !sampled->samplers->budget, NULL);
+                           !hooking_prepare(&sampled->hooking, !sampled->samplers->budget, nullptr);
     return !sampled->is_doubtful;
 }
 
@@ -299,6 +299,6 @@ void sampled_add_slot(struct sampled *sampled, uint32_t index)
 void sampled_announce(const struct sampled *sampled)
 {
     ledger_add_allocators(sampled->samplers->ledger, sampled->identity.id, sampled->hooking.layers,
-                          NULL);
+                          nullptr);
     ledger_set_sampling(sampled->samplers->ledger, sampled->identity.id, 0);
 }

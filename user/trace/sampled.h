@@ -44,7 +44,7 @@ struct sampled *sampled_implant(Samplers *samplers, const struct process_identit
 struct sampled *sampled_fork(struct sampled *parent, const struct process_identity *identity);
 // Whether a doubtful fork has all of the sampler. If so, it is then ready to be hooked.
 bool sampled_confirm(struct sampled *sampled);
-// Takes its last counts. Accepts NULL.
+// Takes its last counts. Accepts null.
 void sampled_release(struct sampled *sampled);
 
 // For EVENT_SAMPLER_SLOT.

@@ -91,7 +91,7 @@ static bool start(Session *session, GError **error)
         (target->command &&
          !launch_prepare(&session->launch, target->command, target->user, options->streams, error)))
         return false;
-    Debuginfod *debuginfod = options->debuginfod ? debuginfod_open(error) : NULL;
+    Debuginfod *debuginfod = options->debuginfod ? debuginfod_open(error) : nullptr;
     if (options->debuginfod && !debuginfod)
         return false;
     session->native = native_names_new(debuginfod);
@@ -130,7 +130,7 @@ Session *session_start(const struct session_options *options, GError **error)
     session->options = options;
     session->command_status = -1;
     session->last_ageing = clock_now();
-    return start(session, error) ? g_steal_pointer(&session) : NULL;
+    return start(session, error) ? g_steal_pointer(&session) : nullptr;
 }
 
 static void let_go(Session *session)
@@ -142,7 +142,7 @@ static void let_go(Session *session)
 void session_stop(Session *session)
 {
     if (session->kernel)
-        session_watch_touches(session, false, NULL);
+        session_watch_touches(session, false, nullptr);
     tracker_stop(session->tracker);
     let_go(session);
     collector_stop(g_steal_pointer(&session->collector));

@@ -25,14 +25,14 @@ struct spools {
     Memcg *memcg;
     GPtrArray *vantages;
     GHashTable *older, *newer; // struct actor, by file
-    GArray *files;             // of the last search, or NULL
+    GArray *files;             // of the last search, or null
     bool is_whole;
     int64_t searched_charge, next_search, next_search_for_kill;
 };
 
 static GHashTable *writers_new(void)
 {
-    return g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    return g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 }
 
 Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers,
@@ -64,13 +64,13 @@ void spools_free(Spools *spools)
 void spools_follow(Spools *spools)
 {
     g_autoptr(GArray) pids = residents_pids(spools->residents, 0);
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new(nullptr, nullptr);
     GPtrArray *vantages = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
 
     array_each(int, pid, pids) {
         uint64_t key = vantages->len < MOST_VANTAGES ? vantage_key(*pid) : 0;
         Vantage *vantage =
-            key && g_hash_table_add(seen, GSIZE_TO_POINTER(key)) ? vantage_open(*pid) : NULL;
+            key && g_hash_table_add(seen, GSIZE_TO_POINTER(key)) ? vantage_open(*pid) : nullptr;
         if (!vantage)
             continue;
         g_ptr_array_add(vantages, vantage);
@@ -126,7 +126,7 @@ void spools_add_writer(Spools *spools, uint64_t file, struct actor writer)
 static GHashTable *find_payers(const struct tenant *tenant)
 {
     g_autoptr(GPtrArray) tree = cgroup_tree(tenant->directory);
-    GHashTable *inodes = g_hash_table_new(NULL, NULL);
+    GHashTable *inodes = g_hash_table_new(nullptr, nullptr);
     struct stat status;
 
     g_hash_table_add(inodes, GSIZE_TO_POINTER(tenant->inode));
@@ -145,7 +145,7 @@ static GArray *search(Spools *spools, const struct charge *charge, bool may_look
     struct payer payer = {spools->memcg, payers};
     g_autoptr(GPtrArray) around = g_ptr_array_new_with_free_func((GDestroyNotify)vantage_free);
     // With no process left, the files may still be where we see them ourselves.
-    Vantage *own = may_look_around && !spools->vantages->len ? vantage_open(getpid()) : NULL;
+    Vantage *own = may_look_around && !spools->vantages->len ? vantage_open(getpid()) : nullptr;
 
     if (own)
         g_ptr_array_add(around, own);
@@ -209,7 +209,7 @@ static void keep_familiar(const Spools *spools, GArray *files)
 
 static GArray *search_for_account(Spools *spools, const struct charge *charge)
 {
-    GArray *files = tenant_exists(spools->tenant) ? search(spools, charge, true) : NULL;
+    GArray *files = tenant_exists(spools->tenant) ? search(spools, charge, true) : nullptr;
 
     // It may also have been removed in mid-search.
     if (!files || !tenant_exists(spools->tenant)) {

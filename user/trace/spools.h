@@ -7,7 +7,7 @@
 
 typedef struct spools Spools;
 
-// Borrows its arguments. `writers` is from writers_open(); `memcg` may be NULL.
+// Borrows its arguments. `writers` is from writers_open(); `memcg` may be null.
 Spools *spools_new(const struct tenant *tenant, const Residents *residents, int writers,
                    Memcg *memcg);
 void spools_free(Spools *spools);

@@ -18,7 +18,7 @@ static struct use *use_with_bias(const struct watched *watched, uint64_t bias)
     pointers_each(struct use, use, watched->uses)
         if (use->mappings->len && use->file->plan && use_bias(use) == bias)
             return use;
-    return NULL;
+    return nullptr;
 }
 
 struct use *watched_program(const struct watched *watched)
@@ -27,12 +27,12 @@ struct use *watched_program(const struct watched *watched)
     struct stat program;
 
     if (stat(link, &program))
-        return NULL;
+        return nullptr;
     pointers_each(struct use, use, watched->uses)
         if (use->mappings->len && use->file->status.st_dev == program.st_dev &&
             use->file->status.st_ino == program.st_ino)
             return use;
-    return NULL;
+    return nullptr;
 }
 
 static bool is_libc(const struct use *use)
@@ -44,8 +44,8 @@ static bool is_libc(const struct use *use)
 // some dependency is never recognised, only what comes before the C library is certain.
 static void mark_up_to_last_dependency(struct watched *watched, const GArray *biases)
 {
-    g_autoptr(GHashTable) needed = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) loaded = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) needed = g_hash_table_new(nullptr, nullptr);
+    g_autoptr(GHashTable) loaded = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GPtrArray) so_far = g_ptr_array_new();
     bool has_seen_libc = false;
 
@@ -70,7 +70,7 @@ static void mark_up_to_last_dependency(struct watched *watched, const GArray *bi
 
 void watched_find_startup_files(struct watched *watched)
 {
-    struct use *program = watched_program(watched), *libc = NULL;
+    struct use *program = watched_program(watched), *libc = nullptr;
     int libcs = 0;
     bool in_doubt = false;
 

@@ -86,9 +86,9 @@ Selector *selector_new(const struct target *target, const struct cgroups *cgroup
     *selector =
         (Selector){target, cgroups, containers, .members = g_array_new(false, false, sizeof(int))};
     if (target->pids && !check_pids(target->pids, error))
-        return NULL;
+        return nullptr;
     if (target->cgroup && !(selector->directory = cgroup_find(cgroups, target->cgroup, error)))
-        return NULL;
+        return nullptr;
     if (!target->container || target->may_be_absent)
         return g_steal_pointer(&selector);
 
@@ -99,7 +99,7 @@ Selector *selector_new(const struct target *target, const struct cgroups *cgroup
     (void)fail(error, "no running container or service is called '%s'; %s", target->container,
                geteuid() ? "only root can read the names of containers, so use sudo, or give the id"
                          : "`heapsnoop top --group container` lists them");
-    return NULL;
+    return nullptr;
 }
 
 void selector_free(Selector *selector)
@@ -147,7 +147,7 @@ GArray *selector_list(Selector *selector)
 GArray *selector_list_families(Selector *selector)
 {
     g_autoptr(GArray) matches = selector_list(selector);
-    g_autoptr(GHashTable) chosen = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) chosen = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GArray) all = proc_list();
     GArray *pids = g_array_new(false, false, sizeof(int));
     struct proc_stat stat;

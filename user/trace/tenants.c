@@ -23,7 +23,7 @@ Tenancy *tenancy_open(const struct target *target, GError **error)
         return g_steal_pointer(&tenancy);
     (void)fail(error, "no cgroup file system with the memory controller is mounted; in a "
                       "container, mount the host's /sys/fs/cgroup");
-    return NULL;
+    return nullptr;
 }
 
 void tenancy_free(Tenancy *tenancy)
@@ -41,7 +41,7 @@ static struct tenant *tenant_new(const char *directory, const char *cgroup,
     struct stat status;
 
     if (stat(directory, &status))
-        return NULL;
+        return nullptr;
     text_hold(container.id);
     text_hold(container.name);
     struct tenant tenant = {g_strdup(directory), text_printable(cgroup), status.st_ino, container,
@@ -84,7 +84,7 @@ static void add(const Tenancy *tenancy, GPtrArray *tenants, const char *director
 {
     g_autofree char *cgroup = cgroup_at(tenancy->cgroups, directory);
     struct container container =
-        is_named(tenancy, directory) ? container_at(tenancy, directory) : (struct container){0};
+        is_named(tenancy, directory) ? container_at(tenancy, directory) : (struct container){};
     struct tenant *tenant = tenant_new(directory, cgroup ?: directory, container);
 
     if (tenant)
@@ -145,12 +145,12 @@ static char *directory_of(const Tenancy *tenancy, int pid)
             (charge_limit(directory) || is_named(tenancy, directory) ||
              !container_at(tenancy, directory).id))
             return g_steal_pointer(&directory);
-    return NULL;
+    return nullptr;
 }
 
 static bool add_by_processes(const Tenancy *tenancy, GPtrArray *tenants, GError **error)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, nullptr);
     g_autoptr(Selector) selector =
         selector_new(tenancy->target, tenancy->cgroups, tenancy->containers, error);
     if (!selector)
@@ -183,12 +183,12 @@ GPtrArray *tenancy_list(Tenancy *tenancy, GError **error)
     if (target->cgroup && !target->container && !target->comm) {
         g_autofree char *directory = cgroup_find(tenancy->cgroups, target->cgroup, error);
         if (!directory)
-            return NULL;
+            return nullptr;
         if (charge_is_counted(directory))
             add(tenancy, tenants, directory);
     }
     return tenants->len || add_by_processes(tenancy, tenants, error) ? g_steal_pointer(&tenants)
-                                                                     : NULL;
+                                                                     : nullptr;
 }
 
 void tenancy_add_inner(const Tenancy *tenancy, GPtrArray *tenants)
@@ -220,5 +220,5 @@ struct tenant *tenancy_successor(Tenancy *tenancy, const struct tenant *former)
         if (container.name == former->container.name)
             return tenant_new(directory, cgroup, container);
     }
-    return NULL;
+    return nullptr;
 }

@@ -47,7 +47,7 @@ static bool may_link(Tracker *tracker)
 
 static void scan(Tracker *tracker, struct watched *watched)
 {
-    if (nofile_suffices(NULL) && watched_scan(&tracker->watch, watched, may_link(tracker)))
+    if (nofile_suffices(nullptr) && watched_scan(&tracker->watch, watched, may_link(tracker)))
         tracker->link_tokens--;
 }
 
@@ -82,7 +82,7 @@ static void apply_focus(Tracker *tracker, const GArray *pids)
             wanted |= *pid == (int)watched->identity.pid;
         if (watched->wants_stacks && !wanted)
             kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_SET_STACKS, false,
-                         NULL);
+                         nullptr);
         if (wanted && !watched->wants_stacks)
             watched_ask_scan(&tracker->watch, watched);
         watched->wants_stacks = wanted;
@@ -129,7 +129,7 @@ static int64_t take_turn(void *context)
         sweep(tracker);
     int64_t next_scan = scan_due(tracker);
     int64_t next_step = tracker->watch.samplers ? samplers_step(tracker->watch.samplers) : NEVER;
-    bool is_starved = !nofile_suffices(NULL);
+    bool is_starved = !nofile_suffices(nullptr);
     if (is_starved || roster_has_finished(&tracker->roster))
         eventfd_write(tracker->finished, 1);
     return is_starved ? NEVER
@@ -175,7 +175,7 @@ static void attach_to_existing(Tracker *tracker)
             watched_prepare(&tracker->watch, watched);
     ledger_begin(tracker->watch.ledger);
     pointers_each(struct watched, watched, all)
-        if (watched->needs_scan && nofile_suffices(NULL))
+        if (watched->needs_scan && nofile_suffices(nullptr))
             watched_scan(&tracker->watch, watched, true);
     scan_due(tracker);
 }
@@ -192,9 +192,9 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
         .governor = governor_start(kernel, options.budget, options.yields, on_complaint, tracker),
         .ledger = ledger,
         .cgroups = cgroups_open(""),
-        .processes = g_hash_table_new(NULL, NULL),
-        .unsettled = g_hash_table_new(NULL, NULL),
-        .samplers = options.injects ? samplers_new(kernel, ledger, options.budget) : NULL,
+        .processes = g_hash_table_new(nullptr, nullptr),
+        .unsettled = g_hash_table_new(nullptr, nullptr),
+        .samplers = options.injects ? samplers_new(kernel, ledger, options.budget) : nullptr,
         .shares_links = options.shares_links,
         .has_budget = options.budget,
     };
@@ -205,13 +205,13 @@ Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
     if (!roster_open(&tracker->roster, &tracker->watch, options.target, options.wants_stacks,
                      error)) {
         tracker_free(tracker);
-        return NULL;
+        return nullptr;
     }
     attach_to_existing(tracker);
     malloc_trim(0); // the symbols of a large program took tens of megabytes
     if (!nofile_suffices(error)) {
         tracker_free(tracker);
-        return NULL;
+        return nullptr;
     }
     tracker->next_sweep = clock_now() + SWEEP_EVERY;
     g_atomic_pointer_set(&tracker->worker,
@@ -248,7 +248,7 @@ void tracker_stop(Tracker *tracker)
     // Any process that these two miss has its exit in the ring.
     heaps_catch_up(ledger_heaps(tracker->watch.ledger));
     g_mutex_lock(&tracker->mutex);
-    g_atomic_pointer_set(&tracker->worker, NULL);
+    g_atomic_pointer_set(&tracker->worker, nullptr);
     g_mutex_unlock(&tracker->mutex);
     worker_stop(worker);
 
@@ -339,7 +339,8 @@ void tracker_suspend(Tracker *tracker, bool suspended)
     if (suspended) {
         table_each(struct watched, watched, tracker->watch.processes) {
             // It may free its blocks and exit meanwhile.
-            kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_DOUBT, DOUBT_ALL, NULL);
+            kernel_steer(tracker->watch.kernel, &watched->identity, COMMAND_DOUBT, DOUBT_ALL,
+                         nullptr);
             // Its new probes must not seem to end a gap that began at its birth.
             watched->blind_since = watched->awaits_links ? watched->blind_since : 0;
         }

@@ -21,7 +21,7 @@ struct tracker_options {
 // Returns once the processes that exist have their probes.
 Tracker *tracker_start(Kernel *kernel, Ledger *ledger, NativeNames *native,
                        struct tracker_options options, GError **error);
-// Ends the counting and starts to take the probes out. Accepts NULL.
+// Ends the counting and starts to take the probes out. Accepts null.
 void tracker_stop(Tracker *tracker);
 // Closes the files, so no more stacks can be named.
 void tracker_free(Tracker *tracker);

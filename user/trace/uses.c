@@ -32,7 +32,7 @@ struct use *watched_use_of(const struct watched *watched, uint64_t inode)
     pointers_each(struct use, use, watched->uses)
         if (use->file->inode == inode)
             return use;
-    return NULL;
+    return nullptr;
 }
 
 void watched_unlink(struct watch *watch, const struct watched *watched, struct use *use)
@@ -41,7 +41,7 @@ void watched_unlink(struct watch *watch, const struct watched *watched, struct u
     if (use->file->plan && use->file->plan->interpreters.python.runtime)
         watched_set_interpreter(watch, watched);
     governor_retire(watch->governor, watched->identity.id, use->file->record.id);
-    use->file->own_links -= use->link != NULL;
+    use->file->own_links -= use->link != nullptr;
     uprobes_detach(kernel_uprobes(watch->kernel), g_steal_pointer(&use->link));
 }
 
@@ -50,7 +50,7 @@ static const struct code_mapping *mapping_of(const GArray *mappings, uint64_t of
     array_each(struct code_mapping, mapping, mappings)
         if (offset - mapping->offset < mapping->end - mapping->start)
             return mapping;
-    return NULL;
+    return nullptr;
 }
 
 uint64_t use_address_of(const struct use *use, uint64_t offset)
@@ -124,7 +124,7 @@ bool watched_update_uses(struct watch *watch, struct watched *watched)
 {
     g_autoptr(GArray) mappings = list_code(watch, watched);
     g_autoptr(GHashTable) by_use =
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)g_array_unref);
+        g_hash_table_new_full(nullptr, nullptr, nullptr, (GDestroyNotify)g_array_unref);
     g_autoptr(GArray) none = new_mappings();
     bool is_unreadable = false;
 
@@ -134,7 +134,7 @@ bool watched_update_uses(struct watch *watch, struct watched *watched)
     kernel_put_mappings(watch->kernel, watched->identity.id, mappings);
     array_each(struct code_mapping, mapping, mappings) {
         struct use *use = watched_use_of(watched, mapping->inode);
-        struct known_file *file = use ? NULL
+        struct known_file *file = use ? nullptr
                                       : files_acquire(watch->files, (int)watched->identity.pid,
                                                       mapping, watched->wants_stacks);
         use = file ? watched_add_use(watched, file) : use;

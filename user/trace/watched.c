@@ -26,7 +26,7 @@ static void inherit(struct watched *child, struct watched *parent, enum event_ty
 {
     pointers_each(struct use, use, parent->uses) {
         // A link follows its pid through exec, and fires again if the file is mapped again.
-        Link *link = how == EVENT_EXEC ? g_steal_pointer(&use->link) : NULL;
+        Link *link = how == EVENT_EXEC ? g_steal_pointer(&use->link) : nullptr;
         bool was_armed = how == EVENT_FORK && use->was_armed;
         if (link || was_armed) {
             struct use *copy = watched_add_use(child, use->file);
@@ -80,7 +80,7 @@ void watched_free(struct watch *watch, struct watched *watched)
     watched_detach(watch, watched);
     sampled_release(watched->sampled);
     governor_release(watch->governor, watched->identity.id);
-    kernel_put_mappings(watch->kernel, watched->identity.id, NULL);
+    kernel_put_mappings(watch->kernel, watched->identity.id, nullptr);
     g_hash_table_remove(watch->unsettled, watched);
     g_hash_table_remove(watch->processes, GUINT_TO_POINTER(watched->identity.id));
     g_ptr_array_unref(watched->uses);
@@ -113,7 +113,7 @@ static void describe(struct watch *watch, const struct watched *watched)
             ledger_notice(watch->ledger, id, "not_covered", "%s: %s", use->file->path, plan->gap);
         g_autofree char *choice = !use->placed && (plan->layers & LAYER_BIT(LAYER_PYMALLOC))
                                       ? proc_environment((int)watched->identity.pid, "PYTHONMALLOC")
-                                      : NULL;
+                                      : nullptr;
         if (choice && g_str_has_prefix(choice, "mimalloc"))
             ledger_notice(watch->ledger, id, "not_covered",
                           "with PYTHONMALLOC=mimalloc its objects are not counted; unset it");
@@ -128,14 +128,14 @@ static void describe(struct watch *watch, const struct watched *watched)
 
 bool watched_prepare(struct watch *watch, struct watched *watched)
 {
-    kernel_steer(watch->kernel, &watched->identity, COMMAND_RESCANNED, 0, NULL);
+    kernel_steer(watch->kernel, &watched->identity, COMMAND_RESCANNED, 0, nullptr);
     if (!watched_update_uses(watch, watched))
         return false;
     if (watched->wants_stacks) {
         pointers_each(struct use, use, watched->uses)
             files_load_table(watch->files, use->file);
         watched_set_interpreter(watch, watched);
-        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_STACKS, true, NULL);
+        kernel_steer(watch->kernel, &watched->identity, COMMAND_SET_STACKS, true, nullptr);
     }
     return true;
 }
@@ -150,7 +150,7 @@ bool watched_scan(struct watch *watch, struct watched *watched, bool may_link)
     if (!watched_prepare(watch, watched))
         return watched->awaits_links = false;
     if (kernel_settings(watch->kernel)->has_no_probes) {
-        ledger_add_allocators(watch->ledger, watched->identity.id, LAYER_BIT(LAYER_TOUCH), NULL);
+        ledger_add_allocators(watch->ledger, watched->identity.id, LAYER_BIT(LAYER_TOUCH), nullptr);
         return false;
     }
     watched_find_startup_files(watched);

@@ -19,7 +19,7 @@ struct watch {
     struct cgroups *cgroups;
     GHashTable *processes;     // struct watched, by id
     GHashTable *unsettled;     // a set of those that may be due for a scan, now or later
-    struct samplers *samplers; // NULL in a run that injects none
+    struct samplers *samplers; // null in a run that injects none
     bool shares_links;         // one link for each file, which is for a whole host only
     bool has_budget;
     bool suspended;
@@ -61,8 +61,8 @@ struct watched {
     GPtrArray *uses;
     uint32_t hooked_layers;  // a sampler tells of their calls, so they get no probes
     bool has_own_sampler;    // the program's, and not ours
-    struct sampled *sampled; // NULL without our sampler
-    const char *declined;    // why it is not to have it, or NULL
+    struct sampled *sampled; // null without our sampler
+    const char *declined;    // why it is not to have it, or null
     bool is_starting;        // it is in the loader, and the thread that scans it is holding it
     bool wants_stacks;
     bool needs_scan; // set by watched_ask_scan()
@@ -79,7 +79,7 @@ struct watched {
     int64_t blind_since; // it may have been calling unseen from then on; 0 if not
 };
 
-// `parent` is what it was forked from or has replaced, or NULL.
+// `parent` is what it was forked from or has replaced, or null.
 struct watched *watched_new(struct watch *watch, const struct process_identity *identity,
                             struct watched *parent, enum event_type how);
 void watched_free(struct watch *watch, struct watched *watched);
@@ -150,5 +150,5 @@ void watched_set_interpreter(struct watch *watch, const struct watched *watched)
 
 // startup.c: sets `pausable` for the program and the libraries that it started with.
 void watched_find_startup_files(struct watched *watched);
-// startup.c: NULL if its program is not among the uses.
+// startup.c: null if its program is not among the uses.
 struct use *watched_program(const struct watched *watched);

@@ -25,10 +25,10 @@ static void *run(void *data)
     while (!worker->stopping) {
         struct timespec timeout = clock_until(worker->turn(worker->context));
         eventfd_t rings;
-        if (ppoll(sources, G_N_ELEMENTS(sources), &timeout, NULL) > 0 && sources[1].revents)
+        if (ppoll(sources, G_N_ELEMENTS(sources), &timeout, nullptr) > 0 && sources[1].revents)
             eventfd_read(worker->bell, &rings);
     }
-    return NULL;
+    return nullptr;
 }
 
 Worker *worker_start(const char *name, const struct ring_buffer *ring, int other, worker_turn turn,

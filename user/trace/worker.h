@@ -12,7 +12,7 @@ typedef int64_t (*worker_turn)(void *context);
 // `other` is a further descriptor to wake for, or -1.
 Worker *worker_start(const char *name, const struct ring_buffer *ring, int other, worker_turn turn,
                      void *context);
-// Both accept NULL.
+// Both accept null.
 void worker_wake(Worker *worker);
 // Waits for the turn that is under way.
 void worker_stop(Worker *worker);

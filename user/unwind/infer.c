@@ -269,7 +269,7 @@ static void add_rule(GArray *rules, uint64_t address, struct unwind_rule rule)
 {
     struct inferred_rule next = {address, rule};
     struct inferred_rule *last =
-        rules->len ? &g_array_index(rules, struct inferred_rule, rules->len - 1) : NULL;
+        rules->len ? &g_array_index(rules, struct inferred_rule, rules->len - 1) : nullptr;
 
     if (last && last->address == address)
         *last = next;

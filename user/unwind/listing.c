@@ -167,8 +167,8 @@ static void list_stretch(struct lister *lister, struct range stretch)
 
     if (stretch.start >= stretch.end || is_padding || length > lister->bytes_left ||
         lister->steps->len >= MAX_STEPS ||
-        !image_read(lister->image, stretch.start, &(char){0}, 1) ||
-        !image_read(lister->image, stretch.end - 1, &(char){0}, 1))
+        !image_read(lister->image, stretch.start, &(char){}, 1) ||
+        !image_read(lister->image, stretch.end - 1, &(char){}, 1))
         return;
     lister->bytes_left -= length;
     while (address < stretch.end && lister->steps->len < MAX_STEPS) {
@@ -198,7 +198,7 @@ static GArray *code_ranges(const Image *image)
     const GArray *segments = image_code_ranges(image);
     GElf_Shdr header;
 
-    for (Elf_Scn *section = NULL; (section = elf_nextscn(image_elf(image), section));)
+    for (Elf_Scn *section = nullptr; (section = elf_nextscn(image_elf(image), section));)
         if (gelf_getshdr(section, &header) && (header.sh_flags & SHF_EXECINSTR)) {
             struct range range = {header.sh_addr, header.sh_addr + header.sh_size};
             g_array_append_val(ranges, range);

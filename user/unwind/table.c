@@ -12,7 +12,7 @@ static void add_row(GArray *rows, const Image *image, uint64_t address, struct u
         return;
     struct unwind_row row = {offset, rule};
     struct unwind_row *last =
-        rows->len ? &g_array_index(rows, struct unwind_row, rows->len - 1) : NULL;
+        rows->len ? &g_array_index(rows, struct unwind_row, rows->len - 1) : nullptr;
     if (last && last->offset == offset)
         *last = row;
     else if (last ? last->offset < offset && memcmp(&last->rule, &rule, sizeof(rule)) != 0

@@ -18,7 +18,7 @@ static json_t *describe_row(const struct census_row *row)
 
 static json_t *losses(int64_t torn, bool with_zeros)
 {
-    return json_pack("{so*}", "torn_reads", torn || with_zeros ? json_integer(torn) : NULL);
+    return json_pack("{so*}", "torn_reads", torn || with_zeros ? json_integer(torn) : nullptr);
 }
 
 static json_t *describe(const Census *census, unsigned top)
@@ -31,11 +31,12 @@ static json_t *describe(const Census *census, unsigned top)
         json_pack("{sssososs*so*so*so*so*so*}", "method", METHOD, "notices",
                   json_of_notices(census->notices), "lost", losses(census->torn, false), "coverage",
                   census->coverage, "anonymous_bytes",
-                  was_read ? json_integer(census->anonymous) : NULL, "swapped_bytes",
-                  was_read ? json_integer(census->swapped) : NULL, "explained_pct",
-                  was_read ? json_of_real(census_explained_pct(census)) : NULL, "paused_s",
-                  census->paused_seconds ? json_of_real(census->paused_seconds) : NULL, "growth_s",
-                  census->growth_seconds ? json_of_real(census->growth_seconds) : NULL));
+                  was_read ? json_integer(census->anonymous) : nullptr, "swapped_bytes",
+                  was_read ? json_integer(census->swapped) : nullptr, "explained_pct",
+                  was_read ? json_of_real(census_explained_pct(census)) : nullptr, "paused_s",
+                  census->paused_seconds ? json_of_real(census->paused_seconds) : nullptr,
+                  "growth_s",
+                  census->growth_seconds ? json_of_real(census->growth_seconds) : nullptr));
     for (enum census_table table = 0; table < TABLE_COUNT; table++) {
         if (!census->tables[table])
             continue;
@@ -62,7 +63,7 @@ void view_census_json(FILE *out, const struct census_report *report)
     json_write_document(out, document);
 }
 
-// `row` is NULL for a process that has none.
+// `row` is null for a process that has none.
 static void write_line(FILE *out, const char *start, const Census *census, const char *table,
                        const struct census_row *row)
 {
@@ -77,10 +78,10 @@ static void write_line(FILE *out, const char *start, const Census *census, const
     array_each(struct notice, notice, census->notices)
         fprintf(out, "%s%s", (void *)notice == census->notices->data ? "" : " ", notice->code);
     csv_put_text(out, table);
-    csv_put_text(out, row ? row->name : NULL);
-    csv_put_text(out, row ? row->kind : NULL);
-    csv_put_text(out, row ? row->type : NULL);
-    csv_put_text(out, row ? row->value : NULL);
+    csv_put_text(out, row ? row->name : nullptr);
+    csv_put_text(out, row ? row->kind : nullptr);
+    csv_put_text(out, row ? row->type : nullptr);
+    csv_put_text(out, row ? row->value : nullptr);
     for (enum census_figure figure = 0; figure < FIGURE_COUNT; figure++)
         csv_put_number(out, row && row->of[figure] != UNMEASURED,
                        row ? (double)row->of[figure] : 0);
@@ -99,7 +100,7 @@ void view_census_csv(FILE *out, const struct census_report *report)
     fputc('\n', out);
     pointers_each(Census, census, report->censuses) {
         if (census->anonymous == UNMEASURED)
-            write_line(out, start, census, NULL, NULL);
+            write_line(out, start, census, nullptr, nullptr);
         for (enum census_table table = 0; table < TABLE_COUNT; table++)
             for (unsigned i = 0; i < census_shown(census, table, report->top); i++)
                 write_line(out, start, census, census_table_names[table],

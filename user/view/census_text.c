@@ -30,7 +30,7 @@ static const struct column total_columns[] = {
     {"GROWTH", OF_BYTES_GROWTH, AS_BYTES},
     {"BYTES", OF_BYTES, AS_BYTES},
     {"SHARE", OF_BYTES, AS_SHARE},
-    {0},
+    {},
 };
 
 static const struct column type_columns[] = {
@@ -40,27 +40,27 @@ static const struct column type_columns[] = {
     {"HEADERS", OF_HEADER, AS_BYTES},      {"SPARE", OF_SPARE, AS_BYTES},
     {"SLOTS", OF_SLOT, AS_BYTES},          {"MALLOC", OF_MALLOC, AS_BYTES},
     {"ROUNDING", OF_ROUNDING, AS_BYTES},   {"SPILLED", OF_SPILLED, AS_COUNT},
-    {"EMBEDDED", OF_EMBEDDED, AS_COUNT},   {0},
+    {"EMBEDDED", OF_EMBEDDED, AS_COUNT},   {},
 };
 
 static const struct column holder_columns[] = {
     {"GROWTH", OF_BYTES_GROWTH, AS_BYTES},
     {"BYTES", OF_BYTES, AS_BYTES},
     {"OBJECTS", OF_COUNT, AS_COUNT},
-    {0},
+    {},
 };
 
 static const struct column waste_columns[] = {
     {"SAVING", OF_BYTES, AS_BYTES},
     {"COUNT", OF_COUNT, AS_COUNT},
-    {0},
+    {},
 };
 
 static const struct column string_columns[] = {
     {"BYTES", OF_BYTES, AS_BYTES},
     {"COUNT", OF_COUNT, AS_COUNT},
     {"PAYLOAD", OF_PAYLOAD, AS_BYTES},
-    {0},
+    {},
 };
 
 static const struct column heap_columns[] = {
@@ -70,7 +70,7 @@ static const struct column heap_columns[] = {
     {"FREE", OF_FREE, AS_BYTES},
     {"FREE RSS", OF_FREE_RESIDENT, AS_BYTES},
     {"ARENAS", OF_ARENAS, AS_WHOLE},
-    {0},
+    {},
 };
 
 static const struct column size_class_columns[] = {
@@ -80,7 +80,7 @@ static const struct column size_class_columns[] = {
     {"USED", OF_USED_POOLS, AS_WHOLE},
     {"FULL", OF_FULL_POOLS, AS_WHOLE},
     {"EMPTY", OF_EMPTY_POOLS, AS_WHOLE},
-    {0},
+    {},
 };
 
 // A column in which nothing was measured is left out, and so are the last if there is no room.
@@ -164,11 +164,11 @@ static int column_width(const struct column *column)
     return MAX(text_width(column->heading), 6) + 2;
 }
 
-// `row` is NULL for the heading.
+// `row` is null for the heading.
 static void add_line(GPtrArray *lines, const Census *census, const GPtrArray *columns,
                      const struct census_row *row, const char *name, int width)
 {
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
 
     pointers_each(const struct column, column, columns)
         g_string_append_printf(line, "%*s", column_width(column),
@@ -232,8 +232,8 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
 
     bool is_ranked = table >= TABLE_TYPES && table <= TABLE_HOLDERS;
     bool shows_growth = is_ranked && census->growth_seconds;
-    g_autoptr(GPtrArray) rows =
-        shows_growth ? census_grown(census, table) : g_ptr_array_copy((GPtrArray *)all, NULL, NULL);
+    g_autoptr(GPtrArray) rows = shows_growth ? census_grown(census, table)
+                                             : g_ptr_array_copy((GPtrArray *)all, nullptr, nullptr);
     unsigned shown = table == TABLE_TOTALS ? rows->len : bring_up_values(rows, MIN(top, rows->len));
     if (!top && !shown)
         return;
@@ -244,10 +244,10 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
     if (table == TABLE_SIZE_CLASSES)
         g_ptr_array_sort(rows, most_pools_first);
     lines_add_blank(lines);
-    add_line(lines, census, columns, NULL, layouts[table].heading, width);
+    add_line(lines, census, columns, nullptr, layouts[table].heading, width);
     for (unsigned i = 0; i < rows->len; i++) {
         const struct census_row *row = rows->pdata[i];
-        g_autofree char *name = i < shown ? label(census, table, row) : NULL;
+        g_autofree char *name = i < shown ? label(census, table, row) : nullptr;
         if (name)
             add_line(lines, census, columns, row, name, width);
         else
@@ -262,7 +262,7 @@ static void add_table(GPtrArray *lines, const Census *census, enum census_table 
 
 static char *summary(const Census *census)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     double objects = 0;
 
     g_string_printf(text, "%s  pid %d", census->about.comm, census->about.pid);

@@ -15,7 +15,7 @@ static const char *field_of(enum weight weight, const struct view *view)
 {
     if (view->subject != SUBJECT_TYPES)
         return weight_fields[weight];
-    return weight == WEIGHT_BLOCKS ? "count" : weight == WEIGHT_LIVE ? "bytes" : NULL;
+    return weight == WEIGHT_BLOCKS ? "count" : weight == WEIGHT_LIVE ? "bytes" : nullptr;
 }
 
 static json_t *with_figures(json_t *object, const struct change *change, const struct pair *pair,
@@ -26,8 +26,8 @@ static json_t *with_figures(json_t *object, const struct change *change, const s
             continue;
         struct difference difference = change_difference(change, weight);
         const char *field = field_of(weight, view);
-        g_autofree char *of_base = g_strconcat(field, "_base", NULL);
-        g_autofree char *of_change = g_strconcat(field, "_change", NULL);
+        g_autofree char *of_base = g_strconcat(field, "_base", nullptr);
+        g_autofree char *of_change = g_strconcat(field, "_change", nullptr);
 
         json_put_amount(object, field, change->now[weight]);
         json_put_amount(object, of_base, change->base[weight]);
@@ -98,16 +98,16 @@ static json_t *describe_side(const struct process *process, enum group group)
 static json_t *describe_pair(const struct pair *pair, enum group group, const struct view *view)
 {
     json_t *object = describe_side(pair_process(pair), group);
-    const char *only_in = !pair->base ? "new" : !pair->now ? "base" : NULL;
+    const char *only_in = !pair->base ? "new" : !pair->now ? "base" : nullptr;
 
     json_object_update_new(object, json_pack("{ss*so*}", "only_in", only_in, "base",
-                                             only_in ? NULL : describe_side(pair->base, group)));
+                                             only_in ? nullptr : describe_side(pair->base, group)));
     return with_figures(object, &pair->total, pair, view);
 }
 
 void view_changes_json(FILE *out, const Profile *profile, const struct view *view)
 {
-    g_autoptr(GHashTable) encoded = g_hash_table_new_full(NULL, NULL, NULL, free);
+    g_autoptr(GHashTable) encoded = g_hash_table_new_full(nullptr, nullptr, nullptr, free);
     g_autoptr(GArray) pairs = profile_pairs(profile, view->base, view->weight);
     bool has_sizes = view->subject != SUBJECT_TYPES && !profile->measures.filtered &&
                      !view->base->measures.filtered &&
@@ -168,7 +168,7 @@ static void write_lines(FILE *out, const Profile *profile, const struct pair *pa
                         const struct view *view)
 {
     const struct about *about = &pair_process(pair)->about;
-    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) known = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
     g_autoptr(GArray) changes = changes_of(pair, view);
     g_autofree char *timestamp = words_timestamp(profile->timestamp_us),
                     *then = words_timestamp(view->base->timestamp_us);
@@ -183,11 +183,11 @@ static void write_lines(FILE *out, const Profile *profile, const struct pair *pa
         if (view->subject >= SUBJECT_STACKS && i == view_stack_count(view, changes->len))
             break;
         const struct change *change = &g_array_index(changes, struct change, i);
-        g_autofree char *name = is_total ? NULL : name_in_csv(change, known);
+        g_autofree char *name = is_total ? nullptr : name_in_csv(change, known);
 
         fprintf(out, "%s,%s", timestamp, then);
         csv_put_number(out, profile->group == GROUP_PROCESS && about->pid, about->pid);
-        csv_put_text(out, profile->group == GROUP_CONTAINER ? NULL : about->comm);
+        csv_put_text(out, profile->group == GROUP_CONTAINER ? nullptr : about->comm);
         csv_put_text(out, about->container);
         fprintf(out, "%s%s", caveats, old_caveats);
         csv_put_layers(out, view->subject == SUBJECT_TYPES ? 0 : change->location.layers);

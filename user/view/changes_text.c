@@ -32,7 +32,7 @@ struct table {
     const struct view *view;
     unsigned weights; // that were measured
     bool has_margins;
-    const char *count_heading; // in place of CALLS or BLOCKS, or NULL
+    const char *count_heading; // in place of CALLS or BLOCKS, or null
 };
 
 static struct figure figure_of(struct amount amount, enum weight weight)
@@ -85,14 +85,14 @@ static void append_weight(GString *line, const struct table *table, const struct
             line, " %9s",
             change ? signed_figure(change_difference(change, weight), weight).text : "CHANGE");
     if (table->has_margins && weight == view->weight) {
-        g_autofree char *interval = change ? interval_of(change, weight, view->base) : NULL;
+        g_autofree char *interval = change ? interval_of(change, weight, view->base) : nullptr;
         g_string_append_printf(line, " %13s", interval ? interval : "(90%)");
     }
 }
 
 static char *figures_of(const struct table *table, const struct change *change)
 {
-    GString *line = g_string_new(NULL);
+    GString *line = g_string_new(nullptr);
 
     append_weight(line, table, change, table->view->weight);
     append_weight(line, table, change, columns[table->view->weight].companion);
@@ -141,9 +141,9 @@ static void add_rows(const struct table *table, const struct pair *pair)
                                              : view->subject == SUBJECT_TYPES ? "type"
                                                                               : "",
                                              -1);
-    struct change rest = {0};
+    struct change rest = {};
 
-    add_line(table, NULL, heading);
+    add_line(table, nullptr, heading);
     for (unsigned i = 0; i < changes->len; i++) {
         const struct change *change = &g_array_index(changes, struct change, i);
         if (i < most)
@@ -175,7 +175,7 @@ static void add_pair(GPtrArray *lines, const struct pair *pair, enum group group
                           change_difference(&pair->total, view->weight).estimated,
                           view->subject == SUBJECT_TYPES    ? "OBJECTS"
                           : process_counts_touches(process) ? "FAULTS"
-                                                            : NULL};
+                                                            : nullptr};
 
     if (!process->members && process->about.pid)
         g_string_append_printf(heading, "  pid %d", process->about.pid);

@@ -5,10 +5,10 @@
 
 #include <stdio.h>
 
-// NULL gives an empty cell.
+// Null gives an empty cell.
 void csv_put_text(FILE *out, const char *text);
 void csv_put_number(FILE *out, bool is_known, double number);
-// Three cells: the value and its interval, or for NULL nothing.
+// Three cells: the value and its interval, or for null nothing.
 void csv_put_amount(FILE *out, const struct amount *amount);
 void csv_put_layers(FILE *out, uint32_t layers);
 // The two cells of losses and notices, which stand on each of a process's lines. Free with g_free.

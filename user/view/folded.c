@@ -32,7 +32,7 @@ static const char *words_of(struct folder *folder, const struct frame *frame)
 
 static void append_stack(struct folder *folder, const struct backtrace *backtrace)
 {
-    const char *outer = NULL;
+    const char *outer = nullptr;
 
     if (backtrace->cut) {
         g_autofree char *cut = frames_cut(backtrace);
@@ -103,9 +103,9 @@ static void write_lines(FILE *out, GPtrArray *lines, bool has_base)
 
 void view_folded(FILE *out, const Profile *profile, const struct view *view)
 {
-    g_autoptr(GHashTable) frames = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) frames = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
     g_autoptr(GPtrArray) lines = g_ptr_array_new_with_free_func(g_free);
-    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GString) text = g_string_new(nullptr);
     struct folder folder = {view, frames, lines, text};
     const Profile *base = view->base;
 

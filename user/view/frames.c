@@ -33,7 +33,7 @@ static void append_module(GString *text, const char *module)
 
 char *frame_in_full(const struct frame *frame)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     append_function(text, frame);
     if (frame->file)
@@ -45,7 +45,7 @@ char *frame_in_full(const struct frame *frame)
     return g_string_free(text, false);
 }
 
-// The > that closes the < at `open`, or NULL.
+// The > that closes the < at `open`, or null.
 static const char *closing(const char *open)
 {
     int depth = 0;
@@ -54,7 +54,7 @@ static const char *closing(const char *open)
         if (!depth)
             return at;
     }
-    return NULL;
+    return nullptr;
 }
 
 // Template arguments would fill the screen. Those of <module> and <T as Trait> follow no name.
@@ -63,7 +63,7 @@ static void append_without_arguments(GString *text, const char *name)
     for (const char *at = name; *at; at++) {
         bool opens = *at == '<' && at > name && (g_ascii_isalnum(at[-1]) || at[-1] == '_') &&
                      !g_str_has_suffix(text->str, "operator");
-        const char *end = opens ? closing(at) : NULL;
+        const char *end = opens ? closing(at) : nullptr;
         g_string_append_c(text, *at);
         if (opens && !end) {
             g_string_append(text, at + 1);
@@ -75,7 +75,7 @@ static void append_without_arguments(GString *text, const char *name)
 
 char *frame_in_brief(const struct frame *frame)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     append_without_arguments(text, frame->function);
     if (frame->file)
@@ -124,7 +124,7 @@ static const char *frame_to_join(GHashTable *known, const struct frame *frame)
     if (words)
         return words;
 
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     append_function(text, frame);
     if (frame->file)
         append_place(text, " ", base_name(frame->file), frame->line);
@@ -138,7 +138,7 @@ static const char *frame_to_join(GHashTable *known, const struct frame *frame)
 
 char *frames_joined(const struct backtrace *backtrace, GHashTable *known)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     for (unsigned i = 0; i < backtrace->depth; i++) {
         if (i)
@@ -168,7 +168,7 @@ char *location_in_full(const struct location *location)
 {
     if (!location->function && !location->file)
         return g_strdup(location->module ? location->module : "[unknown]");
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     if (location->line)
         append_place(text, "", location->file, location->line);

@@ -1,24 +1,32 @@
 // The page's own files, in page/, are built into the program.
 #include "view/html.h"
 
-#define FILE_OF_PAGE(name) ".incbin \"user/view/page/" name "\"\n"
-#define EMBED(symbol, files)                                                                       \
-    extern const char symbol[];                                                                    \
-    __asm__(".pushsection .rodata\n" #symbol ":\n" files ".byte 0\n.popsection")
+static const char page_body[] = {
+#embed "page/body.html" suffix(, '\0')
+};
 
-EMBED(page_body, FILE_OF_PAGE("body.html"));
-EMBED(page_style, FILE_OF_PAGE("style.css"));
+static const char page_style[] = {
+#embed "page/style.css" suffix(, '\0')
+};
+
 // Each comes after those that it imports from.
-EMBED(page_modules,
-      FILE_OF_PAGE("figures.js") FILE_OF_PAGE("dom.js") FILE_OF_PAGE("stacks.js")
-          FILE_OF_PAGE("flame.js") FILE_OF_PAGE("plot.js") FILE_OF_PAGE("chart.js")
-              FILE_OF_PAGE("histogram.js") FILE_OF_PAGE("tables.js") FILE_OF_PAGE("main.js"));
+static const char page_modules[] = {
+#embed "page/figures.js" suffix(, )
+#embed "page/dom.js" suffix(, )
+#embed "page/stacks.js" suffix(, )
+#embed "page/flame.js" suffix(, )
+#embed "page/plot.js" suffix(, )
+#embed "page/chart.js" suffix(, )
+#embed "page/histogram.js" suffix(, )
+#embed "page/tables.js" suffix(, )
+#embed "page/main.js" suffix(, '\0')
+};
 
 // Joined, they share one scope, and have nothing left to import.
 static char *joined_script(void)
 {
-    g_autoptr(GRegex) imports = g_regex_new("^import [^;]*;\n", G_REGEX_MULTILINE, 0, NULL);
-    return g_regex_replace_literal(imports, page_modules, -1, 0, "", 0, NULL);
+    g_autoptr(GRegex) imports = g_regex_new("^import [^;]*;\n", G_REGEX_MULTILINE, 0, nullptr);
+    return g_regex_replace_literal(imports, page_modules, -1, 0, "", 0, nullptr);
 }
 
 static char *digest_of(const char *text)

@@ -8,8 +8,8 @@
 // Profiles have been arranged. One that comes with censuses gives only the period.
 struct page {
     const Profile *profile;
-    const Profile *base;                       // what the profile is compared with, or NULL
-    const GPtrArray *censuses, *base_censuses; // or NULL
+    const Profile *base;                       // what the profile is compared with, or null
+    const GPtrArray *censuses, *base_censuses; // or null
     enum weight weight;                        // to show first, if it was measured
 };
 

@@ -19,7 +19,7 @@ json_t *json_of_real(double value)
 
 void json_put_interval(json_t *object, const char *name, double low, double high)
 {
-    g_autofree char *interval = g_strconcat(name, "_interval", NULL);
+    g_autofree char *interval = g_strconcat(name, "_interval", nullptr);
     json_put(object, interval,
              json_pack("[oo]", json_of_whole(floor(low)), json_of_whole(ceil(high))));
 }
@@ -130,7 +130,7 @@ void json_write_frames(FILE *out, const struct backtrace *backtrace, GHashTable 
 json_t *json_of_location(const struct location *location)
 {
     return json_pack("{ss*ss*so*ss*ssso}", "function", location->function, "file", location->file,
-                     "line", location->line ? json_integer(location->line) : NULL, "module",
+                     "line", location->line ? json_integer(location->line) : nullptr, "module",
                      location->module, "kind", frame_kind_name(location->kind), "layers",
                      json_of_layers(location->layers));
 }
@@ -140,8 +140,8 @@ static json_t *json_of_identity(const struct process *process, enum group group)
     const struct about *about = &process->about;
 
     if (group == GROUP_PROCESS && about->imported)
-        return json_pack("{so*ssss?}", "pid", about->pid ? json_integer(about->pid) : NULL, "comm",
-                         about->comm, "container", about->container);
+        return json_pack("{so*ssss?}", "pid", about->pid ? json_integer(about->pid) : nullptr,
+                         "comm", about->comm, "container", about->container);
     if (group == GROUP_PROCESS)
         return json_pack("{sisisIssss?}", "pid", about->pid, "ns_pid", about->ns_pid, "start_time",
                          (json_int_t)about->start_time, "comm", about->comm, "container",
@@ -150,8 +150,8 @@ static json_t *json_of_identity(const struct process *process, enum group group)
     array_each(int, pid, process->members)
         if (*pid || !about->imported)
             json_array_append_new(pids, json_integer(*pid));
-    return json_pack("{soss*ss?}", "pids", pids, "comm", group == GROUP_COMM ? about->comm : NULL,
-                     "container", about->container);
+    return json_pack("{soss*ss?}", "pids", pids, "comm",
+                     group == GROUP_COMM ? about->comm : nullptr, "container", about->container);
 }
 
 json_t *json_of_process(const struct process *process, enum group group)

@@ -25,7 +25,7 @@ json_t *json_of_census_row(const struct census_row *row, uint64_t figures);
 // To three decimals.
 json_t *json_of_real(double value);
 json_t *json_of_whole(double value);
-// Takes the value. NULL leaves the name out.
+// Takes the value. Null leaves the name out.
 static inline void json_put(json_t *object, const char *name, json_t *value)
 {
     json_object_set_new(object, name, value);

@@ -48,7 +48,7 @@ static void add_growing(GPtrArray *lines, const struct listed *site, unsigned ra
 {
     const struct holding *holding = site->holding;
     const struct verdict *verdict = &holding->verdict;
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
 
     g_string_printf(line, "  #%u growing  %s   %s live in %s", rank,
                     rate_in_words(verdict->rate).text, words_bytes(holding->bytes).text,
@@ -100,7 +100,7 @@ static void add_others(GPtrArray *lines, const GArray *sites, const struct heap 
 {
     const char *label = heap->has_ended ? "Never freed" : "Not growing";
     unsigned most = view->top ? view->top : DEFAULT_OTHERS, count = 0;
-    struct amount rest = {0};
+    struct amount rest = {};
 
     array_each(struct listed, site, sites) {
         const struct holding *holding = site->holding;
@@ -144,7 +144,7 @@ static void add_peak(GPtrArray *lines, GArray *sites, const struct holding *tota
 
 static void add_temporaries(GPtrArray *lines, const GArray *sites, const struct heap *heap)
 {
-    const struct listed *most = NULL;
+    const struct listed *most = nullptr;
     const char *label = "";
 
     array_each(struct listed, site, sites)
@@ -168,7 +168,7 @@ static GArray *list_sites(const struct process *process, const struct view *view
     *rows = by_stack ? process_stacks(process, view->sort)
                      : process_locations(process, view->by, view->cumulative, view->sort);
     pointers_each(void, row, *rows) {
-        struct listed site = {NULL, by_stack ? row : NULL, by_stack ? NULL : row};
+        struct listed site = {nullptr, by_stack ? row : nullptr, by_stack ? nullptr : row};
         site.holding = by_stack ? site.row->holding : site.location->holding;
         if (site.holding)
             g_array_append_val(sites, site);
@@ -178,7 +178,7 @@ static GArray *list_sites(const struct process *process, const struct view *view
 
 double leaks_add_growing(GPtrArray *lines, const struct process *process, const struct view *view)
 {
-    g_autoptr(GPtrArray) rows = NULL;
+    g_autoptr(GPtrArray) rows = nullptr;
     g_autoptr(GArray) sites = list_sites(process, view, &rows);
     double listed =
         add_all_growing(lines, sites, process->heap, view->top ? view->top : DEFAULT_GROWING);
@@ -188,7 +188,7 @@ double leaks_add_growing(GPtrArray *lines, const struct process *process, const 
 
 void leaks_add_others(GPtrArray *lines, const struct process *process, const struct view *view)
 {
-    g_autoptr(GPtrArray) rows = NULL;
+    g_autoptr(GPtrArray) rows = nullptr;
     g_autoptr(GArray) sites = list_sites(process, view, &rows);
 
     add_others(lines, sites, process->heap, view);

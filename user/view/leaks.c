@@ -54,7 +54,7 @@ static bool is_unheld(const struct census_row *holder)
 // The one of that rank among those that matter beside the first.
 static const struct census_row *notable_holder(const struct process *process, unsigned rank)
 {
-    const GPtrArray *rows = process->holders ? process->holders->tables[TABLE_HOLDERS] : NULL;
+    const GPtrArray *rows = process->holders ? process->holders->tables[TABLE_HOLDERS] : nullptr;
 
     for (unsigned i = 0; rows && i < rows->len; i++) {
         const struct census_row *first = rows->pdata[0], *row = rows->pdata[i];
@@ -63,13 +63,13 @@ static const struct census_row *notable_holder(const struct process *process, un
         if (row->of[OF_BYTES_GROWTH] >= MAX(first->of[OF_BYTES_GROWTH] / 10, least) && !rank--)
             return row;
     }
-    return NULL;
+    return nullptr;
 }
 
 // Two censuses cannot tell a leak from a cache that filled, so they lead only where blocks cannot.
 static const struct census_row *leading_holder(const struct process *process)
 {
-    return !process->heap || process_live_caveat(process) ? notable_holder(process, 0) : NULL;
+    return !process->heap || process_live_caveat(process) ? notable_holder(process, 0) : nullptr;
 }
 
 static bool is_suspect(const struct process *process, const Profile *profile)
@@ -228,7 +228,7 @@ static void append_term(GString *text, const char *name, double bytes)
 static void add_growth(GPtrArray *lines, const struct process *process, const Profile *profile,
                        double listed)
 {
-    g_autoptr(GString) text = g_string_new(NULL);
+    g_autoptr(GString) text = g_string_new(nullptr);
     struct growth growth;
 
     if (!is_suspect(process, profile) || !process_growth(process, profile, &growth))
@@ -254,11 +254,11 @@ static void add_growth(GPtrArray *lines, const struct process *process, const Pr
 
 static void add_lifetimes(GPtrArray *lines, const struct heap *heap)
 {
-    static const char *const limits[] = {NULL,    "<1us", "<33us", "<1ms",
+    static const char *const limits[] = {nullptr, "<1us", "<33us", "<1ms",
                                          "<34ms", "<1s",  "<34s",  "longer"};
-    double blocks[G_N_ELEMENTS(limits)] = {0};
-    struct amount all = {0};
-    g_autoptr(GString) text = g_string_new(NULL);
+    double blocks[G_N_ELEMENTS(limits)] = {};
+    struct amount all = {};
+    g_autoptr(GString) text = g_string_new(nullptr);
 
     for (int row = 0; row < LIFETIME_ROWS; row++) {
         blocks[CLAMP(row / LIFETIME_ROWS_JOINED, 1, (int)G_N_ELEMENTS(limits) - 1)] +=
@@ -310,7 +310,7 @@ static void add_process(GPtrArray *lines, const struct process *process, const P
 static bool is_idle(const struct process *process, const Profile *profile)
 {
     if (process->heap ? process->heap->total.allocated_bytes.value > 0
-                      : process_live_caveat(process) != NULL)
+                      : process_live_caveat(process) != nullptr)
         return false;
     return !process->total.calls.value && !is_suspect(process, profile);
 }

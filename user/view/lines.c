@@ -52,7 +52,7 @@ void lines_wrap(GPtrArray *lines, const char *text, int width, int indent, int m
 void lines_notices(GPtrArray *lines, const GArray *notices, const char *prefix, int width)
 {
     array_each(struct notice, notice, notices) {
-        g_autofree char *text = g_strconcat(prefix, notice->message, NULL);
+        g_autofree char *text = g_strconcat(prefix, notice->message, nullptr);
         lines_wrap(lines, text, width, 4, G_MAXINT);
     }
 }
@@ -128,7 +128,7 @@ void lines_sizes(GPtrArray *lines, const struct process *process, bool by_class,
                  unsigned height)
 {
     g_autoptr(GPtrArray) rows = process_sizes(process);
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
     bool has_intervals = process->total.calls.estimated;
     double most = 1;
     unsigned all = rows->len;

@@ -70,7 +70,7 @@ static void put_bounds_of_bytes(const struct sink *sink, const struct series *se
 
 static void put_sizes(const struct sink *sink, const struct series *series)
 {
-    double in_bucket[G_N_ELEMENTS(bucket_ends) + 1] = {0}, calls = 0, bytes = 0;
+    double in_bucket[G_N_ELEMENTS(bucket_ends) + 1] = {}, calls = 0, bytes = 0;
 
     if (!g_hash_table_size(series->sum->sizes))
         return;
@@ -155,7 +155,7 @@ static void put_notices(const struct sink *sink, const struct series *series)
     g_autoptr(GPtrArray) codes = g_ptr_array_new();
 
     array_each(struct notice, notice, series->sum->notices) {
-        if (!g_ptr_array_find(codes, notice->code, NULL))
+        if (!g_ptr_array_find(codes, notice->code, nullptr))
             put_with(sink, "code", notice->code, 1);
         g_ptr_array_add(codes, (void *)notice->code);
     }

@@ -30,7 +30,7 @@ struct writer {
 static unsigned number_of(struct index *index, const void *item)
 {
     void *number;
-    if (g_hash_table_lookup_extended(index->numbers, item, NULL, &number))
+    if (g_hash_table_lookup_extended(index->numbers, item, nullptr, &number))
         return GPOINTER_TO_UINT(number);
     g_hash_table_insert(index->numbers, (void *)item, GUINT_TO_POINTER(index->items->len));
     g_ptr_array_add(index->items, (void *)item);
@@ -133,8 +133,8 @@ static void write_stacks(struct writer *writer, const struct process *process)
         fputs(opening, writer->out);
         opening = ",[";
         write_amounts(writer->out, &row->tally, row->holding, process->about.has_sampler);
-        write_text(writer, ',', trend ? trend_name(trend) : NULL);
-        write_text(writer, ',', backtrace->cut ? loss_name(backtrace->cut) : NULL);
+        write_text(writer, ',', trend ? trend_name(trend) : nullptr);
+        write_text(writer, ',', backtrace->cut ? loss_name(backtrace->cut) : nullptr);
         for (unsigned i = backtrace->depth; i--;)
             write_number(writer->out, ',', number_of(&writer->frames, backtrace->frames[i]));
         fputc(']', writer->out);
@@ -145,7 +145,7 @@ static void write_stacks(struct writer *writer, const struct process *process)
 // Each is [function, function in brief, file, line, module, kind, whether it has a name].
 static void write_frames(struct writer *writer)
 {
-    g_autoptr(GHashTable) briefs = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) briefs = g_hash_table_new(nullptr, nullptr);
 
     fputs(",\"frames\":[", writer->out);
     pointers_each(const struct frame, frame, writer->frames.items) {
@@ -204,13 +204,13 @@ static json_t *memory_over_time(const struct process *process)
     const struct heap *heap = process->heap;
 
     if (heap && heap->has_history)
-        return json_pack("{soso*}", "live heap", steps_of(heap->total.history, heap->seconds),
-                         "anonymous RSS",
-                         heap->lacks_members ? NULL : steps_of(heap->anonymous_rss, heap->seconds));
+        return json_pack(
+            "{soso*}", "live heap", steps_of(heap->total.history, heap->seconds), "anonymous RSS",
+            heap->lacks_members ? nullptr : steps_of(heap->anonymous_rss, heap->seconds));
     if (process->readings && process->readings->len > 1)
         return json_pack("{so}", "RSS", points_of(process->readings));
     if (process->members || about->rss < 0 || isnan(about->rss_growth))
-        return NULL;
+        return nullptr;
     // It was read at the start and at the end.
     double first = fmax(0, (double)about->rss - about->rss_growth * process->seconds / 60);
     return json_pack("{s[oo]}", "RSS", point(0, first),
@@ -248,10 +248,10 @@ static json_t *describe(const struct process *process, enum group group, const C
 static void write_processes(struct writer *writer, const Profile *profile)
 {
     pointers_each(struct process, process, profile->processes) {
-        const struct holding *held = process->heap ? &process->heap->total : NULL;
+        const struct holding *held = process->heap ? &process->heap->total : nullptr;
         // These are only the holders that grew, so two runs' cannot be compared.
         json_t *object =
-            describe(process, profile->group, writer->compares ? NULL : process->holders);
+            describe(process, profile->group, writer->compares ? nullptr : process->holders);
 
         json_object_update_new(object,
                                json_pack("{sisssoso*}", "weights", (int)process_weights(process),
@@ -311,8 +311,8 @@ static void write_side(struct writer *writer, const Profile *profile, const GPtr
 
 void page_write_data(FILE *out, const struct page *page)
 {
-    g_autoptr(GHashTable) frame_numbers = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) text_numbers = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) frame_numbers = g_hash_table_new(nullptr, nullptr);
+    g_autoptr(GHashTable) text_numbers = g_hash_table_new(nullptr, nullptr);
     g_autoptr(GPtrArray) frames = g_ptr_array_new();
     g_autoptr(GPtrArray) texts = g_ptr_array_new();
     struct writer writer = {out, {frame_numbers, frames}, {text_numbers, texts}, page->base};

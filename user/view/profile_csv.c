@@ -40,7 +40,7 @@ static void put_weight(const struct line *line, const struct tally *tally,
     bool is_known = (tally || holding) && !(line->process->about.unmeasured & WEIGHT_BIT(weight));
     struct amount amount = is_known ? weigh(tally, holding, weight) : amount_exact(0);
 
-    csv_put_amount(line->out, is_known ? &amount : NULL);
+    csv_put_amount(line->out, is_known ? &amount : nullptr);
 }
 
 static void start_line(const struct line *line, const struct tally *tally)
@@ -50,21 +50,21 @@ static void start_line(const struct line *line, const struct tally *tally)
 
     fprintf(line->out, "%s,%.3f", line->timestamp, line->profile->seconds);
     csv_put_number(line->out, group == GROUP_PROCESS && about->pid, about->pid);
-    csv_put_text(line->out, group == GROUP_CONTAINER ? NULL : about->comm);
+    csv_put_text(line->out, group == GROUP_CONTAINER ? nullptr : about->comm);
     csv_put_text(line->out, about->container);
     fprintf(line->out, ",%s,", process_method(line->process));
     if (!about->imported)
         fprintf(line->out, "%.3f", process_overhead_pct(line->process));
-    put_weight(line, tally, NULL, WEIGHT_CALLS);
-    put_weight(line, tally, NULL, WEIGHT_BYTES);
+    put_weight(line, tally, nullptr, WEIGHT_CALLS);
+    put_weight(line, tally, nullptr, WEIGHT_BYTES);
     fputs(line->caveats, line->out);
 }
 
 static void put_verdict(const struct line *line, const struct holding *holding)
 {
-    csv_put_amount(line->out, holding ? &holding->peak_bytes : NULL);
-    csv_put_text(line->out, holding ? trend_name(holding->verdict.trend) : NULL);
-    csv_put_amount(line->out, holding_grows(holding) ? &holding->verdict.rate : NULL);
+    csv_put_amount(line->out, holding ? &holding->peak_bytes : nullptr);
+    csv_put_text(line->out, holding ? trend_name(holding->verdict.trend) : nullptr);
+    csv_put_amount(line->out, holding_grows(holding) ? &holding->verdict.rate : nullptr);
     csv_put_number(line->out, holding && line->process->heap->has_temporaries,
                    holding ? holding->temporary_calls.value : 0);
 }
@@ -78,8 +78,8 @@ static void end_line(const struct line *line, const struct holding *holding)
         csv_put_number(line->out, process_is_measured(process), process->left_out.bytes.value);
     }
     if (line->has_levels) {
-        put_weight(line, NULL, holding, WEIGHT_BLOCKS);
-        put_weight(line, NULL, holding, WEIGHT_LIVE);
+        put_weight(line, nullptr, holding, WEIGHT_BLOCKS);
+        put_weight(line, nullptr, holding, WEIGHT_LIVE);
     }
     if (line->profile->measures.live)
         put_verdict(line, holding);
@@ -90,13 +90,13 @@ static void write_process(const struct line *line)
 {
     const struct process *process = line->process;
 
-    start_line(line, process_is_measured(process) ? &process->total : NULL);
+    start_line(line, process_is_measured(process) ? &process->total : nullptr);
     csv_put_layers(line->out, process->about.layers);
     csv_put_number(line->out, process->about.rss >= 0, (double)process->about.rss);
     csv_put_number(line->out, !isnan(process->about.rss_growth), round(process->about.rss_growth));
     csv_put_number(line->out, process->about.memory_limit, (double)process->about.memory_limit);
     csv_put_number(line->out, process_is_measured(process), process->oversize_calls.value);
-    end_line(line, process->heap ? &process->heap->total : NULL);
+    end_line(line, process->heap ? &process->heap->total : nullptr);
 }
 
 static void write_sizes(const struct line *line)
@@ -116,7 +116,7 @@ static void write_sizes(const struct line *line)
 static void write_stacks(const struct line *line, const struct view *view)
 {
     g_autoptr(GPtrArray) rows = process_stacks(line->process, view->sort);
-    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) known = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 
     for (unsigned i = 0; i < view_stack_count(view, rows->len); i++) {
         const struct row *row = rows->pdata[i];
@@ -161,10 +161,10 @@ static void write_caveats(const struct line *line, const struct view *view)
         has_caveats |= line->process->lost[loss].value > 0;
     if (!has_caveats)
         return;
-    start_line(line, NULL);
+    start_line(line, nullptr);
     for (const char *column = columns_of(view); column; column = strchr(column + 1, ','))
         fputc(',', line->out);
-    end_line(line, NULL);
+    end_line(line, nullptr);
 }
 
 void view_csv(FILE *out, const Profile *profile, const struct view *view)

@@ -62,7 +62,7 @@ static json_t *only_measured(json_t *object, const struct process *process)
     for (enum weight weight = 0; weight < WEIGHT_COUNT; weight++) {
         if (!(process->about.unmeasured & WEIGHT_BIT(weight)))
             continue;
-        g_autofree char *interval = g_strconcat(weight_fields[weight], "_interval", NULL);
+        g_autofree char *interval = g_strconcat(weight_fields[weight], "_interval", nullptr);
         json_object_del(object, weight_fields[weight]);
         json_object_del(object, interval);
     }
@@ -196,7 +196,7 @@ static json_t *describe(const struct process *process, const Profile *profile)
     json_put(object, "lost", json_of_losses(process->lost, false));
     if (process_is_measured(process)) {
         put_tally(object, &process->total);
-        put_holding(object, process->heap ? &process->heap->total : NULL, process->heap);
+        put_holding(object, process->heap ? &process->heap->total : nullptr, process->heap);
         json_put_amount(object, "oversize_calls", process->oversize_calls);
         if (profile->measures.filtered) {
             json_put_amount(object, "left_out_calls", process->left_out.calls);
@@ -220,7 +220,7 @@ static json_t *describe(const struct process *process, const Profile *profile)
 // Written piece by piece: as one tree, a million stacks would take gigabytes.
 void view_json(FILE *out, const Profile *profile, const struct view *view)
 {
-    g_autoptr(GHashTable) encoded = g_hash_table_new_full(NULL, NULL, NULL, free);
+    g_autoptr(GHashTable) encoded = g_hash_table_new_full(nullptr, nullptr, nullptr, free);
     struct amount lost[LOSS_COUNT];
     json_t *head = json_of_period(profile->seconds, profile->timestamp_us);
 

@@ -51,7 +51,7 @@ void lines_stack(GPtrArray *lines, const char *figures, const struct backtrace *
 {
     int lines_left = most;
     g_autoptr(GPtrArray) pieces = stack_pieces(backtrace, first, room, most);
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
 
     for (unsigned i = 0; i < pieces->len; i++) {
         const char *piece = pieces->pdata[i];

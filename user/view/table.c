@@ -26,10 +26,10 @@ static char *pid_cell(struct cell cell)
 static char *name_cell(struct cell cell)
 {
     const char *container =
-        cell.profile->group == GROUP_CONTAINER ? NULL : cell.process->about.container;
+        cell.profile->group == GROUP_CONTAINER ? nullptr : cell.process->about.container;
     g_autofree char *name = words_name(cell.process, cell.profile->group);
-    return g_strconcat(name, cell.process->notices->len ? " !" : "", container ? "  " : NULL,
-                       container, NULL);
+    return g_strconcat(name, cell.process->notices->len ? " !" : "", container ? "  " : nullptr,
+                       container, nullptr);
 }
 
 static char *runtime_cell(struct cell cell)
@@ -75,7 +75,7 @@ static char *trend_cell(struct cell cell)
     static const char *const typed[] = {"_", ".", "-", "~", "=", "*", "^"};
     const int64_t *points = cell.process->about.recent_rss;
     int64_t low = points[0], high = points[0];
-    GString *trend = g_string_new(NULL);
+    GString *trend = g_string_new(nullptr);
 
     for (int i = 0; i < TREND_POINTS; i++) {
         low = MIN(low, points[i]);
@@ -156,7 +156,7 @@ static bool is_shown(const struct column *column, const Profile *profile, int wi
 // With no process, the heading.
 static void add_line(GPtrArray *lines, struct cell cell, int width, int name_width)
 {
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
 
     for (const struct column *column = columns; column < columns + G_N_ELEMENTS(columns);
          column++) {
@@ -177,7 +177,7 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsign
     for (size_t i = 0; i < G_N_ELEMENTS(columns); i++)
         name_width -= is_shown(&columns[i], profile, width) ? ABS(columns[i].width) + 1 : 0;
     name_width = CLAMP(name_width, 4, NAME_WIDTH_MOST);
-    add_line(lines, (struct cell){NULL, profile}, width, name_width);
+    add_line(lines, (struct cell){nullptr, profile}, width, name_width);
     for (unsigned i = first; i < profile->processes->len && i - first < count; i++)
         add_line(lines, (struct cell){profile->processes->pdata[i], profile}, width, name_width);
 }
@@ -185,7 +185,7 @@ void lines_processes(GPtrArray *lines, const Profile *profile, int width, unsign
 char *lines_summary(const Profile *profile)
 {
     struct amount lost[LOSS_COUNT];
-    struct amount left_out = {0};
+    struct amount left_out = {};
     unsigned count = 0;
 
     profile_losses(profile, lost);

@@ -12,7 +12,7 @@ bool terminal_is_capable(void)
 {
     int problem;
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) ||
-        setupterm(NULL, STDOUT_FILENO, &problem) != OK)
+        setupterm(nullptr, STDOUT_FILENO, &problem) != OK)
         return false;
     bool can_move = cursor_address;
     del_curterm(cur_term);
@@ -66,7 +66,7 @@ void terminal_draw(struct top *top)
 
     erase();
     for (unsigned y = 0; y < rows->len; y++) {
-        attr_set(attributes[styles->data[y]], 0, NULL);
+        attr_set(attributes[styles->data[y]], 0, nullptr);
         mvaddstr((int)y, 0, rows->pdata[y]);
     }
     refresh();

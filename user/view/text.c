@@ -23,7 +23,7 @@ static const char *unit_of(const struct process *process)
 static void add_heading(GPtrArray *lines, const struct process *process, const Profile *profile)
 {
     const struct tally *total = &process->total;
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
 
     lines_heading(lines, process, profile->group);
     g_string_printf(line, "  %s %s", words_calls(total->calls).text, unit_of(process));
@@ -74,7 +74,7 @@ static void add_stacks(GPtrArray *lines, const struct process *process, const st
 {
     g_autoptr(GPtrArray) rows = process_stacks(process, view->sort);
     unsigned shown = MIN(view->top ? view->top : DEFAULT_TOP, rows->len);
-    struct tally rest = {0};
+    struct tally rest = {};
 
     for (unsigned i = 0; i < rows->len; i++) {
         const struct row *row = rows->pdata[i];
@@ -94,11 +94,11 @@ static void add_locations(GPtrArray *lines, const struct process *process, const
 {
     g_autoptr(GPtrArray) locations =
         process_locations(process, view->by, view->cumulative, view->sort);
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
     g_autofree char *heading = g_ascii_strup(by_names[view->by], -1);
     unsigned shown = MIN(view->top ? view->top : DEFAULT_LOCATIONS, locations->len);
     const struct tally *total = &process->total;
-    struct tally rest = {0};
+    struct tally rest = {};
 
     g_string_printf(line, LOCATION_COLUMNS, "BYTES", "SHARE",
                     process_counts_touches(process) ? "FAULTS" : "CALLS");

@@ -12,7 +12,7 @@ void top_init(struct top *top, enum group group, enum sort sort, unsigned most_r
                         .sort = sort,
                         .row_sort = sort == SORT_CALLS ? SORT_CALLS : SORT_BYTES,
                         .most_rows = most_rows,
-                        .filter = g_string_new(NULL),
+                        .filter = g_string_new(nullptr),
                         .history = history_new(),
                         .page = 1};
 }
@@ -42,7 +42,7 @@ static void arrange(struct top *top)
     profile_free(top->rows);
     top->rows = profile_arranged(top->period, top->group, top->sort);
     GPtrArray *rows = top->rows->processes;
-    g_autoptr(GHashTable) passing = g_hash_table_new(NULL, NULL);
+    g_autoptr(GHashTable) passing = g_hash_table_new(nullptr, nullptr);
 
     pointers_each(struct process, process, top->period->processes)
         if (top->filter->len && passes_filter(top, process))
@@ -180,7 +180,7 @@ static void open_objects(struct top *top)
 
 static bool is_covered(const struct process *process)
 {
-    static const char *const gaps[] = {"not_covered", "no_allocator", "no_access", NULL};
+    static const char *const gaps[] = {"not_covered", "no_allocator", "no_access", nullptr};
 
     array_each(struct notice, notice, process->notices)
         if (g_strv_contains(gaps, notice->code))

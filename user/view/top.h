@@ -32,7 +32,7 @@ struct top {
     enum by by;         // the rows of an opened process
     unsigned most_rows; // 0 for all
     GString *filter;
-    const char *status; // a last word for the bottom of the screen, or NULL; borrowed
+    const char *status; // a last word for the bottom of the screen, or null; borrowed
 
     History *history;
     Profile *period;        // the one on show
@@ -40,7 +40,7 @@ struct top {
     Profile *rows;          // the period, arranged and filtered
     struct process *opened; // the totals of the selected row, while it is open
 
-    // The objects of one process, which the caller reads and lends. Both are NULL until then.
+    // The objects of one process, which the caller reads and lends. Both are null until then.
     int objects_pid; // 0 while they are not on show
     const Census *census;
     const char *census_failure;

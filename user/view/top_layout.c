@@ -121,7 +121,7 @@ static void add_code(GPtrArray *lines, const struct top *top, int width)
     g_autofree char *heading = g_ascii_strup(by_names[top->by], -1);
     int layer_width = top->by == BY_STACK ? layer_column_width(process) : 0;
     int room = MAX(width - STACK_INDENT - layer_width, LEAST_STACK_WIDTH);
-    struct tally all = {0};
+    struct tally all = {};
 
     table_each(struct row, row, process->stacks)
         tally_add(&all, &row->tally);
@@ -236,7 +236,7 @@ static char *footer(const struct top *top)
 
 GPtrArray *top_layout(struct top *top, int width, int height, GByteArray *styles)
 {
-    struct screen screen = {lines_new(), styles, width, height - 1 - (top->status != NULL)};
+    struct screen screen = {lines_new(), styles, width, height - 1 - (top->status != nullptr)};
     g_autoptr(GPtrArray) notices = lines_new();
     g_autofree char *summary = lines_summary(top->period), *keys = footer(top);
     g_autofree char *title =

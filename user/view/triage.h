@@ -29,7 +29,7 @@ extern const char *const occasion_names[];
 char *words_cause(const Account *account);
 // "/dev/shm/spool, written by dd (pid 15940, exited)"
 char *words_spool(const struct spool *spool);
-// "yes", "no" or "partly"; NULL if it is not known.
+// "yes", "no" or "partly"; null if it is not known.
 const char *words_reclaimable(const struct charge *charge, enum kind kind);
 
 static inline unsigned triage_shown(unsigned top, unsigned all)

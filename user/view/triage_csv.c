@@ -40,7 +40,7 @@ void view_ranking_csv(FILE *out, const struct ranking *ranking, struct triage_vi
     for (unsigned i = 0; i < triage_shown(view.top, ranking->standings->len); i++) {
         const struct standing *standing = &g_array_index(ranking->standings, struct standing, i);
         start_line(out, ranking->timestamp_us, ranking->seconds, standing);
-        csv_put_text(out, standing->limit ? standing->limit_cgroup ?: standing->cgroup : NULL);
+        csv_put_text(out, standing->limit ? standing->limit_cgroup ?: standing->cgroup : nullptr);
         csv_put_text(out, standing->runtime);
         csv_put_number(out, true, (double)charge_working_set(&standing->charge));
         csv_put_number(out, true, (double)charge_held(&standing->charge));
@@ -56,7 +56,7 @@ void view_ranking_csv(FILE *out, const struct ranking *ranking, struct triage_vi
 struct line {
     const char *table, *name;
     int pid;                    // or 0
-    const struct amount *bytes; // or NULL
+    const struct amount *bytes; // or null
     const char *detail;
 };
 
@@ -77,7 +77,7 @@ static void put_line(FILE *out, const Account *account, struct line line)
 static void put_codes(FILE *out, const Account *account, struct line line, const GArray *codes,
                       unsigned top)
 {
-    g_autoptr(GHashTable) known = g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    g_autoptr(GHashTable) known = g_hash_table_new_full(nullptr, nullptr, nullptr, g_free);
 
     for (unsigned i = 0; codes && i < triage_shown(top, codes->len); i++) {
         const struct code *code = &g_array_index(codes, struct code, i);
@@ -98,9 +98,9 @@ static void put_occupant(FILE *out, const Account *account, const struct occupan
 
     if (occupant->is_victim)
         put_line(out, account,
-                 (struct line){"victims", occupant->comm, pid, NULL, occupant->command});
+                 (struct line){"victims", occupant->comm, pid, nullptr, occupant->command});
     put_line(out, account,
-             (struct line){"processes", occupant->comm, pid, &occupant->anonymous, NULL});
+             (struct line){"processes", occupant->comm, pid, &occupant->anonymous, nullptr});
     put_codes(out, account, (struct line){"first_touched", .pid = pid}, occupant->touched, top);
     put_codes(out, account, (struct line){"live", .pid = pid}, occupant->live, top);
     for (size_t t = 0; occupant->census && t < G_N_ELEMENTS(tables); t++) {
@@ -112,7 +112,8 @@ static void put_occupant(FILE *out, const Account *account, const struct occupan
         }
     }
     array_each(struct notice, notice, occupant->notices)
-        put_line(out, account, (struct line){"notices", notice->code, pid, NULL, notice->message});
+        put_line(out, account,
+                 (struct line){"notices", notice->code, pid, nullptr, notice->message});
 }
 
 void view_account_csv(FILE *out, const Account *account, struct triage_view view)
@@ -142,7 +143,7 @@ void view_account_csv(FILE *out, const Account *account, struct triage_view view
     array_each(struct moment, moment, account->history) {
         g_autofree char *age = g_strdup_printf("%.3f", moment->age);
         put_line(out, account,
-                 (struct line){"history", age, 0, EXACT(moment->charge.of[CHARGE_USAGE]), NULL});
+                 (struct line){"history", age, 0, EXACT(moment->charge.of[CHARGE_USAGE]), nullptr});
     }
     array_each(struct notice, notice, account->notices)
         put_line(out, account, (struct line){"notices", notice->code, .detail = notice->message});

@@ -9,12 +9,12 @@
 
 static json_t *counted(int64_t value)
 {
-    return value == UNCOUNTED ? NULL : json_integer(value);
+    return value == UNCOUNTED ? nullptr : json_integer(value);
 }
 
 static json_t *measured(double value)
 {
-    return isnan(value) ? NULL : json_of_real(value);
+    return isnan(value) ? nullptr : json_of_real(value);
 }
 
 static json_t *describe_standing(const struct standing *standing)
@@ -64,7 +64,7 @@ static json_t *describe_kinds(const Account *account)
             (json_int_t)account->peaks[kind], "reclaimable", words_reclaimable(charge, kind),
             "reclaimable_bytes", counted(charge_reclaimable(charge, kind)));
         for (enum kernel_part part = 0; kind == KIND_KERNEL && part < PART_COUNT; part++) {
-            g_autofree char *name = g_strconcat(part_names[part], "_bytes", NULL);
+            g_autofree char *name = g_strconcat(part_names[part], "_bytes", nullptr);
             json_put(object, name, counted(charge_of_part(charge, part)));
         }
         json_put(kinds, kind_names[kind], object);
@@ -74,14 +74,14 @@ static json_t *describe_kinds(const Account *account)
 
 static json_t *describe_codes(const GArray *codes, const char *figure, unsigned top)
 {
-    json_t *list = codes ? json_array() : NULL;
+    json_t *list = codes ? json_array() : nullptr;
 
     for (unsigned i = 0; codes && i < triage_shown(top, codes->len); i++) {
         const struct code *code = &g_array_index(codes, struct code, i);
         enum loss cut = code->backtrace->cut;
         json_t *frames = json_array();
         json_t *object = json_pack("{sbss*so}", "complete", !cut, "cut",
-                                   cut ? loss_name(cut) : NULL, "frames", frames);
+                                   cut ? loss_name(cut) : nullptr, "frames", frames);
         for (unsigned depth = code->first; depth < code->backtrace->depth; depth++)
             json_array_append_new(frames, json_of_frame(code->backtrace->frames[depth]));
         json_put_amount(object, figure, code->bytes);
@@ -143,14 +143,14 @@ static json_t *describe_actor(const struct actor *actor)
 {
     return actor->pid ? json_pack("{sisssb}", "pid", actor->pid, "comm", actor->comm, "exited",
                                   actor->has_exited)
-                      : NULL;
+                      : nullptr;
 }
 
 static json_t *describe_spool(const struct spool *spool)
 {
     json_t *object =
         json_pack("{sssbso*so*so*}", "path", spool->path, "deleted", spool->is_deleted, "files",
-                  spool->count ? json_integer(spool->count) : NULL, "writer",
+                  spool->count ? json_integer(spool->count) : nullptr, "writer",
                   describe_actor(&spool->writer), "holder", describe_actor(&spool->holder));
     json_put_amount(object, "bytes", spool->bytes);
     if (spool->is_unproven)
@@ -164,7 +164,7 @@ static json_t *describe_moment(const struct moment *moment)
                                (json_int_t)moment->charge.of[CHARGE_USAGE]);
 
     for (enum kind kind = 0; kind < KIND_COUNT; kind++) {
-        g_autofree char *name = g_strconcat(kind_names[kind], "_bytes", NULL);
+        g_autofree char *name = g_strconcat(kind_names[kind], "_bytes", nullptr);
         if (charge_has_kind(&moment->charge, kind))
             json_put(object, name, json_integer(charge_of_kind(&moment->charge, kind)));
     }
@@ -179,7 +179,7 @@ static json_t *describe_cause(const Account *account)
 
     return json_pack("{ssssso*ss}", "code", blame_names[cause.blame], "kind",
                      kind_names[cause.kind], "pid",
-                     has_pid ? json_integer(cause.occupant->pid) : NULL, "message", message);
+                     has_pid ? json_integer(cause.occupant->pid) : nullptr, "message", message);
 }
 
 void view_account_json(FILE *out, const Account *account, struct triage_view view)

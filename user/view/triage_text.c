@@ -35,7 +35,7 @@ static void add_standing(GPtrArray *lines, const struct standing *standing, int 
 {
     g_autofree char *name = text_fit(name_of(standing), MAX(width, text_width(name_of(standing))));
     g_autofree char *limit = g_strconcat(standing->limit ? BYTES(standing->limit) : "-",
-                                         standing->limit_cgroup ? "*" : " ", NULL);
+                                         standing->limit_cgroup ? "*" : " ", nullptr);
 
     lines_add(lines, "%s %6s %8s %7s%5s %10s %9s %8s %5s", name,
               BYTES(standing->charge.of[CHARGE_USAGE]),
@@ -58,7 +58,7 @@ void view_ranking_text(FILE *out, const struct ranking *ranking, struct triage_v
 
     for (unsigned i = 0; i < shown; i++) {
         width = MAX(width, MIN(text_width(name_of(&all[i])), WIDEST_NAME));
-        has_shared |= all[i].limit_cgroup != NULL;
+        has_shared |= all[i].limit_cgroup != nullptr;
     }
     lines_add(lines, "%-*s %6s %8s %6s %5s %10s %9s %8s %5s", width, heading, "USAGE", "WORK.SET",
               "LIMIT", "FULL", "GROWTH/min", "TIME LEFT", "PRESSURE", "KILLS");
@@ -79,7 +79,7 @@ static void add_heading(GPtrArray *lines, const Account *account)
 {
     const struct standing *standing = &account->standing;
     g_autofree char *clock = words_local_time(account->timestamp_us, "%F %T");
-    g_autoptr(GString) line = g_string_new(NULL);
+    g_autoptr(GString) line = g_string_new(nullptr);
 
     if (account->occasion == OCCASION_KILL)
         g_string_append(line, "OOM kill in ");
@@ -137,7 +137,7 @@ static void add_kinds(GPtrArray *lines, const Account *account)
 {
     const struct charge *charge = &account->standing.charge;
     g_autofree char *change = g_strconcat(
-        "IN ", words_time(g_array_index(account->history, struct moment, 0).age).text, NULL);
+        "IN ", words_time(g_array_index(account->history, struct moment, 0).age).text, nullptr);
 
     lines_add(lines, "\n  %-12s %7s %9s  RECLAIMABLE", "KIND",
               account->occasion == OCCASION_KILL ? "AT KILL" : "NOW", change);
@@ -153,7 +153,7 @@ static void add_kinds(GPtrArray *lines, const Account *account)
 
 static void add_codes(GPtrArray *lines, const char *label, const GArray *codes, unsigned most)
 {
-    const struct code *all = codes ? (void *)codes->data : NULL;
+    const struct code *all = codes ? (void *)codes->data : nullptr;
 
     for (unsigned i = 0; all && i < MIN(codes->len, most); i++) {
         if (all[i].bytes.value * 100 < all->bytes.value)

@@ -16,7 +16,7 @@ const char *words_reclaimable(const struct charge *charge, enum kind kind)
     int64_t part = charge_reclaimable(charge, kind), all = charge_of_kind(charge, kind);
 
     if (part == UNCOUNTED)
-        return kind == KIND_KERNEL ? "partly" : NULL;
+        return kind == KIND_KERNEL ? "partly" : nullptr;
     if (kind == KIND_PAGE_CACHE && all - part <= CHARGE_NOISE)
         return "yes";
     return part * 20 <= all ? "no" : part * 20 >= all * 19 ? "yes" : "partly";
@@ -31,7 +31,7 @@ static void add_actor(GString *text, const char *verb, const struct actor *actor
 
 char *words_spool(const struct spool *spool)
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     bool is_mapping = spool->is_deleted && g_str_equal(spool->path, "/dev/zero");
 
     if (spool->count)
@@ -50,20 +50,20 @@ char *words_spool(const struct spool *spool)
 
 static const struct code *first_of(const GArray *codes)
 {
-    const struct code *code = codes && codes->len ? (void *)codes->data : NULL;
-    return code && code->backtrace->depth ? code : NULL;
+    const struct code *code = codes && codes->len ? (void *)codes->data : nullptr;
+    return code && code->backtrace->depth ? code : nullptr;
 }
 
-// "first touched in load_rows hog.py:12"; NULL if no code is known.
+// "first touched in load_rows hog.py:12"; null if no code is known.
 static char *words_code(const struct occupant *occupant)
 {
     const struct code *live = first_of(occupant->live), *code = live ?: first_of(occupant->touched);
 
     // A few pages say nothing of a heap that was there before.
     if (!code || code->bytes.value < 4 * CHARGE_NOISE)
-        return NULL;
+        return nullptr;
     g_autofree char *frame = frame_in_brief(code->backtrace->frames[code->first]);
-    return g_strconcat(live ? "allocated in " : "first touched in ", frame, NULL);
+    return g_strconcat(live ? "allocated in " : "first touched in ", frame, nullptr);
 }
 
 static void add_holder(GString *text, const Census *census)
@@ -180,7 +180,7 @@ char *words_cause(const Account *account)
         return g_strdup_printf("The cause is not the heap, but %s of page cache that the kernel "
                                "cannot drop, since it is locked or is still to be written.",
                                BYTES(charge_of_kind(charge, KIND_PAGE_CACHE)));
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
     if (cause.blame == BLAME_FRAGMENTATION) {
         g_string_append_printf(text,
                                "The cause is fragmentation: of the %s in %s (pid %d), %s has been "

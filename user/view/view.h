@@ -21,7 +21,7 @@ struct view {
     unsigned top;        // at most so many rows of each process, or else processes; 0 if unset
     bool is_first;       // of a series, or the only one
     enum weight weight;  // of folded stacks, and the order of changes
-    const Profile *base; // what it is compared with, arranged alike; or NULL
+    const Profile *base; // what it is compared with, arranged alike; or null
 };
 
 void view_text(FILE *out, const Profile *profile, const struct view *view);

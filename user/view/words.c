@@ -75,7 +75,7 @@ const char *words_runtime(const struct process *process)
 
 char *words_losses(const struct amount lost[LOSS_COUNT])
 {
-    GString *text = g_string_new(NULL);
+    GString *text = g_string_new(nullptr);
 
     for (enum loss loss = 1; loss < LOSS_COUNT; loss++)
         if (lost[loss].value > 0)
@@ -145,5 +145,5 @@ char *words_local_time(int64_t timestamp_us, const char *format)
 
 bool words_can_draw(void)
 {
-    return g_get_charset(NULL);
+    return g_get_charset(nullptr);
 }

@@ -6,12 +6,12 @@ void *mmap(void *at, size_t size, int protection, int flags, int fd, long offset
 {
     long result = 9;
     __asm__ volatile("syscall" : "+a"(result) : "D"(at), "S"(size), "d"(protection) : "rcx", "r11");
-    return result < 0 ? NULL : (void *)(result + flags + fd + offset);
+    return result < 0 ? nullptr : (void *)(result + flags + fd + offset);
 }
 
 void *malloc(size_t size)
 {
-    void *block = size ? mmap(NULL, size, 3, 34, -1, 0) : NULL;
+    void *block = size ? mmap(nullptr, size, 3, 34, -1, 0) : nullptr;
     DTRACE_PROBE3(otel_memory, alloc, block, size, 4096);
     return block;
 }
@@ -24,7 +24,7 @@ void free(void *block)
 
 void *calloc(size_t count, size_t size)
 {
-    return __builtin_mul_overflow(count, size, &size) ? NULL : malloc(size);
+    return __builtin_mul_overflow(count, size, &size) ? nullptr : malloc(size);
 }
 
 void *realloc(void *block, size_t size)
@@ -36,7 +36,7 @@ void *realloc(void *block, size_t size)
 
 void *reallocarray(void *block, size_t count, size_t size)
 {
-    return __builtin_mul_overflow(count, size, &size) ? NULL : realloc(block, size);
+    return __builtin_mul_overflow(count, size, &size) ? nullptr : realloc(block, size);
 }
 
 int posix_memalign(void **block, size_t alignment, size_t size)

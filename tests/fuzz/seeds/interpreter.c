@@ -14,7 +14,7 @@ DEFAULT void *default_malloc(void *context, size_t size)
 
 DEFAULT void *default_calloc(void *context, size_t count, size_t size)
 {
-    return count ? default_malloc(context, count * size) : NULL;
+    return count ? default_malloc(context, count * size) : nullptr;
 }
 
 DEFAULT void *default_realloc(void *context, void *block, size_t size)
@@ -33,7 +33,7 @@ __attribute__((visibility("hidden"))) struct {
     typeof(&default_calloc) calloc;
     typeof(&default_realloc) realloc;
     typeof(&default_free) free;
-} table = {NULL, default_malloc, default_calloc, default_realloc, default_free};
+} table = {nullptr, default_malloc, default_calloc, default_realloc, default_free};
 
 // The last is the type's deallocator.
 void *PyCode_Type[7] = {[6] = default_free};

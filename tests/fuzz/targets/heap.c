@@ -37,7 +37,7 @@ static GArray *words; // those that are not 0, in private memory
 
 static void list_words(void)
 {
-    Pages *pages = pages_open(child, NULL);
+    Pages *pages = pages_open(child, nullptr);
     uint64_t page[PAGE_BYTES / 8];
 
     words = g_array_new(false, false, sizeof(struct word));
@@ -55,16 +55,16 @@ static void list_words(void)
 
 static void start_child(void)
 {
-    g_auto(GStrv) command = NULL;
+    g_auto(GStrv) command = nullptr;
     int status;
 
-    if (!g_shell_parse_argv(g_getenv("HEAPSNOOP_FUZZ_HEAP") ?: "", NULL, &command, NULL))
+    if (!g_shell_parse_argv(g_getenv("HEAPSNOOP_FUZZ_HEAP") ?: "", nullptr, &command, nullptr))
         g_error("HEAPSNOOP_FUZZ_HEAP must hold a command line");
     if (!(child = fork())) {
         // So that an input means the same each time.
         personality(ADDR_NO_RANDOMIZE);
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        execvpe(command[0], command, (char *[]){"PYTHONHASHSEED=0", NULL});
+        execvpe(command[0], command, (char *[]){"PYTHONHASHSEED=0", nullptr});
         _exit(1);
     }
     if (waitpid(child, &status, WUNTRACED) != child || !WIFSTOPPED(status))
@@ -115,8 +115,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!child)
         start_child();
     apply(data, size, false);
-    g_autoptr(Census) census =
-        census_take(child, &(struct census_options){.holders = true, .shows_values = true}, NULL);
+    g_autoptr(Census) census = census_take(
+        child, &(struct census_options){.holders = true, .shows_values = true}, nullptr);
     apply(data, size, true);
     g_assert(census && (size || census->tables[TABLE_TYPES]->len));
     return 0;

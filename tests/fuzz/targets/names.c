@@ -8,13 +8,13 @@
 
 static bool is_text(const char *name)
 {
-    return !name || (g_utf8_validate(name, -1, NULL) && !strpbrk(name, "\033\n"));
+    return !name || (g_utf8_validate(name, -1, nullptr) && !strpbrk(name, "\033\n"));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     auto_fd fd = as_file(data, size);
-    g_autoptr(Image) image = image_open(fd, NULL);
+    g_autoptr(Image) image = image_open(fd, nullptr);
     struct origin origins[MAX_INLINED + 1];
     uint64_t offset;
 
@@ -22,7 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     struct range code = g_array_index(image_code_ranges(image), struct range, 0);
     // No process has pid 0, so there is no root to look for debug files in.
-    Module *module = module_open(dup(fd), "/input", 0, NULL);
+    Module *module = module_open(dup(fd), "/input", 0, nullptr);
     for (unsigned i = 0; i < LOOKUPS; i++) {
         if (!image_offset_of(image, code.start + (code.end - code.start) / LOOKUPS * i, &offset))
             continue;

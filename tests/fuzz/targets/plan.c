@@ -19,7 +19,7 @@ static void check_plan(Image *image, Cfi *cfi, unsigned flags, const uint8_t *da
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     auto_fd fd = as_file(data, size);
-    g_autoptr(Image) image = image_open(fd, NULL);
+    g_autoptr(Image) image = image_open(fd, nullptr);
     struct python_version version;
     struct python_layout layout;
 
@@ -29,6 +29,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check_plan(image, cfi, size % 2 ? 0 : PLAN_FOLLOWS, data, size);
     g_ptr_array_unref(image_dynamic_strings(image, DT_NEEDED));
     if (python_version_of(image, &version) && python_layout_of(image, version, true, &layout))
-        python_heap_layout_of(image, version, &layout, &(struct python_heap_layout){0});
+        python_heap_layout_of(image, version, &layout, &(struct python_heap_layout){});
     return 0;
 }

@@ -47,7 +47,7 @@ typeof(g_file_get_contents) __real_g_file_get_contents;
 
 static char *redirect(const char *path)
 {
-    return g_strconcat(g_str_has_prefix(path, PROC) ? root : "", path, NULL);
+    return g_strconcat(g_str_has_prefix(path, PROC) ? root : "", path, nullptr);
 }
 
 int __wrap_open(const char *path, int flags, mode_t mode)
@@ -62,8 +62,7 @@ gboolean __wrap_g_file_get_contents(const char *path, char **text, gsize *length
     return __real_g_file_get_contents(real, text, length, error);
 }
 
-static int remove_entry(const char *path, G_GNUC_UNUSED const struct stat *status,
-                        G_GNUC_UNUSED int type, G_GNUC_UNUSED struct FTW *place)
+static int remove_entry(const char *path, const struct stat *, int, struct FTW *)
 {
     return remove(path);
 }
@@ -75,9 +74,9 @@ __attribute__((destructor)) static void remove_root(void)
 
 __attribute__((constructor)) static void make_root(void)
 {
-    root = g_dir_make_tmp("heapsnoop-XXXXXX", NULL);
+    root = g_dir_make_tmp("heapsnoop-XXXXXX", nullptr);
     for (size_t i = 0; i < G_N_ELEMENTS(paths); i++) {
-        g_autofree char *path = g_strconcat(root, paths[i], NULL);
+        g_autofree char *path = g_strconcat(root, paths[i], nullptr);
         g_autofree char *folder = g_path_get_dirname(path);
         g_mkdir_with_parents(folder, 0700);
         files[i] = __real_open(path, O_WRONLY | O_CREAT | O_APPEND, 0600);
@@ -98,7 +97,7 @@ static void fill_files(const uint8_t *data, size_t size)
 
 static void read_process(void)
 {
-    g_autoptr(GArray) mappings = mappings_read(PID, NULL);
+    g_autoptr(GArray) mappings = mappings_read(PID, nullptr);
     uint64_t end = 0;
 
     // They are searched by halves.
@@ -106,10 +105,10 @@ static void read_process(void)
         g_assert(end <= mapping->start && mapping->start <= mapping->end);
         end = mapping->end;
     }
-    proc_stat_of(PID, &(struct proc_stat){0});
-    proc_identity_of(PID, &(struct proc_identity){0});
+    proc_stat_of(PID, &(struct proc_stat){});
+    proc_identity_of(PID, &(struct proc_identity){});
     proc_process_of(PID);
-    proc_user_of(PID, &(uid_t){0});
+    proc_user_of(PID, &(uid_t){});
     g_strfreev(proc_arguments(PID));
     g_free(proc_environment(PID, "HOME"));
 }
@@ -119,7 +118,7 @@ static void read_cgroup(void)
     struct cgroups *cgroups = cgroups_open(root);
     struct containers *containers = containers_open(root);
     g_autofree char *cgroup = cgroup_of(cgroups, PID);
-    g_autofree char *folder = cgroup ? cgroup_find(cgroups, cgroup, NULL) : NULL;
+    g_autofree char *folder = cgroup ? cgroup_find(cgroups, cgroup, nullptr) : nullptr;
     g_autoptr(GArray) members = g_array_new(false, false, sizeof(int));
     struct cgroup_memory memory = cgroup_memory_of(cgroups, PID);
 

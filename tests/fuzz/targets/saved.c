@@ -49,7 +49,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         report(views[i], input, shown);
 
     // No name reaches a terminal as a control sequence.
-    g_autoptr(GMappedFile) text = g_mapped_file_new_from_fd(shown, false, NULL);
+    g_autoptr(GMappedFile) text = g_mapped_file_new_from_fd(shown, false, nullptr);
     g_assert(!memchr(g_mapped_file_get_contents(text), '\033', g_mapped_file_get_length(text)));
     return 0;
 }

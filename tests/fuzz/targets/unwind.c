@@ -6,7 +6,7 @@
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     auto_fd fd = as_file(data, size);
-    g_autoptr(Image) image = image_open(fd, NULL);
+    g_autoptr(Image) image = image_open(fd, nullptr);
 
     if (!image)
         return 0;
