@@ -85,7 +85,7 @@ $(BUILD)/%.o: %.c | $(AFTER_DEPS)
 
 $(BUILD)/heapsnoop: $(OBJECTS)
 	$(call say,LINK)
-	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -o $@
+	$(Q)$(CC) $(CFLAGS) -Wl,--build-id $(LDFLAGS) $^ $(USER_LIBS) -o $@
 
 deps:
 	$(Q)scripts/install-deps $(if $(filter test test-vm bench lint fuzz screenshots,$(MAKECMDGOALS)),test) \

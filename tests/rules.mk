@@ -12,9 +12,10 @@ $(UNIT_TESTS) $(BUILD)/tests/bench/floor $(BUILD)/tests/replay/record: %: %.o $(
 	$(call say,LINK)
 	$(Q)$(CC) $(CFLAGS) $(LDFLAGS) $^ $(USER_LIBS) -lcmocka -o $@
 
-# Workloads are built as distributions build: optimised, and with no frame pointers.
+# Workloads are built as distributions build: optimised, with build ids and no frame pointers.
 W := $(BUILD)/workloads
-WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -Wextra -pthread
+WORKLOAD_FLAGS := -O2 -g -fomit-frame-pointer -fno-builtin -D_GNU_SOURCE -Wall -Wextra -pthread \
+	-Wl,--build-id
 WORKLOADS := $(addprefix $(W)/,family family-static family-musl family-musl-static chains \
 	chains-fp chains-fixed objects prefixed puppet puppet-stripped puppet-musl puppet-musl-static puppet-musl-small \
 	idle-32 toucher \

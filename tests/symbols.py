@@ -15,7 +15,8 @@ def tool(*command, **options):
 
 def compile_to(program, source, *flags, compiler="gcc"):
     program.parent.mkdir(parents=True, exist_ok=True)
-    tool(compiler, "-O2", "-g", "-fno-builtin", *flags, source, "-o", program, cwd=SOURCES)
+    usual = ("-O2", "-g", "-fno-builtin", "-Wl,--build-id")
+    tool(compiler, *usual, *flags, source, "-o", program, cwd=SOURCES)
     return program
 
 

@@ -97,5 +97,6 @@ static __always_inline void sample_hit(const struct visit *visit, const struct s
     case PROBE_MISSED:
         block_missed(state, thread, subject);
         break;
+    default:
     }
 }

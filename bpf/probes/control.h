@@ -92,6 +92,7 @@ int steer(struct command *command)
     case COMMAND_RESCANNED:
         state->rescan_asked = 0;
         break;
+    default:
     }
     command->credit_ns = state->credit_ns;
     command->spent_ns = state->spent_ns;

@@ -33,7 +33,7 @@ struct ruby_walker {
     struct stack_record *record;
 };
 
-static_assert((int)CONTEXT_WORDS <= (int)ENVIRONMENT_WORDS, "they are read into the same place");
+static_assert(CONTEXT_WORDS - ENVIRONMENT_WORDS <= 0, "they are read into the same place");
 
 static __always_inline bool ruby_has_code(const struct ruby *ruby, __u64 address)
 {

@@ -13,7 +13,7 @@ $(BUILD)/tests/fuzz/targets/saved: $(filter-out %/main.o,$(filter $(BUILD)/user/
 # With no padding between their segments, so that most mutations hit something.
 ELF_SEEDS := $(BUILD)/tests/fuzz/seeds/elf
 SEED_FLAGS := -O2 -shared -fPIC -nostdlib -fno-builtin -w -fdebug-prefix-map="$(CURDIR)"=. \
-	-Wl,-z,noseparate-code,-z,norelro,-z,max-page-size=16,-z,common-page-size=16
+	-Wl,--build-id,-z,noseparate-code,-z,norelro,-z,max-page-size=16,-z,common-page-size=16
 
 # $(call seed,NAME,SOURCE,COMPILER,FLAGS)
 define seed

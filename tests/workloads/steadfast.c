@@ -101,6 +101,7 @@ static void spawn(void)
 
 static void load(void)
 {
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the test names it
     void *library = dlopen(getenv("PLUGIN"), RTLD_LAZY);
     void *(*function)(size_t) = dlsym(library, "plugin_allocate");
     REPEAT(200) free(function(50));

@@ -65,6 +65,7 @@ const char *text_hold(const char *text)
         struct name *name = g_malloc0(sizeof(*name) + size);
         g_hash_table_add(names, known = memcpy(name->text, safe, size));
     }
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the text is inside its name
     name_at(known)->holds++;
     return known;
 }

@@ -42,6 +42,7 @@ static bool read_quantity(const char **text, const struct unit *units, double *v
     g_autofree char *lower = g_ascii_strdown(at, (gssize)length);
     g_autofree char *name = g_strdup_printf(" %s ", lower);
     *text = at + length + strspn(at + length, " ");
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): each table ends in an empty row
     for (; units->names; units++) {
         if (strstr(units->names, name)) {
             *value = number * units->factor;

@@ -66,7 +66,7 @@ static GArray *read_mappings(int pid, const char *name, GError **error)
     size_t room = 0;
     g_array_set_clear_func(mappings, clear_mapping);
     while (mappings->len < MAX_MAPPINGS && getline(&line, &room, file) > 0) {
-        if (!g_ascii_isupper(*line)) {
+        if (*line < 'A' || *line > 'Z') {
             add_mapping(mappings, line);
         } else if (mappings->len) {
             struct mapping *last = &g_array_index(mappings, struct mapping, mappings->len - 1);

@@ -17,7 +17,7 @@ void jit_free(Jit *jit);
 void jit_see_process(Jit *jit, const struct process_identity *identity, uint32_t parent,
                      bool wants_stacks);
 // Returns whether it has left a map, which stays open until jit_read_last().
-bool jit_end_process(Jit *jit, uint32_t process, bool keep_names);
+bool jit_end_process(Jit *jit, uint32_t id, bool keep_names);
 
 // The rest are for one thread at a time.
 

@@ -103,10 +103,12 @@ static void add_tmpfs(GString *text, const GArray *spools, int64_t bytes)
 static void add_kernel(GString *text, const struct charge *charge)
 {
     static const char *const meanings[PART_OTHER] = {
-        ("caches of directory entries and inodes, which the kernel drops when it needs the room "
-         "unless their files are open or in tmpfs"),
-        "objects that it cannot drop, such as those of open files, pipes and mappings",
-        "page tables", "socket buffers"};
+        [PART_RECLAIMABLE_SLAB] = "caches of directory entries and inodes, which the kernel drops "
+                                  "when it needs the room unless their files are open or in tmpfs",
+        [PART_UNRECLAIMABLE_SLAB] =
+            "objects that it cannot drop, such as those of open files, pipes and mappings",
+        [PART_PAGE_TABLES] = "page tables",
+        [PART_SOCKETS] = "socket buffers"};
 
     for (enum kernel_part part = 0; part < PART_OTHER; part++)
         if (charge_of_part(charge, part) * 2 > charge_of_kind(charge, KIND_KERNEL))

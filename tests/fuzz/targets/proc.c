@@ -43,7 +43,7 @@ static int files[G_N_ELEMENTS(paths)];
 
 // The linker sends these two here, since the readers of /proc/PID take no other root.
 int __real_open(const char *path, int flags, mode_t mode);
-typeof(g_file_get_contents) __real_g_file_get_contents;
+gboolean __real_g_file_get_contents(const char *path, char **text, gsize *length, GError **error);
 
 static char *redirect(const char *path)
 {
