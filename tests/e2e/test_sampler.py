@@ -96,7 +96,8 @@ def test_size_filters_are_exact(host):
 @builder
 @pytest.mark.parametrize("python", PYTHONS)
 def test_python_counts_are_those_of_a_hook_in_the_interpreter(host, python):
-    program = (PYTHONS[python], SOURCES / "objects.py")
+    # Arenas that chance to cross a 16 GiB boundary take a 128K node of pymalloc's tree, from malloc.
+    program = ("setarch", "--addr-no-randomize", PYTHONS[python], SOURCES / "objects.py")
     twin = host.puppet(*program, WORKLOADS / "count_hook.so", env=ENV)
     target = host.puppet(*program, env=ENV)
     snoop = host.snoop("hist", "--inject", "-p", target.pid)

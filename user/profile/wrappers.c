@@ -12,7 +12,7 @@ static const char *const *const families[] = {
         "std::*allocate_at_least*", "std::*__libcpp_allocate*", "std::*__libcpp_operator_new*",
         "std::*__allocate_guarded*", "std::*>::_M_allocate", "std::*>::_S_allocate",
         "std::*>::_M_get_node", "__gnu_cxx::*allocator<*>::allocate",
-        "__gnu_cxx::__alloc_traits<*>::allocate", nullptr},
+        "__gnu_cxx::__alloc_traits<*>::allocate", "__gnu_cxx::aligned_alloc", nullptr},
     // Rust
     (const char *const[]){"__rust_*alloc*", "__rdl_*alloc*", "__rg_*alloc*", "__rustc*::__r*alloc*",
                           "alloc::alloc::*", "<alloc::alloc::*", "alloc::boxed::box_new_uninit",
