@@ -152,6 +152,22 @@ def test_a_container_that_moves_during_a_census_keeps_its_items(host, make, grow
     assert row(process, "holders", "__main__.GROWS")["count"] > 100_000
 
 
+@builder
+def test_a_short_list_that_keeps_moving_keeps_its_items(host):
+    """About one census in 40 meets a move. What a stale array holds can also pass for items."""
+    counts = []
+    for _ in range(12):
+        puppet = host.puppet(PYTHONS["debian"], SOURCES / "appender.py")
+        puppet.do("serve 200000")
+        wait_until(lambda puppet=puppet: puppet.do("count") > 10)
+        for _ in range(12):
+            process = census(host, puppet.pid)
+            if not process["lost"]:
+                counts.append(row(process, "holders", "__main__.ROWS")["count"])
+        puppet.process.kill()
+    assert counts and sum(count < 10 for count in counts) <= 1
+
+
 def test_a_paused_process_resumes_if_heapsnoop_is_killed(host):
     heap = Heap(host)
     heap.run("in_thread(worker); KEPT = list(range(200_000))")

@@ -12,7 +12,9 @@
 #define MAX_THREAD_FRAMES (1 << 16)
 #define MAX_REFRESHES 16
 #define LEAST_WORTH_REFRESHING 1000 // items
-#define BORROWED_BIT 1ULL           // of a reference in a frame
+#define LEAST_WORTH_CHECKING 8
+#define MAX_REREADS 3
+#define BORROWED_BIT 1ULL // of a reference in a frame
 
 struct holder {
     char *name;
@@ -59,17 +61,37 @@ static void refer(void *data, uint64_t address, bool is_guess)
         frontier_add(&traversal->guesses, address, traversal->holder);
 }
 
+// A list's head and its array are read at different moments. If it has moved in between, the array
+// is a freed block, or one from before it was filled. Then both are forgotten.
+static bool forget_if_stale(Pyheap *heap, const struct pyobject *list, const struct shape *shape)
+{
+    struct head_copy copy;
+    struct pyobject first;
+
+    if (list->type->kind != KIND_LIST || shape->entries < LEAST_WORTH_CHECKING ||
+        pyobject_at(heap, memory_word(heap->memory, shape->items), &copy, &first))
+        return false;
+    memory_forget(heap->memory, list->address, list->type->basic);
+    memory_forget(heap->memory, shape->items,
+                  MIN((uint64_t)shape->entries * 8, CACHED_PAGES * PAGE_BYTES));
+    return true;
+}
+
 // A container that grows moves its buffer, often to memory that was not mapped when the census
 // began. Such containers are the usual leaks, and all that is in them would be left with no holder.
 static bool measure(struct traversal *traversal, uint64_t address, struct head_copy *copy,
                     struct pyobject *object, struct shape *shape)
 {
     Pyheap *heap = traversal->heap;
+    int rereads = 0;
 
     for (uint64_t torn = heap->memory->torn; pyobject_at(heap, address, copy, object);) {
         enum py_kind kind = object->type->kind;
 
         pyshape_measure(heap, object, shape);
+        if (heap->memory->torn == torn && rereads++ < MAX_REREADS &&
+            forget_if_stale(heap, object, shape))
+            continue;
         if (heap->memory->torn == torn || traversal->refreshes == MAX_REFRESHES ||
             (kind != KIND_LIST && kind != KIND_DICT && kind != KIND_SET) ||
             word_in(object->head, heap->core.object_size) < LEAST_WORTH_REFRESHING)
