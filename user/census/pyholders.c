@@ -10,10 +10,10 @@
 #define MAX_INTERPRETERS 1024
 #define MAX_THREADS (1 << 16)
 #define MAX_THREAD_FRAMES (1 << 16)
-#define MAX_REFRESHES 16
-#define LEAST_WORTH_REFRESHING 1000 // items
-#define LEAST_WORTH_CHECKING 8
-#define MAX_REREADS 3
+#define MAX_REFRESHES 32
+#define MAX_TRIES 4              // of one container
+#define LEAST_WORTH_REFRESHING 8 // items
+#define LARGE_CONTAINER 1000
 #define BORROWED_BIT 1ULL // of a reference in a frame
 
 struct holder {
@@ -62,19 +62,26 @@ static void refer(void *data, uint64_t address, bool is_guess)
 }
 
 // A list's head and its array are read at different moments. If it has moved in between, the array
-// is a freed block, or one from before it was filled. Then both are forgotten.
-static bool forget_if_stale(Pyheap *heap, const struct pyobject *list, const struct shape *shape)
+// is a freed block, or one from before it was filled.
+static bool is_stale(Pyheap *heap, const struct pyobject *object, const struct shape *shape)
 {
     struct head_copy copy;
     struct pyobject first;
 
-    if (list->type->kind != KIND_LIST || shape->entries < LEAST_WORTH_CHECKING ||
-        pyobject_at(heap, memory_word(heap->memory, shape->items), &copy, &first))
+    return object->type->kind == KIND_LIST &&
+           !pyobject_at(heap, memory_word(heap->memory, shape->items), &copy, &first);
+}
+
+// Half of the refreshes are kept for large containers.
+static bool may_refresh(const struct traversal *traversal, const struct pyobject *object)
+{
+    enum py_kind kind = object->type->kind;
+
+    if (kind != KIND_LIST && kind != KIND_DICT && kind != KIND_SET)
         return false;
-    memory_forget(heap->memory, list->address, list->type->basic);
-    memory_forget(heap->memory, shape->items,
-                  MIN((uint64_t)shape->entries * 8, CACHED_PAGES * PAGE_BYTES));
-    return true;
+    uint64_t items = word_in(object->head, traversal->heap->core.object_size);
+    return items >= LEAST_WORTH_REFRESHING &&
+           traversal->refreshes < (items >= LARGE_CONTAINER ? MAX_REFRESHES : MAX_REFRESHES / 2);
 }
 
 // A container that grows moves its buffer, often to memory that was not mapped when the census
@@ -83,18 +90,12 @@ static bool measure(struct traversal *traversal, uint64_t address, struct head_c
                     struct pyobject *object, struct shape *shape)
 {
     Pyheap *heap = traversal->heap;
-    int rereads = 0;
+    uint64_t torn = heap->memory->torn;
 
-    for (uint64_t torn = heap->memory->torn; pyobject_at(heap, address, copy, object);) {
-        enum py_kind kind = object->type->kind;
-
+    for (int tries = 1; pyobject_at(heap, address, copy, object); tries++) {
         pyshape_measure(heap, object, shape);
-        if (heap->memory->torn == torn && rereads++ < MAX_REREADS &&
-            forget_if_stale(heap, object, shape))
-            continue;
-        if (heap->memory->torn == torn || traversal->refreshes == MAX_REFRESHES ||
-            (kind != KIND_LIST && kind != KIND_DICT && kind != KIND_SET) ||
-            word_in(object->head, heap->core.object_size) < LEAST_WORTH_REFRESHING)
+        if (tries == MAX_TRIES || !may_refresh(traversal, object) ||
+            (heap->memory->torn == torn && !is_stale(heap, object, shape)))
             return true;
         traversal->refreshes++;
         heap->memory->torn = torn;
