@@ -26,6 +26,9 @@ FAMILY = {
     "by_turns_from_one_place": 112,
 }
 # For objects.py
+# Arenas that chance to cross a 16 GiB boundary take a 128K node of pymalloc's tree straight from
+# malloc, which no hook counts.
+FIXED_ADDRESSES = ("setarch", "--addr-no-randomize")
 KINDS = ["ints", "strings", "tuples", "instances", "dicts", "lists", "bytes"]
 ENV = {"PYTHONHASHSEED": "0", "OBJECT_COUNT": 5000 if IN_GUEST else 50000}
 

@@ -5,14 +5,14 @@ import os
 import subprocess
 
 import pytest
-from known import ENV, KINDS
+from known import ENV, FIXED_ADDRESSES, KINDS
 
 from harness import PYTHONS, SOURCES, WORKLOADS, only
 
 
 def start(host, python, hooked):
     hook = [WORKLOADS / "count_hook.so"] if hooked else []
-    return host.puppet(PYTHONS[python], SOURCES / "objects.py", *hook, env=ENV)
+    return host.puppet(*FIXED_ADDRESSES, PYTHONS[python], SOURCES / "objects.py", *hook, env=ENV)
 
 
 def counts_by_kind(host, puppet, command):

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from known import ENV, FAMILY, KINDS
+from known import ENV, FAMILY, FIXED_ADDRESSES, KINDS
 from samplers import EVERY_BLOCK, LIBRARY_NAMES, build_for, hooks, launch, preload, refusal
 
 from harness import (
@@ -96,8 +96,7 @@ def test_size_filters_are_exact(host):
 @builder
 @pytest.mark.parametrize("python", PYTHONS)
 def test_python_counts_are_those_of_a_hook_in_the_interpreter(host, python):
-    # Arenas that chance to cross a 16 GiB boundary take a 128K node of pymalloc's tree, from malloc.
-    program = ("setarch", "--addr-no-randomize", PYTHONS[python], SOURCES / "objects.py")
+    program = (*FIXED_ADDRESSES, PYTHONS[python], SOURCES / "objects.py")
     twin = host.puppet(*program, WORKLOADS / "count_hook.so", env=ENV)
     target = host.puppet(*program, env=ENV)
     snoop = host.snoop("hist", "--inject", "-p", target.pid)
