@@ -26,7 +26,7 @@ USER_FLAGS = -std=gnu23 -D_GNU_SOURCE -DVERSION='"$(VERSION)"' -Wall -Wextra -I.
 	-isystem $(BUILD) --embed-dir=$(BUILD) $(LIBRARY_FLAGS)
 USER_LIBS = $(shell pkg-config --libs $(LIBRARIES)) -liberty -lm -pthread
 BPF_FLAGS = -std=gnu23 -O2 -g -target bpf -mcpu=v3 -D__TARGET_ARCH_x86 -Wall -Wextra -Wno-unused-parameter \
-	-I. -idirafter /usr/include/$(shell $(CC) -print-multiarch) -fdebug-prefix-map="$(CURDIR)"=.
+	-I. -idirafter /usr/include/x86_64-linux-gnu -fdebug-prefix-map="$(CURDIR)"=.
 
 # The sampler runs in other programs, so it takes none of the builder's flags.
 SAMPLER_FLAGS = -std=gnu23 -O2 -Wall -Wextra -Wno-unused-parameter -I. -Iuser -ffreestanding -fPIE \
